@@ -1,0 +1,1 @@
+"""A neural-network inference engine without performance cliffs."""
