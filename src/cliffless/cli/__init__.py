@@ -1,0 +1,46 @@
+"""The `cliffless` command. Each subcommand has a file, and keeps its heavy imports inside its function."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from cliffless.errors import CliffError
+from cliffless.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"cliffless {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run neural networks without performance cliffs, and find the cliffs of any runtime."""
+
+
+# One line for each command, as in `app.command()(bench.bench)`.
+
+
+def main() -> None:
+    """Run the command line. Every error exits with 2, since 1 means "slower" or "over the limit"."""
+    try:
+        app(prog_name="cliffless")
+    except (CliffError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)

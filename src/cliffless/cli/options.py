@@ -1,0 +1,22 @@
+"""Arguments that several commands share.
+
+`cliffless.measure.models` resolves a `Model`, and `cliffless.measure.feeds` turns `Shapes` and `Inputs` into arrays.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model file, zoo:NAME or conv:DESCRIPTOR.", show_default=False)
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="[NAME=]1,3,224,224", help="An input's shape. Repeat it to feed sizes in turn."),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="[NAME=]FILE", help="An input from a .npy, .npz or .pb file, in place of noise."),
+]
+JsonFile = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the full report as JSON.")]

@@ -1,0 +1,1 @@
+"""The cliff finder: engines in worker processes, sampling, statistics, bisection and reports."""
