@@ -1,0 +1,54 @@
+"""What a caller asks of a format's reader, and what the reader may ask in return."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cliffless.graph import sizes
+from cliffless.graph.formula import Array
+from cliffless.graph.model import Port
+from cliffless.graph.sizes import Shape
+
+NOMINAL_SIDE = 320
+NOMINAL_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Request:
+    path: Path | None = None  # where the bytes came from; external data lies beside it
+    extra_outputs: tuple[str, ...] = ()
+    shape_hints: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    # A variant: inputs whose values, or whose shapes, are taken as known. They stay inputs of the graph.
+    fixed_values: Mapping[str, Array] = field(default_factory=dict)
+    fixed_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def input_shape(self, name: str, declared: Sequence[int | None]) -> Shape:
+        """An input's shape, with a symbol of its own for each axis that is not fixed."""
+        if name in self.fixed_values:
+            return self.fixed_values[name].shape
+        if name in self.fixed_shapes:
+            return self.fixed_shapes[name]
+        hints = self.shape_hints.get(name, ())
+        if len(hints) != len(declared):
+            hints = (1, *[NOMINAL_SIDE if len(declared) == 4 else NOMINAL_TOKENS] * len(declared))
+        return tuple(
+            sizes.symbol(f"{name}[{axis}]", hints[axis]) if size is None else size for axis, size in enumerate(declared)
+        )
+
+
+class VariantNeededError(Exception):
+    """The graph's ranks or axes depend on these inputs: read it again with their values or shapes fixed."""
+
+    def __init__(
+        self,
+        values: Sequence[str],
+        shapes: Sequence[str],
+        reason: str,
+        inputs: Sequence[Port] = (),
+        outputs: Sequence[Port] = (),
+    ):
+        super().__init__(reason)
+        self.values, self.shapes, self.reason = tuple(values), tuple(shapes), reason
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)

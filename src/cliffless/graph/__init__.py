@@ -1,0 +1,1 @@
+"""Values, a few primitives, symbolic sizes, and a builder that folds as it builds. Internal."""

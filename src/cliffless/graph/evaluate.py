@@ -1,0 +1,200 @@
+"""What each primitive means, in plain NumPy. It folds constants, and is the tests' oracle for kernels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cliffless.graph import primitives as p
+from cliffless.graph.formula import Array, DType, Formula
+from cliffless.graph.sizes import Dim
+
+Resolve = Callable[[Dim], int]
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "round": np.rint,
+    "neg": np.negative,
+    "not": np.invert,
+    "pow": np.power,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "rem": np.fmod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+    "select": np.where,
+    "cast": lambda x: x,
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+
+
+def evaluate_formula(formula: Formula, operands: Sequence[Array]) -> Array:
+    def compute(term: Formula, arguments: list[Array]) -> Array:
+        match term.operation:
+            case "operand":
+                return operands[int(term.number)]
+            case "literal":
+                return np.array(term.number, term.dtype)
+            case "bitcast":
+                return np.array(arguments[0]).view(term.dtype)
+        function = _FUNCTIONS.get(term.operation) or getattr(np, term.operation)
+        return np.asarray(function(*arguments)).astype(term.dtype, copy=False)
+
+    with np.errstate(all="ignore"):
+        return formula.fold(compute)
+
+
+def evaluate(
+    primitive: p.Primitive, inputs: Sequence[Array], shape: tuple[int, ...], dtype: DType, resolve: Resolve
+) -> Array:
+    """The output of a primitive that has just one. `resolve` gives the sizes in its attributes."""
+    with np.errstate(all="ignore"):
+        return np.asarray(_evaluate(primitive, inputs, shape, dtype, resolve)).astype(dtype, copy=False)
+
+
+def _evaluate(
+    primitive: p.Primitive, inputs: Sequence[Array], shape: tuple[int, ...], dtype: DType, resolve: Resolve
+) -> Any:
+    match primitive, *inputs:
+        case p.Map(formula), *_:
+            return np.broadcast_to(evaluate_formula(formula, inputs), shape)
+        case p.Reshape(), _:
+            return inputs[0].reshape(shape)
+        case p.Transpose(order), _:
+            return inputs[0].transpose(order)
+        case p.Slice(starts, steps), _:
+            moved = inputs[0][tuple(slice(resolve(a), None, resolve(b)) for a, b in zip(starts, steps))]
+            return moved[tuple(map(slice, shape))]
+        case p.Broadcast(), _:
+            return np.broadcast_to(inputs[0], shape)
+        case p.Concat(axis), *_:
+            return np.concatenate(inputs, axis)
+        case p.Pad(before, _), _, _:
+            result = np.full(shape, inputs[1], dtype)
+            result[tuple(slice(resolve(a), resolve(a) + n) for a, n in zip(before, inputs[0].shape))] = inputs[0]
+            return result
+        case (p.Iota(),):
+            return np.arange(shape[0])
+        case (p.SizeTensor(elements),):
+            return np.array([resolve(element) for element in elements], np.int64).reshape(shape)
+        case p.Gather(axis), _, _:
+            return np.take(inputs[0], inputs[1], axis)
+        case p.Resample(axis), _, _, _:
+            weights = inputs[2].reshape(inputs[2].shape + (1,) * (len(shape) - axis - 1))
+            return (np.take(inputs[0], inputs[1], axis) * weights).sum(axis + 1)
+        case p.Reduce(operation, axes), _:
+            return _reduce(operation, inputs[0], axes)
+        case p.Softmax(axis), _:
+            powers = np.exp(inputs[0].astype(float) - inputs[0].max(axis, keepdims=True, initial=-np.inf))
+            return powers / powers.sum(axis, keepdims=True)
+        case p.Normalize(epsilon, centered), _:
+            x = inputs[0].astype(float)
+            x = x - x.sum(-1, keepdims=True) / x.shape[-1] * centered
+            return x / np.sqrt((x * x).sum(-1, keepdims=True) / x.shape[-1] + epsilon)
+        case p.MatMul(), *_:
+            return np.matmul(*_widened(inputs))
+        case p.Convolution() | p.TransposedConvolution() as convolution, *_:
+            return _convolve(convolution, *_widened(inputs), shape, resolve)
+        case p.Pool() as pool, _:
+            return _pool(pool, inputs[0], shape, resolve)
+        case p.Quantize(), _, _, _:
+            limits = np.iinfo(dtype)
+            return np.clip(np.rint(inputs[0] / inputs[1]).astype(float) + inputs[2], limits.min, limits.max)
+        case p.Dequantize(), _, _, _:
+            return (inputs[0].astype(np.int64) - inputs[2]).astype(dtype) * inputs[1]
+        case p.Fused(head, arity, epilogue), *_:
+            leaves = [term for term in epilogue.terms() if term.operation == "operand" and term.number == 0]
+            result = evaluate(head, inputs[:arity], shape, leaves[0].dtype, resolve)
+            return evaluate_formula(epilogue, [result, *inputs[arity:]])
+    raise NotImplementedError(f"{type(primitive).__name__} has no NumPy form")
+
+
+def reduction_identity(operation: str, dtype: DType) -> float:
+    """The result of reducing nothing."""
+    if operation in ("sum", "prod"):
+        return int(operation == "prod")
+    upwards = operation.endswith("max")
+    if dtype.kind == "f":
+        return -math.inf if upwards else math.inf
+    if dtype.kind == "b":
+        return not upwards
+    return int(np.iinfo(dtype).min if upwards else np.iinfo(dtype).max)
+
+
+def _reduce(operation: str, x: Array, axes: tuple[int, ...]) -> Any:
+    if operation.startswith("arg"):
+        return getattr(np, operation)(x, axes[0], keepdims=True)
+    wide = x.astype(float) if x.dtype.kind == "f" else x
+    return getattr(np, operation)(wide, axes, keepdims=True, initial=reduction_identity(operation, x.dtype))
+
+
+def _widened(inputs: Sequence[Array]) -> tuple[Array, Array]:
+    wide = float if inputs[0].dtype.kind == "f" else np.int64
+    a, b = inputs[0].astype(wide), inputs[1].astype(wide)
+    return (a - inputs[2], b - inputs[3]) if len(inputs) == 4 else (a, b)
+
+
+def _taps(
+    window: p.Window, centres: Sequence[int], limits: Sequence[int], resolve: Resolve
+) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...], tuple[Any, ...]]]:
+    """For each tap, the index of the window positions where it is within `limits`, and of the pixels that it meets."""
+    for tap in itertools.product(*map(range, window.size)):
+        positions, pixels = [], []
+        for axis, count in enumerate(centres):
+            met = np.arange(count) * window.strides[axis] + tap[axis] * window.dilations[axis]
+            met -= resolve(window.before[axis])
+            inside = (met >= 0) & (met < limits[axis])
+            positions.append(np.flatnonzero(inside))
+            pixels.append(met[inside])
+        yield tap, (slice(None), *np.ix_(*positions)), (slice(None), *np.ix_(*pixels))
+
+
+def _convolve(
+    primitive: p.Convolution | p.TransposedConvolution, x: Array, w: Array, shape: tuple[int, ...], resolve: Resolve
+) -> Array:
+    def multiply(pixels: Array, weights: Array) -> Array:
+        grouped = pixels.reshape(-1, primitive.groups, w.shape[-2]).swapaxes(0, 1)
+        sums = grouped @ weights.reshape(w.shape[-2], primitive.groups, -1).swapaxes(0, 1)
+        return sums.swapaxes(0, 1).reshape(*pixels.shape[:-1], shape[-1])
+
+    result = np.zeros(shape, x.dtype)
+    if not x.size or not w.size:
+        return result
+    if isinstance(primitive, p.Convolution):
+        for tap, positions, pixels in _taps(primitive.window, shape[1:-1], x.shape[1:-1], resolve):
+            result[positions] += multiply(x[pixels], w[tap])
+    else:
+        for tap, positions, pixels in _taps(primitive.window, x.shape[1:-1], shape[1:-1], resolve):
+            result[pixels] += multiply(x[positions], w[tap])
+    return result
+
+
+def _pool(pool: p.Pool, x: Array, shape: tuple[int, ...], resolve: Resolve) -> Array:
+    window, is_max = pool.window, pool.operation == "max"
+    result = np.full(shape, reduction_identity("max", x.dtype), x.dtype) if is_max else np.zeros(shape)
+    counts = np.zeros(shape)
+    for _, positions, pixels in _taps(window, shape[1:-1], x.shape[1:-1], resolve):
+        result[positions] = (np.maximum if is_max else np.add)(result[positions], x[pixels])
+        counts[positions] += not pool.counts_padding
+    if pool.counts_padding:
+        padded = [size + resolve(a) + resolve(b) for size, a, b in zip(x.shape[1:-1], window.before, window.after)]
+        bare = p.Window(window.size, window.strides, window.dilations, (0,) * len(padded), (0,) * len(padded))
+        for _, positions, _ in _taps(bare, shape[1:-1], padded, resolve):
+            counts[positions] += 1
+    return result if is_max else result / np.maximum(counts, 1)

@@ -1,0 +1,133 @@
+"""Computes a node at compile time, from constants or from symbolic sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.evaluate import evaluate
+from cliffless.graph.formula import Array, DType, Formula
+from cliffless.graph.model import Value
+from cliffless.graph.sizes import Dim, Shape, Size
+
+# Folding may grow its inputs to this many elements; larger results are left to run time.
+MOST_GROWN_ELEMENTS = 2**22
+MOST_SYMBOLIC_ELEMENTS = 64
+_MOVES = (*p.VIEWS, p.Concat, p.Pad)
+_CHEAP = (*_MOVES, p.Map, p.Iota, p.SizeTensor, p.Gather, p.Reduce, p.Quantize, p.Softmax, p.Normalize)
+
+
+class _NotFoldableError(Exception):
+    pass
+
+
+def _static(dim: Dim) -> int:
+    if isinstance(dim, Size):
+        raise _NotFoldableError
+    return dim
+
+
+def fold_constants(primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dtype: DType) -> Array | None:
+    arrays = [value.constant for value in inputs if value.constant is not None]
+    if len(arrays) < len(inputs) or isinstance(primitive, p.Dequantize):
+        return None
+    try:
+        static = tuple(map(_static, shape))
+        count, given = math.prod(static), sum(array.size for array in arrays)
+        if count > max(MOST_GROWN_ELEMENTS, given) or (not isinstance(primitive, _CHEAP) and count * given > 2**32):
+            return None
+        return evaluate(primitive, arrays, static, dtype, _static)
+    except (_NotFoldableError, IndexError):  # a bad index is reported by the run that reaches it
+        return None
+
+
+def elements(value: Value) -> Array | None:
+    """The elements of a small integer or bool tensor as `Dim` objects, if they are known."""
+    if value.constant is not None and value.dtype.kind in "biu" and value.constant.size <= MOST_SYMBOLIC_ELEMENTS:
+        return np.array([int(number) for number in value.constant.flat], object).reshape(value.constant.shape)
+    return value.symbolic
+
+
+def _truncating_divide(a: Dim, b: Dim) -> Dim:
+    negative = 1 - sizes.equal(sizes.less(a, 0), sizes.less(b, 0))
+    return sizes.select(negative, -sizes.floor_divide(-a, b), sizes.floor_divide(a, b))
+
+
+_ON_SIZES: dict[str, Callable[..., Dim]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "div": _truncating_divide,
+    "rem": lambda a, b: sizes.select(sizes.equal(b, 0), 0, a - _truncating_divide(a, b) * b),
+    "abs": lambda a: sizes.maximum(a, -a),
+    "min": sizes.minimum,
+    "max": sizes.maximum,
+    "equal": sizes.equal,
+    "less": sizes.less,
+    "less_equal": sizes.at_most,
+    "select": sizes.select,
+}
+_ON_CONDITIONS: dict[str, Callable[..., Dim]] = {
+    "not": lambda a: 1 - a,
+    "and": sizes.minimum,
+    "or": sizes.maximum,
+    "xor": lambda a, b: 1 - sizes.equal(a, b),
+}
+
+
+def _holds_sizes(dtype: DType) -> bool:
+    return dtype.kind == "b" or (dtype.kind == "i" and dtype.itemsize >= 4)
+
+
+def _formula_on_sizes(formula: Formula, operands: Sequence[Dim]) -> Dim:
+    def compute(term: Formula, arguments: list[Dim]) -> Dim:
+        if not _holds_sizes(term.dtype):
+            raise _NotFoldableError
+        match term.operation:
+            case "operand":
+                return operands[int(term.number)]
+            case "literal":
+                return int(term.number)
+            case "cast":
+                return 1 - sizes.equal(arguments[0], 0) if term.dtype.kind == "b" else arguments[0]
+            case name if name in _ON_CONDITIONS and term.dtype.kind == "b":
+                return _ON_CONDITIONS[name](*arguments)
+            case name if name in _ON_SIZES:
+                return _ON_SIZES[name](*arguments)
+        raise _NotFoldableError
+
+    return formula.fold(compute)
+
+
+def fold_sizes(primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dtype: DType) -> Array | None:
+    """The output's elements as `Dim` objects, where the inputs hold sizes."""
+    if not _holds_sizes(dtype) or not any(value.symbolic is not None for value in inputs):
+        return None
+    arrays = [array for value in inputs if (array := elements(value)) is not None]
+    try:
+        static = tuple(map(_static, shape))
+        if len(arrays) < len(inputs) or math.prod(static) > MOST_SYMBOLIC_ELEMENTS:
+            return None
+        match primitive:
+            case p.Map(formula):
+                columns = zip(*(np.broadcast_to(array, static).flat for array in arrays))
+                return np.array([_formula_on_sizes(formula, column) for column in columns], object).reshape(static)
+            case p.Gather() if inputs[1].constant is not None:
+                arrays[1] = inputs[1].constant
+            case p.Reduce("sum" | "prod" | "min" | "max" as operation, axes) if arrays[0].size:
+                combine = np.frompyfunc(_ON_SIZES[{"sum": "add", "prod": "mul"}.get(operation, operation)], 2, 1)
+                result = arrays[0]
+                for axis in axes:
+                    result = combine.reduce(result, axis, keepdims=True)
+                return result
+            case _ if not isinstance(primitive, _MOVES):
+                return None
+        return evaluate(primitive, arrays, static, np.dtype(object), _static)
+    except (_NotFoldableError, IndexError):
+        return None

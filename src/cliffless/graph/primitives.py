@@ -1,0 +1,239 @@
+"""The few operations that every model is expressed in. `Builder` checks and creates them.
+
+Images are channels-last: (batch, *spatial, channels), with one or two spatial axes. Where operands
+"broadcast", they have the output's rank, and each axis has the output's size or is 1, perhaps only at run time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cliffless.graph.formula import Formula
+from cliffless.graph.model import Graph
+from cliffless.graph.sizes import Dim, Shape, Size
+
+
+class Primitive:
+    """The base of all primitives. An output's shape and type are on the node's output value."""
+
+
+@dataclass(frozen=True)
+class Map(Primitive):
+    """A formula applied to broadcast operands."""
+
+    formula: Formula
+
+
+@dataclass(frozen=True)
+class Reshape(Primitive):
+    """The same elements in the output's shape."""
+
+
+@dataclass(frozen=True)
+class Transpose(Primitive):
+    order: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Slice(Primitive):
+    """Along each axis, output element i is input element start + i * step."""
+
+    starts: Shape
+    steps: Shape
+
+
+@dataclass(frozen=True)
+class Broadcast(Primitive):
+    """The input broadcast to the output's shape."""
+
+
+@dataclass(frozen=True)
+class Concat(Primitive):
+    axis: int
+
+
+@dataclass(frozen=True)
+class Pad(Primitive):
+    """(data, fill): a border of the scalar `fill`. No width is negative."""
+
+    before: Shape
+    after: Shape
+
+
+@dataclass(frozen=True)
+class Iota(Primitive):
+    """0, 1, 2 and so on, as int64."""
+
+
+@dataclass(frozen=True)
+class SizeTensor(Primitive):
+    """A tensor that holds sizes."""
+
+    elements: Shape
+
+
+@dataclass(frozen=True)
+class ReadSizes(Primitive):
+    """Binds a symbol to each element of an int64 tensor. It has no output."""
+
+    symbols: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Require(Primitive):
+    """Fails the run unless the condition holds. Each {} in the message stands for one of `values`."""
+
+    condition: Dim
+    message: str
+    values: Shape
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """(data, indices): NumPy's `take`. Negative indices count from the end; others out of range fail the run."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Resample(Primitive):
+    """(data, indices, weights), the last two of shape (size, taps): a weighted sum of `Gather`s along an axis."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """sum, prod, min, max, or argmin or argmax (the first, as int64). Reduced axes stay, with size 1."""
+
+    operation: str
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Softmax(Primitive):
+    axis: int
+
+
+@dataclass(frozen=True)
+class Normalize(Primitive):
+    """(x - mean) / sqrt(variance + epsilon) along the last axis. The mean counts as 0 unless `centered`."""
+
+    epsilon: float
+    centered: bool
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """(a, b): a matrix product. `b` is a plain matrix, or its batch axes broadcast with those of `a`.
+
+    With 8-bit operands it takes (a, b, a's zero point, b's zero points), and gives exact int32 sums.
+    `a` has one zero point; `b` has one for each column.
+    """
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window moves over the spatial axes. No padding is negative."""
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: Shape
+    after: Shape
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilations))
+
+
+@dataclass(frozen=True)
+class Convolution(Primitive):
+    """(image, weights of shape (*window, channels per group, output channels)).
+
+    With 8-bit operands it also takes zero points, as `MatMul` does, and pads with the image's.
+    """
+
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True)
+class TransposedConvolution(Primitive):
+    """Input pixel i adds tap t to output pixel i * stride + t * dilation - before.
+
+    Weights are as in `Convolution`. Here padding crops the output, and may be negative.
+    """
+
+    window: Window
+    groups: int
+
+
+@dataclass(frozen=True)
+class Pool(Primitive):
+    """The max or the average of each window's pixels within the image.
+
+    An average's divisor also counts the window's padding if `counts_padding`, but never what lies past it.
+    """
+
+    operation: str
+    window: Window
+    counts_padding: bool = False
+
+
+@dataclass(frozen=True)
+class Quantize(Primitive):
+    """(x, scale, zero point), broadcast: round(x / scale) + zero point, saturated to the zero point's type."""
+
+
+@dataclass(frozen=True)
+class Dequantize(Primitive):
+    """(x, scale, zero point), broadcast: (x - zero point) * scale. Not folded, so that passes see integer weights."""
+
+
+@dataclass(frozen=True)
+class If(Primitive):
+    """(condition, *outer values): both branches take the outer values.
+
+    The condition is a bool scalar. Where the branches' sizes differ, the output has a symbol of its own.
+    """
+
+    if_true: Graph
+    if_false: Graph
+
+
+@dataclass(frozen=True)
+class Loop(Primitive):
+    """(most trips, condition, *carried, *outer values) to (*carried, *stacked).
+
+    The body takes (trip, *carried, *outer values) and gives (condition, *carried, *items to stack).
+    An axis of a carried value that the body changes is a symbol in `varying`, bound anew on each trip
+    and at the end. `trips` is bound to the number of trips made.
+    """
+
+    body: Graph
+    carried: int
+    varying: tuple[Size, ...]
+    trips: Size
+
+
+@dataclass(frozen=True)
+class Host(Primitive):
+    """A step in NumPy, by its stable name in `cliffless.runtime.host`. It binds the symbols in `binds`,
+    each of which is an axis of an output."""
+
+    function: str
+    attributes: dict[str, object]  # JSON
+    binds: tuple[Size, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fused(Primitive):
+    """A primitive on the first `arity` inputs, and then a formula on (its result, *the other inputs)."""
+
+    head: Primitive
+    arity: int
+    epilogue: Formula
+
+
+VIEWS = (Reshape, Transpose, Slice, Broadcast)

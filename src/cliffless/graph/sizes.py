@@ -1,0 +1,345 @@
+"""Symbolic sizes: integer polynomials over input axes and a few non-linear atoms.
+
+A `Dim` is an `int` or a `Size`. `==` is structural: True proves equality, and False proves nothing.
+A condition is a `Dim` that is 0 or 1, so `*` is "and" and `1 - c` is "not".
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+from weakref import WeakValueDictionary
+
+LARGEST_AXIS = 2**48
+INT64_MAX = 2**63 - 1
+_MOST_TERMS = 64  # larger products stay unexpanded, which keeps simplification cheap
+_serials = itertools.count()
+
+
+class Atom:
+    """A symbol, or an operation that polynomials cannot express. Equal atoms are one object."""
+
+    __slots__ = ("__weakref__", "arguments", "high", "hint", "kind", "low", "name", "serial")
+
+    def __init__(self, kind: str, arguments: tuple[Dim, ...], low: int, high: int, name: str = "", hint: int = 0):
+        self.kind, self.arguments, self.low, self.high, self.name = kind, arguments, low, high, name
+        self.hint = hint  # a typical value, at which the compiler makes its size-dependent choices
+        self.serial = next(_serials)
+
+    def describe(self, depth: int) -> str:
+        if self.kind == "symbol":
+            return self.name
+        if depth == 0:
+            return "..."
+        parts = [part.describe(depth - 1) if isinstance(part, Size) else str(part) for part in self.arguments]
+        if self.kind == "floordiv":
+            return "//".join(part if part.isidentifier() or part.isdigit() else f"({part})" for part in parts)
+        return f"{self.kind}({', '.join(parts)})"
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Size:
+    """A sum of terms, each an integer times a product of atoms. Never a plain constant."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]):
+        self.terms, self._hash = terms, hash(terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect([*self.terms, *terms_of(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        theirs = terms_of(other)
+        if len(self.terms) * len(theirs) > _MOST_TERMS and isinstance(other, Size):
+            return _atom("multiply", (self, other), *_multiply_bounds(bounds(self), bounds(other)))
+        return _collect((tuple(sorted(m + n, key=_serial)), a * b) for m, a in self.terms for n, b in theirs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + other * -1
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of {self} is known only at run time")
+
+    def describe(self, depth: int) -> str:
+        text = ""
+        for monomial, coefficient in self.terms:
+            factors = [atom.describe(depth) for atom in monomial]
+            if len(factors) + (abs(coefficient) != 1) > 1:
+                factors = [f"({factor})" if "//" in factor else factor for factor in factors]
+            if abs(coefficient) != 1 or not factors:
+                factors.insert(0, str(abs(coefficient)))
+            text += ("-" if coefficient < 0 else "+") + "*".join(factors)
+        return text.removeprefix("+")
+
+    def __repr__(self) -> str:
+        return self.describe(depth=4)
+
+
+Dim: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Dim, ...]
+_atoms: WeakValueDictionary[tuple[str, tuple[Dim, ...]], Atom] = WeakValueDictionary()
+
+
+def _serial(atom: Atom) -> int:
+    return atom.serial
+
+
+def terms_of(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(dim, Size):
+        return dim.terms
+    return (((), int(dim)),) if dim else ()
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    kept = [term for term in sums.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return sums.get((), 0)
+    return Size(tuple(sorted(kept, key=lambda term: (-len(term[0]), [atom.serial for atom in term[0]]))))
+
+
+def from_atom(atom: Atom) -> Size:
+    return Size((((atom,), 1),))
+
+
+def _atom(kind: str, arguments: tuple[Dim, ...], low: int, high: int) -> Dim:
+    if low == high:
+        return low
+    atom = _atoms.get((kind, arguments))
+    if atom is None:
+        hint = _apply(kind, [nominal(argument) for argument in arguments])
+        atom = _atoms[kind, arguments] = Atom(kind, arguments, max(low, -INT64_MAX - 1), min(high, INT64_MAX), "", hint)
+    return from_atom(atom)
+
+
+def as_atom(dim: Dim) -> Atom | None:
+    """The atom that `dim` consists of, if it is nothing more."""
+    match terms_of(dim):
+        case (((atom,), 1),):
+            return atom
+    return None
+
+
+def symbol(name: str, hint: int = 64, *, low: int = 0, high: int = LARGEST_AXIS) -> Size:
+    """A new unknown, distinct from every other whatever its name."""
+    return from_atom(Atom("symbol", (), low, high, name, hint))
+
+
+def _multiply_bounds(first: tuple[int, int], second: tuple[int, int]) -> tuple[int, int]:
+    corners = [a * b for a in first for b in second]
+    return min(corners), max(corners)
+
+
+def bounds(dim: Dim) -> tuple[int, int]:
+    """The least and the greatest value that `dim` can have."""
+    low = high = 0
+    for monomial, coefficient in terms_of(dim):
+        span = coefficient, coefficient
+        for atom in monomial:
+            span = _multiply_bounds(span, (atom.low, atom.high))
+        low, high = low + span[0], high + span[1]
+    return low, high
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """`dividend / divisor` where the division visibly leaves no remainder."""
+    if divisor == 0:
+        return None
+    if dividend == divisor:
+        return 1
+    if len(terms_of(divisor)) != 1:
+        return None
+    ((factors, scale),) = terms_of(divisor)
+    quotient = []
+    for monomial, coefficient in terms_of(dividend):
+        rest = list(monomial)
+        for atom in factors:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if coefficient % scale:
+            return None
+        quotient.append((tuple(rest), coefficient // scale))
+    return _collect(quotient)
+
+
+def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
+    """Rounds down. Division by zero gives zero, here and at run time."""
+    if divisor == 0:
+        return 0
+    if (quotient := exact_quotient(dividend, divisor)) is not None:
+        return quotient
+    if isinstance(divisor, Size):
+        low, high = bounds(dividend)
+        reach = max(-low, high)
+        return _atom("floordiv", (dividend, divisor), 0 if min(low, bounds(divisor)[0]) >= 0 else -reach, reach)
+    if not isinstance(dividend, Size):
+        return dividend // divisor
+    if divisor < 0:
+        return floor_divide(-dividend, -divisor)
+    whole = _collect((m, c // divisor) for m, c in dividend.terms if not m or c % divisor == 0)
+    rest = dividend - whole * divisor
+    if not isinstance(rest, Size):
+        return whole
+    if (common := math.gcd(divisor, *(c for m, c in rest.terms if m))) > 1:
+        return whole + floor_divide(_collect((m, c // common) for m, c in rest.terms), divisor // common)
+    offset = dict(rest.terms).get((), 0)
+    inner = as_atom(rest - offset)
+    first = inner.arguments[1] if inner and inner.kind == "floordiv" else None
+    if inner and isinstance(first, int) and first * divisor <= LARGEST_AXIS:  # successive strides become one division
+        return whole + floor_divide(inner.arguments[0] + offset * first, first * divisor)
+    low, high = bounds(rest)
+    return whole + _atom("floordiv", (rest, divisor), low // divisor, high // divisor)
+
+
+def ceil_divide(dividend: Dim, divisor: Dim) -> Dim:
+    """Rounds up, for a positive divisor."""
+    return floor_divide(dividend + divisor - 1, divisor)
+
+
+def round_up(dim: Dim, multiple: int) -> Dim:
+    return ceil_divide(dim, multiple) * multiple
+
+
+def _extreme(kind: str, first: Dim, second: Dim) -> Dim:
+    low, high = bounds(first - second)
+    if low >= 0 or high <= 0:
+        return first if (low >= 0) == (kind == "max") else second
+    for outer, other in (first, second), (second, first):
+        if (atom := as_atom(outer)) and atom.kind in ("min", "max") and other in atom.arguments:
+            return outer if atom.kind == kind else other
+    pick = max if kind == "max" else min
+    (a, b), (c, d) = bounds(first), bounds(second)
+    return _atom(kind, tuple(sorted((first, second), key=_order)), pick(a, c), pick(b, d))
+
+
+def _order(dim: Dim) -> list[tuple[list[int], int]]:
+    return [([atom.serial for atom in monomial], coefficient) for monomial, coefficient in terms_of(dim)]
+
+
+def minimum(first: Dim, second: Dim) -> Dim:
+    return _extreme("min", first, second)
+
+
+def maximum(first: Dim, second: Dim) -> Dim:
+    return _extreme("max", first, second)
+
+
+def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
+    return minimum(maximum(dim, low), high)
+
+
+def less(first: Dim, second: Dim) -> Dim:
+    low, high = bounds(first - second)
+    return 1 if high < 0 else 0 if low >= 0 else _atom("less", (first, second), 0, 1)
+
+
+def at_most(first: Dim, second: Dim) -> Dim:
+    return 1 - less(second, first)
+
+
+def equal(first: Dim, second: Dim) -> Dim:
+    difference = first - second
+    if not isinstance(difference, Size):
+        return int(difference == 0)
+    low, high = bounds(difference)
+    if low > 0 or high < 0 or dict(difference.terms).get((), 0) % math.gcd(*(c for m, c in difference.terms if m)):
+        return 0
+    return _atom("equal", tuple(sorted((first, second), key=_order)), 0, 1)
+
+
+def select(condition: Dim, if_true: Dim, if_false: Dim) -> Dim:
+    if not isinstance(condition, Size) or if_true == if_false:
+        return if_false if condition == 0 else if_true
+    (a, b), (c, d) = bounds(if_true), bounds(if_false)
+    return _atom("select", (condition, if_true, if_false), min(a, c), max(b, d))
+
+
+def broadcast_members(dim: Dim) -> tuple[Dim, ...]:
+    atom = as_atom(dim)
+    return atom.arguments if atom and atom.kind == "broadcast" else (dim,)
+
+
+def broadcast(first: Dim, second: Dim) -> Dim:
+    """The size of two axes broadcast together. The caller checks that they can be."""
+    if first == second or second == 1 or equal(first, 1) == 0:
+        return first
+    if first == 1 or equal(second, 1) == 0:
+        return second
+    members = tuple(sorted({*broadcast_members(first), *broadcast_members(second)}, key=_order))
+    spans = [bounds(member) for member in members]
+    return _atom("broadcast", members, min(low for low, _ in spans), max(high for _, high in spans))
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def _apply(kind: str, values: list[int]) -> int:
+    match kind, *values:
+        case "floordiv", int(dividend), int(divisor):
+            return dividend // divisor if divisor else 0
+        case "select", int(condition), int(if_true), int(if_false):
+            return if_true if condition else if_false
+        case "broadcast", *_:
+            return next((value for value in values if value != 1), 1)
+    first, second = values
+    results = {"min": min(values), "max": max(values), "less": first < second, "equal": first == second}
+    return int(results.get(kind, first * second))
+
+
+def nominal(dim: Dim) -> int:
+    """The value of `dim` with every symbol at its hint."""
+    return sum(coefficient * math.prod(atom.hint for atom in monomial) for monomial, coefficient in terms_of(dim))
+
+
+def evaluate(dim: Dim, symbols: Mapping[Size, int]) -> int:
+    """The value of `dim` with the given symbols bound, and the others at their hints."""
+    known = {as_atom(name): value for name, value in symbols.items()}
+
+    def atom_value(atom: Atom) -> int:
+        if atom not in known:
+            arguments = [total(argument) for argument in atom.arguments]
+            known[atom] = _apply(atom.kind, arguments) if arguments else atom.hint
+        return known[atom]
+
+    def total(dim: Dim) -> int:
+        return sum(coefficient * math.prod(map(atom_value, monomial)) for monomial, coefficient in terms_of(dim))
+
+    return total(dim)
