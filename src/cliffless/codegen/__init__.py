@@ -1,0 +1,1 @@
+"""A small typed vector and loop language over LLVM, with targets as data. Internal."""

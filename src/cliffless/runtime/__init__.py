@@ -1,0 +1,1 @@
+"""Runs compiled programs. It imports neither the compiler nor LLVM. Internal."""

@@ -1,0 +1,30 @@
+"""What the runtime and generated code agree on. Stored programs depend on it: add to it, but never change it."""
+
+ABI_VERSION = 1
+
+# A call's context is an array of int64 registers. These come first; a program's sizes and pointers follow.
+POSITION = 0  # the next instruction, as a count of int32 words
+REGISTERS = 1  # the address of this array
+CODE = 2
+INSTRUCTIONS = 3
+WEIGHTS = 4
+THREADS = 5
+POOL = 6
+TRACE = 7  # 0, or where to append (step, start, end) in nanoseconds of the monotonic clock
+TRACE_END = 8
+FIXED_REGISTERS = 16
+
+# `cliffless_run(registers)` returns one of these, or the index of an event. Calling it again resumes.
+DONE = -1
+PAUSED = -2  # so that Ctrl-C works in a long loop, or because the trace is full
+OVERFLOW = -3
+
+# A pool is zeroed int64 words: a header, then a record for each worker. `cliffless_worker(record)` never returns.
+POOL_WORKERS = 0
+POOL_RECORD_WORDS = 1
+POOL_HEADER_WORDS = 16
+RECORD_POOL = 0  # the pool's address
+
+
+def record_words(workers: int) -> int:
+    return 16 * (workers + 5)

@@ -1,0 +1,136 @@
+"""One call's registers and memory, and the answers to the events that generated code raises."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import time
+from collections.abc import Callable, Sequence
+from struct import Struct
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliffless.errors import CliffError, InputError
+from cliffless.runtime import abi
+from cliffless.runtime.memory import Blocks
+from cliffless.runtime.native import address_of
+from cliffless.runtime.program import Json, Program
+
+Array: TypeAlias = NDArray[Any]
+Span: TypeAlias = tuple[int, int, int]  # a step's index, and its start and end in `time.monotonic_ns`
+
+# In NumPy's C ABI an array's data pointer follows the object header. Generated code reads it from there,
+# which costs a twentieth of asking NumPy for it.
+_DATA_POINTER = object.__basicsize__
+_TRACE_SPANS = 4096
+
+
+class Context:
+    """Used by one call at a time, and kept for later ones."""
+
+    def __init__(self, program: Program, enter: Callable[[int], int], fixed: dict[int, int], blocks: Blocks):
+        self._program, self._enter, self.blocks = program, enter, blocks
+        self.registers = memoryview(bytearray(program.registers)).cast("q")
+        self._address = address_of(self.registers)
+        for register, value in (fixed | {abi.REGISTERS: self._address}).items():
+            self.registers[register] = value
+        self._inputs = [
+            (Struct(f"{len(port['dims']) + 1}q").pack_into, 8 * port["register"]) for port in program.inputs
+        ]
+        self._output_types = [np.dtype(port["dtype"]) for port in program.outputs]
+        self._host_results: dict[int, Array] = {}
+
+    def run(self, inputs: Sequence[Array], objects: list[Any], spans: list[Span] | None = None) -> list[Array]:
+        """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
+        registers, events = self.registers, self._program.events
+        for (pack, offset), array in zip(self._inputs, inputs):
+            pack(registers, offset, id(array) + _DATA_POINTER, *array.shape)
+        registers[abi.POSITION] = registers[abi.TRACE] = 0
+        outputs: list[Any] = [None] * len(self._output_types)
+        while (status := self._enter(self._address) if spans is None else self._trace(spans)) != abi.DONE:
+            if status >= 0 and (event := events[status])["kind"] == "outputs":
+                for output in event["arrays"]:
+                    shape = [registers[register] for register in output["shape"]]
+                    index = output["index"]
+                    try:
+                        outputs[index] = array = np.empty(shape, self._output_types[index])
+                    except (MemoryError, ValueError) as error:
+                        name = self._program.outputs[index]["name"]
+                        raise InputError(f"there is no memory for output {name!r} of shape {shape}") from error
+                    if array.nbytes > 2**24:
+                        self.blocks.check_room(array.nbytes)
+                    registers[output["register"]] = id(array) + _DATA_POINTER
+            else:
+                self._answer(status, objects, spans)
+        if self._host_results:
+            self._host_results.clear()
+        return outputs
+
+    def prepare(self, shapes: Sequence[Sequence[int]], most_bytes: int) -> None:
+        """Sizes and touches the arena for inputs of these shapes. No step runs: an `outputs` event comes first."""
+        for (pack, offset), shape in zip(self._inputs, shapes):
+            pack(self.registers, offset, 0, *shape)
+        self.registers[abi.POSITION] = 0
+        events = self._program.events
+        while (status := self._enter(self._address)) >= 0 and events[status]["kind"] == "memory":
+            if self.registers[events[status]["needed"]] > most_bytes:
+                return
+            self._answer(status, [], None)
+        self.blocks.touch()
+
+    def _trace(self, spans: list[Span]) -> int:
+        trace = np.empty((_TRACE_SPANS, 3), np.int64)
+        self.registers[abi.TRACE] = start = trace.ctypes.data
+        self.registers[abi.TRACE_END] = start + trace.nbytes
+        status = self._enter(self._address)
+        spans.extend(map(tuple, trace[: (self.registers[abi.TRACE] - start) // trace.strides[0]].tolist()))
+        self.registers[abi.TRACE] = 0
+        return status
+
+    def _answer(self, status: int, objects: list[Any], spans: list[Span] | None) -> None:
+        if status == abi.PAUSED:
+            return
+        if status == abi.OVERFLOW:
+            raise InputError("these inputs lead to a size that does not fit in 64 bits")
+        registers, event = self.registers, self._program.events[status]
+        if event["kind"] == "failure":
+            parts = event["message"].split("{}")
+            values = [str(registers[register]) for register in event["values"]]
+            raise InputError("".join(part + value for part, value in zip(parts, [*values, ""])))
+        if event["kind"] == "memory":
+            pointer, capacity = event["pointer"], event["capacity"]
+            registers[pointer], registers[capacity] = self.blocks.grow(registers[pointer], registers[event["needed"]])
+            return
+        start = time.monotonic_ns()
+        try:
+            self._host_step(event, objects)
+        except (CliffError, ValueError, LookupError, ArithmeticError, MemoryError) as error:
+            name, operator = (self._program.steps[event["step"]]["nodes"] or [("", event["function"])])[0]
+            raise InputError(f"node {name!r} ({operator}): {error}") from error
+        if spans is not None:
+            spans.append((event["step"], start, time.monotonic_ns()))
+
+    def _borrow(self, tensor: Json) -> Array:
+        shape, dtype = [self.registers[register] for register in tensor["shape"]], np.dtype(tensor["dtype"])
+        size = math.prod(shape) * dtype.itemsize
+        memory = (ctypes.c_char * size).from_address(self.registers[tensor["pointer"]]) if size else b""
+        return np.frombuffer(memory, dtype).reshape(shape)
+
+    def _host_step(self, event: Json, objects: list[Any]) -> None:
+        from cliffless.runtime import host
+
+        # Copies, since a step may keep its inputs or return views of them, and the arena is reused.
+        inputs = [self._borrow(tensor).copy() for tensor in event["inputs"]]
+        results = host.call(event["function"], inputs, event["attributes"], objects)
+        for tensor, result in zip(event["outputs"], results, strict=True):
+            array = np.asarray(result, tensor["dtype"], order="C")
+            for register, size in zip(tensor["shape"], array.shape):
+                if register in event["binds"]:
+                    self.registers[register] = size
+            expected = tuple(self.registers[register] for register in tensor["shape"])
+            if array.shape != expected:
+                raise InputError(f"expected a result of shape {list(expected)}, got {list(array.shape)}")
+            self._host_results[tensor["pointer"]] = array
+            self.registers[tensor["pointer"]] = array.ctypes.data

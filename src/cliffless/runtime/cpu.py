@@ -1,0 +1,69 @@
+"""What this machine's CPU can do, and how much of it this process may use."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cache
+
+from cliffless.errors import UnsupportedError
+
+_V2 = frozenset({"cx16", "popcnt", "sse4_1", "sse4_2", "ssse3"})
+_V3 = _V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+# The flags of /proc/cpuinfo that each target needs, best target first.
+TARGET_FLAGS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "aarch64-linux": frozenset({"asimd"})}
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+@cache
+def cpu_flags() -> frozenset[str]:
+    try:
+        with open("/proc/cpuinfo") as file:  # read line by line, as the kernel is slow to describe every core
+            return frozenset(next((line for line in file if line.startswith(("flags", "Features"))), "").split())
+    except OSError:
+        return frozenset()
+
+
+def host_target_name() -> str:
+    if sys.platform == "linux" and sys.maxsize > 2**32:
+        for name, flags in TARGET_FLAGS.items():
+            if flags <= cpu_flags():
+                return name
+    raise UnsupportedError(
+        f"the engine needs 64-bit Linux with /proc, on x86-64-v2 or later or on AArch64; this is {sys.platform}"
+        f" with {'a CPU that is neither' if cpu_flags() else 'no readable CPU flags'}"
+    )
+
+
+def _physical_cores(cpus: set[int]) -> int:
+    return len({_read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
+
+
+def _cgroup_quotas() -> list[float]:
+    """The quota, in cores, of this process's cgroup and each one above it."""
+    quotas = []
+    for line in _read("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        parts = path.rstrip("/").split("/")
+        for depth in range(len(parts)):
+            folder = f"/sys/fs/cgroup/{controllers}{'/'.join(parts[: depth + 1])}"
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            fields = " ".join(_read(f"{folder}/{name}") for name in files).split()
+            if len(fields) == 2 and fields[0].isdigit():
+                quotas.append(int(fields[0]) / int(fields[1]))
+    return quotas
+
+
+def usable_cores() -> int:
+    """The least of physical cores, CPU affinity and cgroup quota."""
+    return max(1, int(min([_physical_cores(os.sched_getaffinity(0)), *_cgroup_quotas()])))

@@ -1,0 +1,49 @@
+"""Puts machine code into executable memory."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+from functools import cache
+
+import numpy as np
+
+from cliffless.errors import UnsupportedError
+from cliffless.runtime.program import Image
+
+
+@cache
+def c_library() -> ctypes.CDLL:
+    """The process's own symbols. Python is linked with the C and maths libraries."""
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def address_of(memory: memoryview | mmap.mmap | bytes) -> int:
+    return int(np.frombuffer(memory, np.uint8).ctypes.data)
+
+
+def private_memory(size: int) -> mmap.mmap:
+    """Zeroed pages that cost nothing until they are touched."""
+    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+
+
+class LoadedImage:
+    """The code is unmapped when this object is dropped."""
+
+    def __init__(self, image: Image):
+        self.symbols = image.symbols
+        self._memory = private_memory(len(image.code))
+        self._memory.write(image.code)
+        self.address = address_of(self._memory)
+        library = c_library()
+        for name, offset in image.imports.items():
+            address = ctypes.cast(library[name], ctypes.c_void_p).value or 0
+            self._memory[offset : offset + 8] = address.to_bytes(8, "little")
+        # On Arm, the kernel makes the instruction cache coherent when a page becomes executable.
+        protection = mmap.PROT_READ | mmap.PROT_EXEC
+        if library.mprotect(ctypes.c_void_p(self.address), ctypes.c_size_t(len(self._memory)), protection):
+            raise UnsupportedError(f"this system forbids generated code: {os.strerror(ctypes.get_errno())}")
+
+    def function_address(self, name: str) -> int:
+        return self.address + self.symbols[name][0]

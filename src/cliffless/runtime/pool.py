@@ -1,0 +1,65 @@
+"""Starts the process's worker threads. What they do is generated code, stored with each program."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from _thread import allocate_lock
+
+from cliffless.runtime import abi
+from cliffless.runtime.cpu import usable_cores
+from cliffless.runtime.native import LoadedImage, address_of, c_library, private_memory
+from cliffless.runtime.program import Image
+
+
+class Pool:
+    """Room for one worker less than there are cores, since callers work too. Workers start when first needed."""
+
+    def __init__(self, code: Image, cores: int):
+        self.cores = cores
+        self._code = LoadedImage(code)
+        self._record_words = abi.record_words(cores - 1)
+        self._words = memoryview(private_memory(8 * (abi.POOL_HEADER_WORDS + cores * self._record_words))).cast("q")
+        self.address = address_of(self._words)
+        self._wanted = 0
+        self.reset()
+        # Workers never end, so their code and records must survive even the interpreter's shutdown.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def reset(self) -> None:
+        """Forgets the workers, as a forked child must."""
+        ctypes.memset(self.address, 0, self._words.nbytes)
+        self._words[abi.POOL_RECORD_WORDS] = self._record_words
+        self._lock = allocate_lock()
+        self.complete = False
+
+    def start_workers(self, threads: int = 0) -> None:
+        """Starts enough workers for one more user of `threads` threads."""
+        with self._lock:
+            self._wanted = min(self._wanted + max(threads - 1, 0), self.cores - 1)
+            entry = ctypes.c_void_p(self._code.function_address("cliffless_worker"))
+            for worker in range(self._words[abi.POOL_WORKERS], self._wanted):
+                record = abi.POOL_HEADER_WORDS + worker * self._record_words
+                self._words[record + abi.RECORD_POOL] = self.address
+                argument = ctypes.c_void_p(self.address + 8 * record)
+                if c_library().pthread_create(ctypes.byref(ctypes.c_ulong()), None, entry, argument):
+                    break  # at the system's limit on threads, callers do the work themselves
+                self._words[abi.POOL_WORKERS] = worker + 1
+            self.complete = True
+
+
+_pools: dict[int, Pool] = {}
+
+
+def shared_pool(version: int, code: Image) -> Pool:
+    """The process's pool for this version of the ABI."""
+    return _pools.get(version) or _pools.setdefault(version, Pool(code, usable_cores()))
+
+
+def _after_fork() -> None:
+    for pool in _pools.values():
+        pool.reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
