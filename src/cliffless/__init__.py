@@ -1,1 +1,50 @@
-"""A neural-network inference engine without performance cliffs."""
+"""A neural-network inference engine without performance cliffs.
+
+import cliffless
+
+session = cliffless.InferenceSession("model.onnx")
+outputs = session.run(None, {"input": image})
+"""
+
+from cliffless.compat.onnxruntime import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from cliffless.errors import CliffError, InputError, ModelError, UnsupportedError
+from cliffless.session.binding import IOBinding
+from cliffless.session.inference import InferenceSession
+from cliffless.session.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from cliffless.session.values import ModelMetadata, NodeArg, OrtValue
+from cliffless.version import __version__
+
+__all__ = [
+    "CliffError",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "InputError",
+    "ModelError",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "UnsupportedError",
+    "__version__",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]

@@ -19,7 +19,7 @@ NOMINAL_TOKENS = 64
 class Request:
     path: Path | None = None  # where the bytes came from; external data lies beside it
     extra_outputs: tuple[str, ...] = ()
-    shape_hints: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    shape_hints: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # "" stands for any input
     # A variant: inputs whose values, or whose shapes, are taken as known. They stay inputs of the graph.
     fixed_values: Mapping[str, Array] = field(default_factory=dict)
     fixed_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Request:
             return self.fixed_values[name].shape
         if name in self.fixed_shapes:
             return self.fixed_shapes[name]
-        hints = self.shape_hints.get(name, ())
+        hints = self.shape_hints.get(name) or self.shape_hints.get("", ())
         if len(hints) != len(declared):
             hints = (1, *[NOMINAL_SIDE if len(declared) == 4 else NOMINAL_TOKENS] * len(declared))
         return tuple(
@@ -52,3 +52,4 @@ class VariantNeededError(Exception):
         super().__init__(reason)
         self.values, self.shapes, self.reason = tuple(values), tuple(shapes), reason
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.metadata: dict[str, object] = {}  # as `Model.metadata`

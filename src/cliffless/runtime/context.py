@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
-import math
 import time
 from collections.abc import Callable, Sequence
 from struct import Struct
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi
 from cliffless.runtime.memory import Blocks
-from cliffless.runtime.native import address_of
+from cliffless.runtime.native import address_of, borrow
 from cliffless.runtime.program import Json, Program
 
 Array: TypeAlias = NDArray[Any]
@@ -25,6 +23,17 @@ Span: TypeAlias = tuple[int, int, int]  # a step's index, and its start and end 
 # which costs a twentieth of asking NumPy for it.
 _DATA_POINTER = object.__basicsize__
 _TRACE_SPANS = 4096
+
+
+class Stop(Protocol):
+    """Another thread sets `terminate` to end a call at its next pause."""
+
+    terminate: bool
+
+
+def check_not_stopped(stop: Stop) -> None:
+    if stop.terminate:
+        raise CliffError("the call was ended, since RunOptions.terminate is set")
 
 
 class Context:
@@ -42,7 +51,9 @@ class Context:
         self._output_types = [np.dtype(port["dtype"]) for port in program.outputs]
         self._host_results: dict[int, Array] = {}
 
-    def run(self, inputs: Sequence[Array], objects: list[Any], spans: list[Span] | None = None) -> list[Array]:
+    def run(
+        self, inputs: Sequence[Array], objects: list[Any], spans: list[Span] | None = None, stop: Stop | None = None
+    ) -> list[Array]:
         """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
         registers, events = self.registers, self._program.events
         for (pack, offset), array in zip(self._inputs, inputs):
@@ -64,6 +75,8 @@ class Context:
                     registers[output["register"]] = id(array) + _DATA_POINTER
             else:
                 self._answer(status, objects, spans)
+                if stop is not None:
+                    check_not_stopped(stop)
         if self._host_results:
             self._host_results.clear()
         return outputs
@@ -113,10 +126,8 @@ class Context:
             spans.append((event["step"], start, time.monotonic_ns()))
 
     def _borrow(self, tensor: Json) -> Array:
-        shape, dtype = [self.registers[register] for register in tensor["shape"]], np.dtype(tensor["dtype"])
-        size = math.prod(shape) * dtype.itemsize
-        memory = (ctypes.c_char * size).from_address(self.registers[tensor["pointer"]]) if size else b""
-        return np.frombuffer(memory, dtype).reshape(shape)
+        shape = [self.registers[register] for register in tensor["shape"]]
+        return borrow(self.registers[tensor["pointer"]], np.dtype(tensor["dtype"]), shape)
 
     def _host_step(self, event: Json, objects: list[Any]) -> None:
         from cliffless.runtime import host

@@ -7,12 +7,15 @@ import sys
 from functools import cache
 
 from cliffless.errors import UnsupportedError
+from cliffless.runtime.program import Json
 
 _V2 = frozenset({"cx16", "popcnt", "sse4_1", "sse4_2", "ssse3"})
 _V3 = _V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 # The flags of /proc/cpuinfo that each target needs, best target first.
 TARGET_FLAGS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "aarch64-linux": frozenset({"asimd"})}
+# Where Linux and LLVM spell a feature differently.
+_FEATURE_FLAGS = {"avxvnni": "avx_vnni", "avx512vnni": "avx512_vnni", "dotprod": "asimddp", "lse": "atomics"}
 
 
 def _read(path: str) -> str:
@@ -41,6 +44,23 @@ def host_target_name() -> str:
         f"the engine needs 64-bit Linux with /proc, on x86-64-v2 or later or on AArch64; this is {sys.platform}"
         f" with {'a CPU that is neither' if cpu_flags() else 'no readable CPU flags'}"
     )
+
+
+def require_target(target: Json, name: str) -> None:
+    """Refuses code that this CPU would trap on."""
+    host = host_target_name()
+    needed = required_flags(target)
+    if missing := sorted(needed - cpu_flags()):
+        raise UnsupportedError(
+            f"{name} was compiled for {target['name']}, and this CPU lacks {', '.join(missing)}."
+            f" Compile the model again with --target {host}"
+        )
+
+
+def required_flags(target: Json) -> frozenset[str]:
+    """The flags of /proc/cpuinfo that a program's target needs. No CPU has those of a target unknown here."""
+    features = {_FEATURE_FLAGS.get(feature, feature) for feature in target["features"]}
+    return TARGET_FLAGS.get(target["name"], frozenset({target["name"]})) | features
 
 
 def _physical_cores(cpus: set[int]) -> int:

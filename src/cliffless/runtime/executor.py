@@ -9,7 +9,7 @@ from typing import Any
 
 from cliffless.errors import InputError
 from cliffless.runtime import abi
-from cliffless.runtime.context import Array, Context, Span
+from cliffless.runtime.context import Array, Context, Span, Stop
 from cliffless.runtime.memory import Blocks, memory_limit
 from cliffless.runtime.native import LoadedImage, address_of
 from cliffless.runtime.pool import shared_pool
@@ -56,19 +56,21 @@ class Executor:
         except IndexError:
             return self.new_context()
 
-    def run(self, inputs: Sequence[Array], objects: list[Any]) -> list[Array]:
+    def run(self, inputs: Sequence[Array], objects: list[Any], stop: Stop | None = None) -> list[Array]:
         """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
         context = self._take_context()
         try:
-            return context.run(inputs, objects)
+            return context.run(inputs, objects, None, stop)
         finally:
             self._idle.append(context)
 
-    def trace(self, inputs: Sequence[Array], objects: list[Any]) -> tuple[list[Array], list[Span], list[int]]:
+    def trace(
+        self, inputs: Sequence[Array], objects: list[Any], stop: Stop | None = None
+    ) -> tuple[list[Array], list[Span], list[int]]:
         """Like `run`, but also returns when each step ran, and the registers as they ended."""
         context = self._take_context()
         spans: list[Span] = []
         try:
-            return context.run(inputs, objects, spans), spans, context.registers.tolist()
+            return context.run(inputs, objects, spans, stop), spans, context.registers.tolist()
         finally:
             self._idle.append(context)

@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 
 from cliffless.errors import InputError
+from cliffless.runtime.environment import whole_number
 from cliffless.runtime.native import address_of, private_memory
 
 HUGE_PAGE = 2 * 2**20
@@ -19,10 +20,7 @@ def prefer_huge_pages(memory: mmap.mmap) -> None:
 
 def memory_limit() -> int:
     """The most bytes that one call may use: `$CLIFFLESS_MEMORY_LIMIT`, or else the machine's memory."""
-    text = os.environ.get("CLIFFLESS_MEMORY_LIMIT", "")
-    if text and not text.isdecimal():
-        raise InputError(f"CLIFFLESS_MEMORY_LIMIT must be a whole number of bytes, got {text!r}")
-    return int(text) if text else os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+    return whole_number("CLIFFLESS_MEMORY_LIMIT", os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
 
 
 class Blocks:

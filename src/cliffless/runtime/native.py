@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
 import os
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cliffless.errors import UnsupportedError
 from cliffless.runtime.program import Image
@@ -23,9 +27,22 @@ def address_of(memory: memoryview | mmap.mmap | bytes) -> int:
     return int(np.frombuffer(memory, np.uint8).ctypes.data)
 
 
+def borrow(address: int, dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
+    """An array over memory that someone else owns."""
+    size = math.prod(shape) * dtype.itemsize
+    memory: Any = (ctypes.c_char * size).from_address(address) if size else bytearray()
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
 def private_memory(size: int) -> mmap.mmap:
     """Zeroed pages that cost nothing until they are touched."""
     return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+
+
+def release_free_memory() -> None:
+    """Hands freed heap pages back to the system, which glibc does only when asked."""
+    if trim := getattr(c_library(), "malloc_trim", None):
+        trim(0)
 
 
 class LoadedImage:
@@ -44,6 +61,15 @@ class LoadedImage:
         protection = mmap.PROT_READ | mmap.PROT_EXEC
         if library.mprotect(ctypes.c_void_p(self.address), ctypes.c_size_t(len(self._memory)), protection):
             raise UnsupportedError(f"this system forbids generated code: {os.strerror(ctypes.get_errno())}")
+        if os.environ.get("CLIFFLESS_PERF_MAP", "0") not in ("", "0"):
+            self._name_for_perf()
+
+    def _name_for_perf(self) -> None:
+        """`perf report` looks for the names of generated functions in this file, and only there."""
+        lines = [f"{self.address + offset:x} {size:x} {name}\n" for name, (offset, size) in self.symbols.items()]
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+        with open(os.open(f"/tmp/perf-{os.getpid()}.map", flags, 0o600), "w") as file:
+            file.writelines(lines)
 
     def function_address(self, name: str) -> int:
         return self.address + self.symbols[name][0]

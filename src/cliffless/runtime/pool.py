@@ -8,6 +8,7 @@ from _thread import allocate_lock
 
 from cliffless.runtime import abi
 from cliffless.runtime.cpu import usable_cores
+from cliffless.runtime.environment import whole_number
 from cliffless.runtime.native import LoadedImage, address_of, c_library, private_memory
 from cliffless.runtime.program import Image
 
@@ -52,8 +53,11 @@ _pools: dict[int, Pool] = {}
 
 
 def shared_pool(version: int, code: Image) -> Pool:
-    """The process's pool for this version of the ABI."""
-    return _pools.get(version) or _pools.setdefault(version, Pool(code, usable_cores()))
+    """The process's pool for this version of the ABI. `$CLIFFLESS_THREADS` overrides its size."""
+    if version not in _pools:
+        cores = whole_number("CLIFFLESS_THREADS", 0) or usable_cores()
+        _pools.setdefault(version, Pool(code, min(cores, abi.MOST_THREADS)))
+    return _pools[version]
 
 
 def _after_fork() -> None:

@@ -1,0 +1,1 @@
+"""The faces of other runtimes: onnxruntime, LiteRT and `onnx.backend`."""

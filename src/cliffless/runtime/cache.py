@@ -1,0 +1,179 @@
+"""The disk cache of compiled programs. Whatever goes wrong in it costs only the caching."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+import sys
+import time
+import warnings
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple, TypeVar
+
+from cliffless.errors import CliffError
+from cliffless.folders import cache_folder
+from cliffless.runtime import container
+from cliffless.runtime.cpu import cpu_flags
+from cliffless.runtime.environment import whole_number
+from cliffless.runtime.program import Json, Program
+
+T = TypeVar("T")
+
+DEFAULT_LIMIT = 4 * 2**30
+_PROGRAM, _NOTE, _PARTIAL = ".cliff", ".note", ".partial"
+_ABANDONED_AFTER_S = 600
+_COMPILER_PACKAGES = ("graph", "formats", "passes", "codegen", "kernels", "compiler", "runtime", "session")
+_COMPILER_LIBRARIES = ("llvmlite-", "onnx-")
+
+
+class Entry(NamedTuple):
+    used: float
+    size: int
+    path: str
+
+    @property
+    def is_program(self) -> bool:
+        return self.path.endswith(_PROGRAM)
+
+
+def source_digest(root: str) -> str:
+    """Covers the code under `root` that decides what a compiled program holds."""
+    digest = hashlib.sha256()
+    for package in _COMPILER_PACKAGES:
+        for folder, subfolders, names in os.walk(os.path.join(root, package)):
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+            for name in sorted(names):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(name.encode() + b"\0" + file.read())
+    return digest.hexdigest()
+
+
+@cache
+def _toolchain() -> list[object]:
+    # The libraries' versions come from the names of their metadata folders: importing them takes too long.
+    libraries = []
+    for folder in sys.path:
+        with suppress(OSError):
+            libraries += sorted(
+                name
+                for name in os.listdir(folder)
+                if name.startswith(_COMPILER_LIBRARIES) and name.endswith(".dist-info")
+            )
+    return [source_digest(os.path.dirname(os.path.dirname(__file__))), libraries, sorted(cpu_flags())]
+
+
+def make_key(*parts: object) -> str:
+    """Names the result of compiling `parts`, which are JSON, with this compiler for this CPU."""
+    return hashlib.sha256(json.dumps([_toolchain(), parts], sort_keys=True).encode()).hexdigest()[:40]
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+class Cache:
+    """Holds programs, and notes: small JSON objects that say what else a model's key must cover."""
+
+    def __init__(self, *, enabled: bool = True):
+        self.limit = whole_number("CLIFFLESS_CACHE_LIMIT", DEFAULT_LIMIT)
+        self.enabled = enabled and self.limit > 0 and os.environ.get("CLIFFLESS_NO_CACHE", "0") in ("", "0")
+
+    @property
+    def folder(self) -> str:
+        return os.path.join(cache_folder(), "programs")
+
+    def problem(self) -> str | None:
+        """Why the folder cannot be trusted with machine code, if so."""
+        folder = self.folder
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(folder, 0o700)
+            for path in os.path.dirname(folder), folder:
+                if not _is_private(os.stat(path)):
+                    return f"other users can write to {path}"
+        except OSError as error:
+            return f"{folder}: {error.strerror}"
+        return None
+
+    def load_program(self, key: str) -> Program | None:
+        return self._load(key + _PROGRAM, lambda descriptor: container.read(descriptor, key))
+
+    def load_note(self, key: str) -> Json | None:
+        return self._load(key + _NOTE, _read_note)
+
+    def _load(self, name: str, read: Callable[[int], T]) -> T | None:
+        if not self.enabled or self.problem():
+            return None
+        try:
+            descriptor = os.open(os.path.join(self.folder, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except OSError:
+            return None
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode) or not _is_private(status):
+                return None
+            with suppress(OSError):  # a read-only cache still serves
+                os.utime(descriptor)
+            return read(descriptor)
+        except (OSError, CliffError):
+            return None
+        finally:
+            os.close(descriptor)
+
+    def store_program(self, key: str, program: Program) -> None:
+        if self.enabled:
+            self._store(key + _PROGRAM, container.encode(program))
+
+    def store_note(self, key: str, note: Json) -> None:
+        if self.enabled:
+            text = json.dumps(note).encode()
+            self._store(key + _NOTE, [memoryview(b"%08x%s" % (zlib.crc32(text), text))])
+
+    def _store(self, name: str, pieces: list[memoryview]) -> None:
+        size, problem = sum(map(len, pieces)), self.problem()
+        if size > self.limit:
+            problem = f"it takes {size:,} bytes, and CLIFFLESS_CACHE_LIMIT is {self.limit:,}"
+        if not problem:
+            try:
+                self._evict(self.limit - size)
+                container.write_atomically(os.path.join(self.folder, name), pieces, 0o600)
+            except OSError as error:
+                problem = f"{self.folder}: {error.strerror}"
+        if problem:
+            advice = "Set CLIFFLESS_CACHE to a private folder, or CLIFFLESS_NO_CACHE=1 to do without"
+            warnings.warn(f"the compiled model is not cached: {problem}. {advice}", RuntimeWarning, stacklevel=1)
+
+    def entries(self) -> list[Entry]:
+        """The files that the cache wrote, least recently used first."""
+        entries = []
+        with suppress(OSError), os.scandir(self.folder) as files:
+            for file in files:
+                if file.name.endswith((_PROGRAM, _NOTE, _PARTIAL)):
+                    with suppress(OSError):  # another process may have evicted it
+                        status = file.stat(follow_symlinks=False)
+                        entries.append(Entry(status.st_mtime, status.st_size, file.path))
+        return sorted(entries)
+
+    def _evict(self, room: int) -> None:
+        entries = self.entries()
+        total = sum(entry.size for entry in entries)
+        for entry in entries:
+            if total > room or (entry.path.endswith(_PARTIAL) and time.time() - entry.used > _ABANDONED_AFTER_S):
+                with suppress(FileNotFoundError):
+                    os.unlink(entry.path)
+                total -= entry.size
+
+    def clear(self) -> None:
+        """Sessions that are open keep the programs that they have mapped."""
+        self._evict(-1)
+
+
+def _read_note(descriptor: int) -> Json | None:
+    content = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    checksum, text = content[:8], content[8:]
+    return dict(json.loads(text)) if text and checksum == b"%08x" % zlib.crc32(text) else None

@@ -1,0 +1,154 @@
+"""A `Program` as one file: the format of .cliff files and of the cache.
+
+    prefix (64 bytes) | weights | code | pool code | instructions | registers | description (JSON)
+
+The prefix keeps its meaning in every version. The description names each section's place, and readers ignore keys
+that they do not know, so a later release adds to it without a new version. The weights come first so that mapping the
+file from its start puts them on huge pages, with no padding.
+"""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import struct
+import zlib
+from contextlib import suppress
+
+from cliffless.errors import ModelError, UnsupportedError
+from cliffless.runtime import abi
+from cliffless.runtime.memory import HUGE_PAGE, prefer_huge_pages
+from cliffless.runtime.native import private_memory
+from cliffless.runtime.program import Image, Json, Program
+from cliffless.version import __version__
+
+MAGIC = b"\x89CLIFF\r\n"
+FORMAT_VERSION = 1
+
+# The magic, a CRC-32 of all that follows it, the version, the file's size and the description's offset.
+_PREFIX = struct.Struct("<8sIIQQ32x")
+_CHECKED_FROM = 12
+_PLAIN_FIELDS = {"abi": int, "target": dict, "metadata": dict} | dict.fromkeys(
+    ("inputs", "outputs", "events", "steps"), list
+)
+_MAPPED_FROM = HUGE_PAGE // 4  # a mapping holds a file descriptor, which a small model is not worth
+
+
+def encode(program: Program) -> list[memoryview]:
+    """The file's content, in pieces, so that the weights are not copied."""
+    sections = {
+        "weights": memoryview(program.weights),
+        "image": memoryview(program.image.code),
+        "pool": memoryview(program.pool.code),
+        "instructions": memoryview(program.instructions),
+        "registers": memoryview(program.registers),
+    }
+    places, end = {}, _PREFIX.size
+    for name, section in sections.items():
+        places[name] = [end, section.nbytes]
+        end += section.nbytes
+    description = {name: getattr(program, name) for name in _PLAIN_FIELDS} | {
+        "written_by": __version__,
+        "sections": places,
+        "image": {"symbols": program.image.symbols, "imports": program.image.imports},
+        "pool": {"symbols": program.pool.symbols, "imports": program.pool.imports},
+    }
+    text = json.dumps(description, separators=(",", ":")).encode()
+    body = [*(section.cast("B") for section in sections.values() if section.nbytes), memoryview(text)]
+    checksum = zlib.crc32(_PREFIX.pack(MAGIC, 0, FORMAT_VERSION, end + len(text), end)[_CHECKED_FROM:])
+    for piece in body:
+        checksum = zlib.crc32(piece, checksum)
+    return [memoryview(_PREFIX.pack(MAGIC, checksum, FORMAT_VERSION, end + len(text), end)), *body]
+
+
+def write_atomically(path: str, pieces: list[memoryview], mode: int = 0o666) -> None:
+    """Readers see the old file or the whole new one, and those who have mapped the old one keep it."""
+    partial = f"{path}.{os.urandom(6).hex()}.partial"
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        pieces = list(pieces)
+        while pieces:
+            written = os.writev(descriptor, pieces)  # one large write lets the page cache use huge pages
+            while pieces and written >= len(pieces[0]):
+                written -= len(pieces.pop(0))
+            if pieces:
+                pieces[0] = pieces[0][written:]
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def read(descriptor: int, name: str) -> Program:
+    """Maps an open file. Checking it also takes the page faults that the first call would."""
+    size = os.fstat(descriptor).st_size
+    if size < _MAPPED_FROM:
+        return from_bytes(os.pread(descriptor, size, 0), name)
+    memory = mmap.mmap(descriptor, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    prefer_huge_pages(memory)
+    return _decode(memoryview(memory), name)
+
+
+def from_bytes(data: bytes, name: str) -> Program:
+    memory = private_memory(len(data))
+    prefer_huge_pages(memory)
+    memory.write(data)
+    return _decode(memoryview(memory)[: len(data)], name)
+
+
+def _decode(content: memoryview, name: str) -> Program:
+    def damaged(reason: str) -> ModelError:
+        return ModelError(f"{name} is damaged: {reason}. Copy it again, or make it anew with `cliffless compile`")
+
+    if content[: len(MAGIC)] != MAGIC:
+        raise ModelError(f"{name} is not a compiled model. Make one with `cliffless compile MODEL -o FILE.cliff`")
+    if len(content) < _PREFIX.size:
+        raise damaged(f"it ends after {len(content)} bytes")
+    _, checksum, version, size, start = _PREFIX.unpack_from(content)
+    if size != len(content):
+        raise damaged(f"it should have {size:,} bytes, and has {len(content):,}")
+    if zlib.crc32(content[_CHECKED_FROM:]) != checksum:
+        raise damaged("its checksum does not match")
+    if version > FORMAT_VERSION:
+        raise _too_new(name, "format", version, FORMAT_VERSION)
+    try:
+        program = _program(json.loads(bytes(content[start:])), content[:start])
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise damaged(f"its description cannot be read ({error})") from error
+    if program.abi > abi.ABI_VERSION:
+        raise _too_new(name, "runtime interface", program.abi, abi.ABI_VERSION)
+    return program
+
+
+def _too_new(name: str, what: str, found: int, known: int) -> UnsupportedError:
+    return UnsupportedError(
+        f"{name} needs version {found} of the {what}, and cliffless {__version__} knows up to {known}."
+        " Upgrade cliffless, or compile the model again"
+    )
+
+
+def _program(description: Json, content: memoryview) -> Program:
+    def section(name: str) -> memoryview:
+        start, size = description["sections"][name]
+        if not _PREFIX.size <= start <= start + size <= len(content):
+            raise ValueError(f"the section {name!r} lies outside the file")
+        return content[start : start + size]
+
+    def image(name: str) -> Image:
+        return Image(bytes(section(name)), dict(description[name]["symbols"]), dict(description[name]["imports"]))
+
+    for name, kind in _PLAIN_FIELDS.items():
+        if not isinstance(description[name], kind):
+            raise TypeError(f"{name!r} has the wrong type")
+    return Program(
+        image=image("image"),
+        pool=image("pool"),
+        instructions=bytes(section("instructions")),
+        registers=bytes(section("registers")),
+        weights=section("weights"),
+        **{name: description[name] for name in _PLAIN_FIELDS},
+    )

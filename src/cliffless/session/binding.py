@@ -1,0 +1,101 @@
+"""onnxruntime's `IOBinding`, on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cliffless.errors import InputError
+from cliffless.runtime.context import Array
+from cliffless.runtime.native import borrow
+from cliffless.session.values import OrtValue, numpy_type, require_cpu
+
+
+def _borrow(name: str, element_type: Any, shape: Sequence[int] | None, address: int) -> Array:
+    if element_type is None or shape is None or any(size < 0 for size in shape):
+        raise InputError(f"binding {name!r} to a buffer needs its element type and its shape")
+    if all(shape) and not address:
+        raise InputError(f"the buffer bound to {name!r} is a null pointer")
+    return borrow(address, numpy_type(element_type), shape)
+
+
+class IOBinding:
+    """Inputs and outputs for `InferenceSession.run_with_iobinding`. Bound inputs are read at each call."""
+
+    def __init__(self, session: Any):
+        self._input_names = [port.name for port in session.get_inputs()]
+        self._output_names = [port.name for port in session.get_outputs()]
+        self._inputs: dict[str, Any] = {}
+        self._destinations: dict[str, OrtValue | None] = {}
+        self._results: list[OrtValue] = []
+
+    @staticmethod
+    def _known(name: str, names: list[str], side: str) -> str:
+        if name not in names:
+            raise InputError(f"the model has no {side} {name!r}. Its {side}s are {', '.join(map(repr, names))}")
+        return name
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        self._inputs[self._known(name, self._input_names, "input")] = arr_on_cpu
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue.numpy())
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        """The caller keeps the buffer alive."""
+        require_cpu(device_type)
+        self.bind_cpu_input(name, _borrow(name, element_type, shape, buffer_ptr))
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Without a buffer, each call makes a new array."""
+        require_cpu(device_type)
+        destination = None if buffer_ptr is None else OrtValue(_borrow(name, element_type, shape, buffer_ptr))
+        self._destinations[self._known(name, self._output_names, "output")] = destination
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._destinations[self._known(name, self._output_names, "output")] = ortvalue
+
+    def get_outputs(self) -> list[OrtValue]:
+        """The last call's results, in the order in which they were bound."""
+        return list(self._results)
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [result.numpy().copy() if result.has_value() else None for result in self._results]
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._destinations.clear()
+        self._results.clear()
+
+    def synchronize_inputs(self) -> None:
+        """Has no effect, since the CPU's memory is always in step."""
+
+    def synchronize_outputs(self) -> None:
+        """Has no effect, since the CPU's memory is always in step."""
+
+    def _run(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
+        if not self._destinations:
+            raise InputError("no output is bound; call bind_output first")
+        results = run(list(self._destinations), self._inputs)
+        for (name, destination), result in zip(self._destinations.items(), results):
+            if destination is not None:
+                array = destination.numpy()
+                if (array.dtype, array.shape) != (result.dtype, result.shape):
+                    raise InputError(
+                        f"output {name!r} is {result.dtype} of shape {list(result.shape)}, but is bound to"
+                        f" {array.dtype} of shape {list(array.shape)}"
+                    )
+                array[...] = result
+        self._results = [bound or OrtValue(result) for bound, result in zip(self._destinations.values(), results)]

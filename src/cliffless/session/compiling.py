@@ -1,0 +1,89 @@
+"""The cold path: reads a model and compiles it. Importing this module imports LLVM."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from cliffless.codegen.targets import Target
+from cliffless.compiler.pipeline import Compilation, Options, compile_model, host_target
+from cliffless.errors import CliffError, InputError, ModelError
+from cliffless.formats.reading import read_model
+from cliffless.formats.request import Request, VariantNeededError
+from cliffless.graph.model import Graph, Model
+from cliffless.runtime.container import MAGIC
+from cliffless.session.loading import NO_VARIANT, Need, Variant
+from cliffless.session.options import Settings
+from cliffless.session.source import Source
+
+_QUIET_SECONDS = 1.5
+
+
+def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> Model | Need:
+    if source.is_compiled:
+        raise InputError(f"{source.name} is already compiled; give the model that it was made from")
+    data = source.read()
+    if data.startswith(MAGIC):
+        raise ModelError(
+            f"{source.name} holds compiled machine code, which is loaded only from a path that ends in .cliff."
+            " If you trust it, give it such a name"
+        )
+    path = Path(source.path) if source.path else None
+    request = Request(path, settings.extra_outputs, settings.shape_hints, variant.values, variant.shapes)
+    try:
+        model = read_model(data, request)
+    except VariantNeededError as need:
+        if set(need.values) <= set(variant.values) and set(need.shapes) <= {*variant.shapes, *variant.values}:
+            raise ModelError(f"{source.name}: {need.reason}, and its inputs do not settle that") from need
+        inputs, outputs = ([asdict(port) for port in ports] for ports in (need.inputs, need.outputs))
+        return Need(list(need.values), list(need.shapes), need.reason, inputs, outputs, need.metadata)
+    _check_hints(model, settings)
+    return model
+
+
+def _check_hints(model: Model, settings: Settings) -> None:
+    ranks = {port.name: value.rank for port, value in zip(model.inputs, model.graph.inputs)}
+    for name, shape in settings.shape_hints.items():
+        if len(shape) not in ([ranks.get(name)] if name else ranks.values()):
+            listed = ", ".join(f"{each!r} of {rank} axes" for each, rank in ranks.items()) or "none"
+            subject = f"{list(shape)} for {name!r}" if name else list(shape)
+            raise InputError(f"the shape hint {subject} fits no input. The model has {listed}")
+
+
+def external_files(model: Model) -> list[str]:
+    files = model.metadata.get("external_files")
+    return [str(file) for file in files] if isinstance(files, list | tuple) else []
+
+
+def compile_with_progress(
+    model: Model,
+    settings: Settings,
+    source: Source,
+    target: Target | None = None,
+    dump: Callable[[str, Graph], None] | None = None,
+) -> Compilation:
+    """On a terminal, a compile that takes a while shows how far it is, and then leaves the line clean."""
+    began, shown = time.monotonic(), False
+    on_terminal = sys.stderr is not None and not getattr(sys.stderr, "closed", True) and sys.stderr.isatty()
+
+    def show(done: int, total: int) -> None:
+        nonlocal shown
+        if time.monotonic() - began > _QUIET_SECONDS:
+            shown = True
+            line = f"cliffless: compiling {os.path.basename(source.name)[:40]}, {done} of {total} kernels"
+            print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
+
+    options = Options(target or host_target(), frozenset(settings.disabled))
+    try:
+        return compile_model(model, options, show if on_terminal else None, dump)
+    except CliffError as error:
+        if source.path and os.path.basename(source.path) not in str(error):
+            error.args = (f"{source.path}: {error}",)
+        raise
+    finally:
+        if shown:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,196 @@
+"""`InferenceSession`."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from cliffless.errors import CliffError, InputError, ModelError
+from cliffless.runtime import container
+from cliffless.runtime.cache import Cache
+from cliffless.runtime.context import check_not_stopped
+from cliffless.runtime.cpu import host_target_name, require_target
+from cliffless.runtime.program import Json
+from cliffless.session import loading
+from cliffless.session.binding import IOBinding
+from cliffless.session.options import RunOptions, SessionOptions, Settings, thread_count
+from cliffless.session.providers import CPU_PROVIDER, ProviderOptions, Providers, check_providers
+from cliffless.session.runners import Runner, Variants, make_runner
+from cliffless.session.source import ModelArgument, Source
+from cliffless.session.values import ModelMetadata, NodeArg, OrtValue
+
+if TYPE_CHECKING:
+    from cliffless.session.profiling import Profile
+
+
+class InferenceSession:
+    """A model that is compiled and ready to run, at any size that its free axes allow.
+
+    `path_or_bytes` is an ONNX or TFLite model, or the path of a .cliff file. Any number of threads may call `run` at
+    once. Dropping the session, or closing it, frees its code, weights and working memory.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelArgument,
+        sess_options: SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        **kwargs: Any,
+    ):
+        """Further keywords are onnxruntime's, such as `disabled_optimizers`, and have no effect."""
+        if sess_options is not None and not isinstance(sess_options, SessionOptions):
+            kind = type(sess_options)
+            raise InputError(f"sess_options must be cliffless.SessionOptions, got {kind.__module__}.{kind.__name__}")
+        check_providers(providers, provider_options)
+        host_target_name()
+        self.__open(Source.of(path_or_bytes), copy.copy(sess_options) or SessionOptions())
+
+    # Private names are mangled, since programs subclass this and add names of their own.
+    def __open(self, source: Source, options: SessionOptions, compiled: bytes | None = None) -> None:
+        threads = thread_count(options)
+        runner: Runner | Variants
+        if compiled is None:
+            load = partial(loading.load, source, Settings.of(options), Cache(enabled=options.enable_cache))
+            runner = make_runner(load, threads)
+            if isinstance(runner, Variants):
+                source.data = source.read()  # later calls compile, and the file may be gone by then
+        else:
+            program = container.from_bytes(compiled, source.name)
+            require_target(program.target, source.name)
+            runner = Runner(program, threads)
+        self.__source, self.__options = source, options
+        self.__runner: Runner | Variants | None = runner
+        self.__inputs, self.__outputs, self.__metadata = runner.inputs, runner.outputs, runner.metadata
+        self.__positions = {port["name"]: index for index, port in enumerate(runner.outputs)}
+        self.__profile: Profile | None = None
+        self.__write_profile: Callable[[], str | None] = str
+        if options.enable_profiling:
+            from cliffless.session.profiling import Profile
+
+            self.__profile = Profile(options.profile_file_prefix)
+            self.__write_profile = weakref.finalize(self, self.__profile.write)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """Returns the named outputs, or all of them for None, as new arrays. The inputs are left unchanged."""
+        runner = self.__runner or self.__running()
+        if run_options is not None:
+            check_not_stopped(run_options)
+        if output_names is None or not len(output_names):
+            return runner.run(input_feed, self.__profile, run_options)
+        positions = []
+        try:
+            for name in output_names:
+                positions.append(self.__positions[name])
+        except (KeyError, TypeError):
+            raise self.__unknown_output(output_names, name) from None
+        results = runner.run(input_feed, self.__profile, run_options)
+        return list(map(results.__getitem__, positions))
+
+    def __running(self) -> Runner | Variants:
+        if self.__runner is None:
+            raise CliffError("this session is closed; make a new one")
+        return self.__runner
+
+    def __unknown_output(self, names: Sequence[str], name: object) -> InputError:
+        if isinstance(names, str):
+            return InputError(f"output_names must be a list, as in [{names!r}], or None for all outputs")
+        return InputError(
+            f"the model has no output {name!r}. Its outputs are {', '.join(map(repr, self.__positions))};"
+            " to get an inner value, name it in SessionOptions.extra_outputs"
+        )
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg(port) for port in self.__inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg(port) for port in self.__outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """Always empty: initializers are compiled in."""
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(self.__metadata)
+
+    def get_session_options(self) -> SessionOptions:
+        return copy.copy(self.__options)
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
+        """Warns of each provider that is not the CPU's, and changes nothing."""
+        check_providers(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        """Has no effect, since there is one provider."""
+
+    def enable_fallback(self) -> None:
+        """Has no effect, since there is one provider."""
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    # These two bypass a subclass's `run`, as onnxruntime's do.
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        iobinding._run(partial(InferenceSession.run, self, run_options=run_options))
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, InferenceSession.run(self, output_names, input_dict_ort_values, run_options)))
+
+    def end_profiling(self) -> str:
+        """Stops profiling, writes a Chrome trace of the calls so far, and returns its path, or "" if it was off."""
+        self.__profile = None
+        return self.__write_profile() or ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self.__profile.started_at if self.__profile else 0
+
+    def close(self) -> None:
+        """Frees the code, the weights and the working memory, once the calls in progress have returned."""
+        self.__runner = None
+        self.__source = copy.copy(self.__source)
+        self.__source.data = None
+        self.end_profiling()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> Json:
+        """Holds the model, so that the receiver compiles for its own CPU, or else the compiled program."""
+        runner, source = self.__running(), copy.copy(self.__source)
+        compiled = None
+        if isinstance(runner, Runner):
+            if source.is_compiled or runner.metadata.get("external_files"):
+                source.data = None
+            else:
+                with suppress(ModelError):  # the file has changed or is gone
+                    source.data = source.read()
+            if source.data is None:
+                compiled = b"".join(container.encode(runner.executor.program))
+        added = {name: value for name, value in vars(self).items() if not name.startswith("_InferenceSession__")}
+        return {"source": source, "options": self.__options, "compiled": compiled, "added": added}
+
+    def __setstate__(self, state: Json) -> None:
+        self.__open(state["source"], state["options"], state["compiled"])
+        if isinstance(self.__runner, Runner):
+            self.__source.forget_if_on_disk()
+        vars(self).update(state["added"])

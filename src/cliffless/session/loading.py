@@ -1,0 +1,109 @@
+"""Finds a model's program: in its .cliff file, in the cache, or by compiling it."""
+
+from __future__ import annotations
+
+import gc
+import os
+from _thread import RLock
+from typing import NamedTuple
+
+from cliffless.errors import InputError
+from cliffless.runtime import container
+from cliffless.runtime.cache import Cache, make_key
+from cliffless.runtime.context import Array
+from cliffless.runtime.cpu import require_target
+from cliffless.runtime.native import release_free_memory
+from cliffless.runtime.program import Json, Program
+from cliffless.session.options import Settings
+from cliffless.session.source import Source, open_model
+
+# A fork waits for a compile to end, or the child would inherit LLVM and the import system half-way through.
+_compiling = RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
+
+class Variant(NamedTuple):
+    """The inputs whose values, or whose shapes, a program takes as known."""
+
+    values: dict[str, Array]
+    shapes: dict[str, tuple[int, ...]]
+
+
+class Need(NamedTuple):
+    """A model's ranks or axes depend on these inputs, so it has a program for each `Variant`."""
+
+    values: list[str]
+    shapes: list[str]
+    reason: str
+    inputs: list[Json]
+    outputs: list[Json]
+    metadata: Json
+
+
+NO_VARIANT = Variant({}, {})
+
+
+def open_compiled(source: Source, settings: Settings) -> Program:
+    with open_model(source.name) as file:
+        program = container.read(file.fileno(), source.name)
+    require_target(program.target, source.name)
+    missing = set(settings.extra_outputs) - {port["name"] for port in program.outputs}
+    if missing or settings.disabled:
+        field = "extra_outputs" if missing else "disabled_algorithms"
+        raise InputError(f"SessionOptions.{field} cannot change {source.name}, which is compiled; open its source")
+    return program
+
+
+def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO_VARIANT) -> Program | Need:
+    if source.is_compiled:
+        return open_compiled(source, settings)
+    values = {name: [array.dtype.str, array.shape, array.tobytes().hex()] for name, array in variant.values.items()}
+    key = make_key(source.digest, settings, values, variant.shapes)
+    if found := _look_up(key, source, cache):
+        return found
+    with _compiling:
+        if found := _look_up(key, source, cache):  # another thread may have been compiling the same model
+            return found
+        found, size = _compile(key, source, settings, cache, variant)
+    if size > 2**20:
+        gc.collect()
+        release_free_memory()
+    return found
+
+
+def _look_up(key: str, source: Source, cache: Cache) -> Program | Need | None:
+    if program := cache.load_program(key):
+        return program
+    if not (note := cache.load_note(key)):
+        return None
+    if "need" in note:
+        return Need(*note["need"])
+    digests = source.external_digests(note["external_files"])
+    return cache.load_program(make_key(key, digests)) if digests else None
+
+
+def _compile(
+    key: str, source: Source, settings: Settings, cache: Cache, variant: Variant
+) -> tuple[Program | Need, int]:
+    """Also returns the weights' size. What the compiler held is garbage on return."""
+    from cliffless.session import compiling
+
+    model = compiling.read(source, settings, variant)
+    if isinstance(model, Need):
+        cache.store_note(key, {"need": model})
+        return model, 0
+    files = compiling.external_files(model)
+    digests = source.external_digests(files)
+    program = compiling.compile_with_progress(model, settings, source).program
+    size = len(program.weights)
+    if files:
+        if not digests:
+            return program, size
+        cache.store_note(key, {"external_files": files})
+        key = make_key(key, digests)
+    cache.store_program(key, program)
+    # The mapped copy is the one that other processes share.
+    return cache.load_program(key) or program, size

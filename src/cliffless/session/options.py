@@ -1,0 +1,173 @@
+"""The options of a session and of a call, with onnxruntime's names."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from cliffless.errors import InputError, UnsupportedError
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+class SessionOptions:
+    """Settings for an `InferenceSession`, which copies them when it is made.
+
+    - `intra_op_num_threads`: the most threads that one call uses. 0 takes the whole pool.
+    - `extra_outputs`: names of inner values to return after the model's outputs.
+    - `shape_hint`: the usual shape of the input, or a dict of them by name. It tunes, and restricts nothing.
+    - `disabled_algorithms`: names of algorithms not to use, such as "winograd".
+    - `enable_cache`: whether to use the disk cache.
+    - `enable_profiling`, `profile_file_prefix`: see `InferenceSession.end_profiling`.
+
+    The other fields are onnxruntime's. They are accepted and have no effect.
+    """
+
+    __slots__ = (
+        "_entries",
+        "disabled_algorithms",
+        "enable_cache",
+        "enable_cpu_mem_arena",
+        "enable_mem_pattern",
+        "enable_mem_reuse",
+        "enable_profiling",
+        "execution_mode",
+        "execution_order",
+        "extra_outputs",
+        "graph_optimization_level",
+        "inter_op_num_threads",
+        "intra_op_num_threads",
+        "log_severity_level",
+        "log_verbosity_level",
+        "logid",
+        "optimized_model_filepath",
+        "profile_file_prefix",
+        "shape_hint",
+        "use_deterministic_compute",
+        "use_per_session_threads",
+    )
+
+    def __init__(self) -> None:
+        self.intra_op_num_threads = 0
+        self.extra_outputs: Sequence[str] = []
+        self.shape_hint: Mapping[str, Sequence[int]] | Sequence[int] | None = None
+        self.disabled_algorithms: Iterable[str] = []
+        self.enable_cache = True
+        self.enable_profiling = False
+        self.profile_file_prefix = "cliffless_profile_"
+
+        self.enable_cpu_mem_arena = self.enable_mem_pattern = self.enable_mem_reuse = True
+        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
+        self.execution_order = ExecutionOrder.DEFAULT
+        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
+        self.inter_op_num_threads = 0
+        self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
+        self.optimized_model_filepath = ""
+        self.use_deterministic_compute, self.use_per_session_threads = False, True
+        self._entries: dict[str, str] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SessionOptions.__slots__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        SessionOptions.__init__(self)
+        for name, value in state.items():
+            setattr(self, name, value.copy() if isinstance(value, list | dict | set) else value)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise InputError(f"these SessionOptions have no entry {key!r}")
+        return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Has no effect: a free axis costs nothing."""
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Has no effect: a free axis costs nothing."""
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise UnsupportedError(f"cannot load {path}: libraries of custom operators run only in onnxruntime")
+
+
+class RunOptions:
+    """Settings for one call. Setting `terminate` refuses new calls, and ends a running `Loop`."""
+
+    def __init__(self) -> None:
+        self.terminate = False
+        self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
+        self.only_execute_path_to_fetches = False
+        self._entries: dict[str, str] = {}
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise InputError(f"these RunOptions have no entry {key!r}")
+        return self._entries[key]
+
+
+class Settings(NamedTuple):
+    """The options that change a compiled program, checked and in one spelling."""
+
+    extra_outputs: tuple[str, ...]
+    shape_hints: dict[str, tuple[int, ...]]  # "" stands for any input
+    disabled: tuple[str, ...]
+
+    @classmethod
+    def of(cls, options: SessionOptions) -> Settings:
+        hint = options.shape_hint
+        hints = {} if hint is None else hint if isinstance(hint, Mapping) else {"": hint}
+        return cls(
+            _names(options.extra_outputs, "extra_outputs"),
+            {name: _hinted_shape(shape) for name, shape in hints.items()},
+            tuple(sorted(_names(options.disabled_algorithms, "disabled_algorithms"))),
+        )
+
+
+def _names(names: object, field: str) -> tuple[str, ...]:
+    listed: list[Any] = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise InputError(f"SessionOptions.{field} must be a list of names, got {names!r}")
+    return tuple(dict.fromkeys(listed))
+
+
+def _hinted_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape))
+    except TypeError:
+        sizes = (0,)
+    if not all(0 < size < 2**31 for size in sizes):
+        raise InputError(f"SessionOptions.shape_hint needs positive sizes, as in (1, 3, 640, 640); got {shape!r}")
+    return sizes
+
+
+def thread_count(options: SessionOptions) -> int:
+    """A negative count means the default, as it does in onnxruntime."""
+    try:
+        return max(operator.index(options.intra_op_num_threads), 0)
+    except TypeError:
+        got = options.intra_op_num_threads
+        raise InputError(f"SessionOptions.intra_op_num_threads must be a whole number, got {got!r}") from None

@@ -1,0 +1,117 @@
+"""What stands between a call's feed and a program: one `Runner`, or `Variants` of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from cliffless.runtime.context import Array, Stop
+from cliffless.runtime.executor import Executor
+from cliffless.runtime.program import Json, Program
+from cliffless.session.inputs import as_array, check_names, check_shape
+from cliffless.session.loading import NO_VARIANT, Need, Variant
+
+if TYPE_CHECKING:
+    from cliffless.session.profiling import Profile
+
+Feed: TypeAlias = Mapping[str, Any]
+Load: TypeAlias = Callable[[Variant], Program | Need]
+_MOST_VARIANTS = 64
+
+
+class Runner:
+    def __init__(self, program: Program, threads: int):
+        self.executor = Executor(program, threads)
+        self.inputs, self.outputs, self.metadata = program.inputs, program.outputs, program.metadata
+        self._checks = [self._quick_check(port) for port in program.inputs]
+        self._coded = [(i, port["details"]) for i, port in enumerate(program.outputs) if "codec" in port["details"]]
+        self.executor.prepare()
+
+    @staticmethod
+    def _quick_check(port: Json) -> tuple[str, object, int, Callable[[Any], Any], object]:
+        """What an array that needs no conversion has: its type, its rank, and the sizes of its fixed axes."""
+        dims = tuple(port["dims"])
+        fixed = [axis for axis, size in enumerate(dims) if size is not None]
+        pick: Callable[[Any], Any] = itemgetter(*fixed) if fixed else len
+        dtype = None if "codec" in port["details"] else np.dtype(port["dtype"])
+        return port["name"], dtype, len(dims), pick, pick(dims)
+
+    def run(self, feed: Feed, profile: Profile | None, stop: Stop | None) -> list[Any]:
+        arrays: list[Array] = []
+        objects: list[Any] = []
+        try:
+            for name, dtype, rank, pick, sizes in self._checks:
+                array = feed[name]
+                if not (
+                    type(array) is np.ndarray
+                    and array.dtype is dtype
+                    and array.ndim == rank
+                    and pick(array.shape) == sizes
+                    and array.flags.c_contiguous
+                ):
+                    break
+                arrays.append(array)
+            ready = len(arrays) == len(feed) == len(self._checks)
+        except (LookupError, TypeError):
+            ready = False
+        if not ready:
+            arrays = self.convert(feed, objects)
+        if profile is None:
+            results = self.executor.run(arrays, objects, stop)
+        else:
+            results = profile.run(self.executor, arrays, objects, stop)
+        if self._coded:
+            from cliffless.runtime import boundary
+
+            for index, details in self._coded:
+                results[index] = boundary.decode(details, results[index], objects)
+        return results
+
+    def convert(self, feed: Feed, objects: list[Any]) -> list[Array]:
+        check_names(self.inputs, feed)
+        arrays = [as_array(port, feed.get(port["name"]), objects) for port in self.inputs]
+        for port, array in zip(self.inputs, arrays):
+            check_shape(port, array.shape)
+        return arrays
+
+
+def narrow(variant: Variant, need: Need, ports: list[Json], feed: Feed) -> Variant:
+    """`variant`, and also what `need` asks of this feed."""
+    check_names(ports, feed)
+    wanted = {*need.values, *need.shapes}
+    arrays = {port["name"]: as_array(port, feed.get(port["name"]), []) for port in ports if port["name"] in wanted}
+    return Variant(
+        variant.values | {name: arrays[name].copy() for name in need.values},
+        variant.shapes | {name: arrays[name].shape for name in need.shapes},
+    )
+
+
+class Variants:
+    """Loads a program for each variant that a call brings, and keeps the most recent ones."""
+
+    def __init__(self, need: Need, load: Load, threads: int, variant: Variant, inputs: list[Json]):
+        self.inputs, self.outputs = inputs, need.outputs
+        self.metadata: Json = need.metadata
+        self._need, self._load, self._threads, self._variant = need, load, threads, variant
+        self._known: dict[object, Runner | Variants] = {}
+
+    def run(self, feed: Feed, profile: Profile | None, stop: Stop | None) -> list[Any]:
+        variant = narrow(self._variant, self._need, self.inputs, feed)
+        key = (*((array.shape, array.tobytes()) for array in variant.values.values()), *variant.shapes.values())
+        runner = self._known.pop(key, None) or make_runner(self._load, self._threads, variant, self.inputs)
+        self._known[key] = runner
+        for oldest in list(self._known)[:-_MOST_VARIANTS]:
+            self._known.pop(oldest, None)
+        return runner.run(feed, profile, stop)
+
+
+def make_runner(
+    load: Load, threads: int, variant: Variant = NO_VARIANT, inputs: list[Json] | None = None
+) -> Runner | Variants:
+    found = load(variant)
+    if isinstance(found, Need):
+        return Variants(found, load, threads, variant, inputs or found.inputs)
+    return Runner(found, threads)

@@ -1,0 +1,87 @@
+"""Where a model comes from: a file or bytes."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BufferedReader
+from typing import TypeAlias
+
+from cliffless.errors import InputError, ModelError
+
+ModelArgument: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
+
+
+@contextmanager
+def open_model(path: str) -> Iterator[BufferedReader]:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder; name the model file in it" if stat.S_ISDIR(status.st_mode) else "not a regular file"
+            raise ModelError(f"{path} is {kind}")
+        with open(path, "rb") as file:
+            yield file
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+
+
+def file_digest(path: str) -> str:
+    with open_model(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Source:
+    """A file is hashed without being kept in memory, since a cache hit needs nothing else of it."""
+
+    def __init__(self, path: str | None, data: bytes | None = None):
+        self.path, self.data = path, data
+        self.name = path or "the model"
+        if self.is_compiled:
+            self.digest = ""
+        else:
+            self.digest = file_digest(self.name) if data is None else hashlib.sha256(data).hexdigest()
+
+    @classmethod
+    def of(cls, model: ModelArgument) -> Source:
+        if isinstance(model, bytes | bytearray | memoryview):
+            return cls(None, bytes(model))
+        if not isinstance(model, str | os.PathLike):
+            cure = "; call its SerializeToString()" if hasattr(model, "SerializeToString") else ""
+            raise InputError(f"a model must be a path or bytes, got {type(model).__name__}{cure}")
+        path = os.fsdecode(model)
+        if "\0" in path:
+            raise InputError("a model's path cannot hold a null character; pass a model's content as bytes, not as str")
+        return cls(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+
+    @property
+    def is_compiled(self) -> bool:
+        """Machine code is loaded only from a file that the caller names as such, never by its content."""
+        return self.path is not None and self.path.lower().endswith(".cliff")
+
+    def read(self) -> bytes:
+        """The bytes that `digest` stands for."""
+        if self.data is not None:
+            return self.data
+        with open_model(self.name) as file:
+            data = file.read()
+        if hashlib.sha256(data).hexdigest() != self.digest:
+            raise ModelError(f"{self.name} changed after it was opened; open it again")
+        return data
+
+    def forget_if_on_disk(self) -> None:
+        """Drops the bytes if the file still has them."""
+        with suppress(ModelError):
+            if self.path is not None and self.data is not None and file_digest(self.path) == self.digest:
+                self.data = None
+
+    def external_digests(self, files: list[str]) -> list[str] | None:
+        """The digests of the files beside the model, or None if one cannot be read."""
+        if self.path is None:
+            return None
+        try:
+            return [file_digest(os.path.join(os.path.dirname(self.path), file)) for file in files]
+        except ModelError:
+            return None

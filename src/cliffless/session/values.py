@@ -1,0 +1,129 @@
+"""onnxruntime's small value types: `NodeArg`, `ModelMetadata` and `OrtValue`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cliffless.errors import InputError, UnsupportedError
+from cliffless.runtime.context import Array
+from cliffless.runtime.program import Json
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+_ONNX_NAMES = {numpy: onnx for onnx, numpy in _NUMPY_NAMES.items()}
+# TensorProto's numbers, which onnxruntime takes wherever it takes a NumPy type.
+_ONNX_NUMBERS = dict(
+    enumerate("float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64".split(), 1)  # noqa: SIM905
+)
+
+
+def numpy_type(element: Any) -> np.dtype[Any]:
+    """From a port's type such as "tensor(float)", a TensorProto number, or anything that NumPy takes."""
+    if isinstance(element, str) and element.startswith("tensor("):
+        element = _NUMPY_NAMES.get(element[7:-1], element[7:-1])
+    elif isinstance(element, int) and element in _ONNX_NUMBERS:
+        element = _ONNX_NUMBERS[element]
+    try:
+        dtype: np.dtype[Any] = np.dtype(element)
+    except TypeError as error:
+        raise UnsupportedError(f"NumPy has no type for {element!r}") from error
+    return dtype
+
+
+def require_cpu(device_type: str) -> None:
+    if device_type != "cpu":
+        raise UnsupportedError(f"cliffless runs on the CPU, so the device must be 'cpu'; got {device_type!r}")
+
+
+class NodeArg:
+    """An input or output: its `name`, its `type` such as "tensor(float)", and its `shape` as declared."""
+
+    def __init__(self, port: Json):
+        self.name: str = port["name"]
+        self.type: str = port["type"]
+        self.shape: list[int | str | None] = list(port["shape"] or ())
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
+
+
+class ModelMetadata:
+    """What the model's file says about itself."""
+
+    def __init__(self, metadata: Json):
+        self.producer_name: str = metadata.get("producer_name", "")
+        self.graph_name: str = metadata.get("graph_name", "")
+        self.graph_description: str = metadata.get("graph_description", "")
+        self.domain: str = metadata.get("domain", "")
+        self.description: str = metadata.get("description", "")
+        self.version: int = metadata.get("version", 0)
+        self.custom_metadata_map: dict[str, str] = dict(metadata.get("custom_metadata_map", {}))
+
+
+class OrtValue:
+    """A NumPy array under onnxruntime's name for it. It shares the array's memory."""
+
+    def __init__(self, value: Any):
+        self._value = value
+
+    @classmethod
+    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+        require_cpu(device_type)
+        if not isinstance(numpy_obj, np.ndarray):
+            raise InputError(f"expected a NumPy array, got {type(numpy_obj).__name__}")
+        return cls(np.asarray(numpy_obj, order="C"))
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> OrtValue:
+        require_cpu(device_type)
+        return cls(np.zeros(shape, numpy_type(element_type)))
+
+    def numpy(self) -> Any:
+        return self._value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._value, dtype) if copy else np.asarray(self._value, dtype)
+
+    def shape(self) -> list[int]:
+        return list(self._value.shape)
+
+    def data_type(self) -> str:
+        name = self._value.dtype.name
+        return f"tensor({'string' if self._value.dtype.kind in 'SU' else _ONNX_NAMES.get(name, name)})"
+
+    def element_type(self) -> int:
+        name = numpy_type(self.data_type()).name
+        return next(number for number, known in _ONNX_NUMBERS.items() if known == name)
+
+    def data_ptr(self) -> int:
+        return int(self._value.ctypes.data)
+
+    def tensor_size_in_bytes(self) -> int:
+        return int(self._value.nbytes)
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def has_value(self) -> bool:
+        return self._value is not None
+
+    def is_tensor(self) -> bool:
+        return isinstance(self._value, np.ndarray)
+
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self._value, list)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def update_inplace(self, data: Any) -> None:
+        array = np.asarray(data)
+        if (array.dtype, array.size) != (self._value.dtype, self._value.size):
+            raise InputError(
+                f"expected {self._value.dtype} of shape {self.shape()}, got {array.dtype} of shape {list(array.shape)}"
+            )
+        self._value[...] = array.reshape(self._value.shape)
