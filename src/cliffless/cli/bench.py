@@ -1,0 +1,63 @@
+"""`cliffless bench`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from cliffless.cli import finder, options
+
+
+def bench(
+    model: options.Model,
+    engines: finder.Engines = None,
+    shapes: options.Shapes = None,
+    inputs: options.Inputs = None,
+    threads: finder.Threads = 1,
+    runs: finder.Runs = None,
+    warmup: finder.Warmup = None,
+    duration: finder.Duration = None,
+    cliffs: Annotated[bool, typer.Option("--cliffs", help="Also probe for six kinds of cliff.")] = False,
+    max_ms: Annotated[float | None, typer.Option(metavar="MS", help="Exit 1 if the median pass is slower.")] = None,
+    max_mb: Annotated[float | None, typer.Option(metavar="MB", help="Exit 1 if peak memory is higher.")] = None,
+    patterns: finder.Patterns = None,
+    timeout: finder.Timeout = 120,
+    json_file: options.JsonFile = None,
+    html_file: finder.HtmlFile = None,
+) -> None:
+    """Time a model's import, load, first call and steady state, and show its memory."""
+    from cliffless.measure import bench as measure
+    from cliffless.measure import page, report, tables
+    from cliffless.measure.cliffs import find_cliffs
+    from cliffless.measure.engines import parse_engine
+    from cliffless.measure.process import EngineError
+    from cliffless.measure.subject import Subject
+
+    chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
+    subjects = [Subject(engine, model, shapes or (), inputs or ()) for engine in chosen]
+    with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
+        sides = measure.bench(subjects, settings)
+        notes = report.pinning_notes(settings) + measure.cold_start_notes(sides)
+        shown, headlines = tables.bench_tables(sides), []
+        contents: list[dict[str, Any]] = []
+        for subject, side in zip(subjects, sides):
+            if cliffs or json_file or html_file:
+                try:
+                    measure.add_profile(side, subject, settings)
+                except EngineError as error:
+                    notes.append(f"There are no layers, because {error}")
+            contents.append(report.side_content(side))
+            if cliffs:
+                findings = contents[-1]["cliffs"] = find_cliffs(subject, side, settings)
+                shown += tables.cliff_tables(side, findings)
+                headlines.append(tables.cliff_sentence(side, findings))
+    failures = measure.over_limits(sides, max_ms, max_mb)
+    title = model + (f" at {sizes}" if (sizes := tables.sizes(sides[0])) else "") + f", {threads} thread{'s' * (threads > 1)}"
+    finder.show([], [], [title + "\n"])
+    finder.show(shown, notes, headlines + failures)
+    document = report.document("bench", settings, notes, failures=failures, sides=contents)
+    if json_file:
+        report.write(document, json_file)
+    if html_file:
+        shown += [table for side in sides if side.layers for table in tables.profile_tables(side, None)]
+        page.write_page(html_file, title, headlines + failures, sides, shown, document)
+    raise typer.Exit(1 if failures else 0)

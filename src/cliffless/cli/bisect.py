@@ -1,0 +1,126 @@
+"""`cliffless bisect`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cliffless.cli import finder, options
+from cliffless.cli.compare import SHOWN_LAYERS
+from cliffless.errors import InputError
+
+if TYPE_CHECKING:
+    from cliffless.measure.bisection import Outcome, Step
+    from cliffless.measure.history import History
+
+
+def bisect(
+    model: options.Model,
+    good: Annotated[str | None, typer.Option(metavar="END", help="A release, or a revision, that is fast.")] = None,
+    bad: Annotated[str | None, typer.Option(metavar="END", help="One that is slow.")] = None,
+    old: Annotated[str | None, typer.Option(metavar="END", help="In place of --good, for a change either way.")] = None,
+    new: Annotated[str | None, typer.Option(metavar="END", help="In place of --bad, for a change either way.")] = None,
+    repo: Annotated[Path | None, typer.Option(metavar="DIR", help="Search the commits of this git repository.")] = None,
+    build: Annotated[str, typer.Option(metavar="COMMAND", help="Builds a commit, in a worktree of its own.")] = "",
+    engines: finder.Engines = None,
+    metric: finder.Metric = "latency",
+    threshold: finder.Threshold = "5%",
+    shapes: options.Shapes = None,
+    inputs: options.Inputs = None,
+    threads: finder.Threads = 1,
+    runs: finder.Runs = None,
+    warmup: finder.Warmup = None,
+    duration: finder.Duration = None,
+    patterns: finder.Patterns = None,
+    timeout: finder.Timeout = 120,
+    reproducer_folder: finder.ReproducerFolder = None,
+    seeded_weights: finder.SeededWeights = False,
+    json_file: options.JsonFile = None,
+    html_file: finder.HtmlFile = None,
+) -> None:
+    """Find the release or commit that changed a model's speed. If interrupted, run it again to go on.
+
+    Exits with 0 if it names a culprit, 125 if it cannot, and 2 on an error.
+    """
+    from cliffless.measure import page, report, reproducer, tables
+    from cliffless.measure.bisection import Bisection
+    from cliffless.measure.history import Commits, Releases
+
+    first, second = (good, bad) if good or bad else (old, new)
+    if not first or not second or ((good or bad) and (old or new)):
+        raise InputError("give both ends, as --good and --bad or as --old and --new")
+    if len(engines or ()) > 1 or (not repo and (engines or build)):
+        raise InputError("--build and one --engine go with --repo; between releases, the ends name the engine")
+    reproducer.check_options(reproducer_folder, seeded_weights)
+
+    def announce(step: Step, resumed: bool) -> None:
+        purpose, version, baseline, ratio, verdict = _row(step, history)
+        line = f"{purpose}: {version} against {baseline}: {verdict} {ratio}{' (from the interrupted run)' * resumed}"
+        finder.console(stderr=True).print(line, soft_wrap=True)
+
+    found = None
+    with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file], metric, threshold) as settings:
+        settings.progress("listing the candidates")
+        engine = engines[0] if engines else "cliffless"
+        history = Commits(repo, first, second, build, engine, patterns or ()) if repo else Releases(first, second)
+        bisection = Bisection(history, model, shapes or (), inputs or (), settings, announce)
+        outcome = bisection.run(worse=bool(good))
+        if reproducer_folder and outcome.comparison:
+            subjects = [bisection.subject(outcome.changes[0].before), bisection.subject(outcome.changes[0].after)]
+            found = reproducer.write_reproducer(outcome.comparison, subjects, settings, reproducer_folder, seeded_weights)
+
+    final = outcome.comparison
+    notes = [f"Skipped {history.title(step.version)}: {step.error}" for step in outcome.steps if step.error]
+    notes += (final.notes if final else []) + report.pinning_notes(settings)
+    headlines = ([found.summary] if found else []) + _conclusion(outcome, history)
+    headings = ["step", "version", "against", ">ratio", "verdict"]
+    steps = tables.Table("Steps", headings, [_row(step, history) for step in outcome.steps])
+    finder.show([steps, *(tables.comparison_tables(final, SHOWN_LAYERS) if final else [])], notes, headlines)
+    document = report.document("bisect", settings, notes, **_content(outcome, history), reproducer=found)
+    if json_file:
+        report.write(document, json_file)
+    if html_file and (drawn := final or outcome.steps[0].comparison):
+        shown = [steps, *tables.comparison_tables(drawn, None)]
+        page.write_page(html_file, f"{model} from {first} to {second}", headlines, drawn.sides, shown, document, drawn.layers)
+    bisection.finish()
+    raise typer.Exit(0 if outcome.culprit else finder.INCONCLUSIVE)
+
+
+def _row(step: Step, history: History) -> list[str]:
+    result = [str(step.comparison.estimate), step.comparison.verdict] if step.comparison else ["", "skipped"]
+    return [step.purpose, history.title(step.version), history.title(step.baseline).split()[0], *result]
+
+
+def _conclusion(outcome: Outcome, history: History) -> list[str]:
+    if outcome.problem:
+        return [outcome.problem]
+    count = len(outcome.changes)
+    lines = [f"The change came in {'two' if count == 2 else count} steps."] * (count > 1)
+    for index, change in enumerate(outcome.changes):
+        if change.culprit:
+            role = "A later step is" if index else "The culprit is"
+            lines.append(f"{role} {history.title(change.culprit)}: {change.ratio:.3f}x its predecessor.")
+        else:
+            lines.append("Skips, noise or a gradual change hide the culprit. It is among:")
+            lines += [f"  {history.title(version)}" for version in change.candidates]
+    return lines
+
+
+def _content(outcome: Outcome, history: History) -> dict[str, Any]:
+    from cliffless.measure.report import comparison_content
+
+    steps = []
+    for step in outcome.steps:
+        evidence = comparison_content(step.comparison) if step.comparison else {"verdict": "skipped"}
+        steps.append({key: value for key, value in vars(step).items() if key != "comparison"} | evidence)
+    return {
+        "culprit": outcome.culprit,
+        "candidates": outcome.changes[0].candidates if outcome.changes else [],
+        "summary": "\n".join(_conclusion(outcome, history)),
+        "verdict": steps[0]["verdict"],
+        "changes": outcome.changes,
+        "layers": outcome.comparison.layers if outcome.comparison else [],
+        "steps": steps,
+    }

@@ -1,0 +1,95 @@
+"""`cliffless compare`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cliffless.cli import finder, options
+from cliffless.errors import InputError
+
+SHOWN_LAYERS = 10
+_EXIT_CODES = {"same": 0, "faster": 0, "slower": 1, "inconclusive": finder.INCONCLUSIVE}
+
+
+def compare(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL [NEW_MODEL]", help="One model, two models, or two saved .json reports.")
+    ],
+    engines: finder.Engines = None,
+    static: Annotated[
+        bool, typer.Option("--static", help="Set the model (new) against a twin with fixed sizes (old).")
+    ] = False,
+    metric: finder.Metric = "latency",
+    threshold: finder.Threshold = "5%",
+    shapes: options.Shapes = None,
+    inputs: options.Inputs = None,
+    threads: finder.Threads = 1,
+    runs: finder.Runs = None,
+    warmup: finder.Warmup = None,
+    duration: finder.Duration = None,
+    patterns: finder.Patterns = None,
+    timeout: finder.Timeout = 120,
+    reproducer_folder: finder.ReproducerFolder = None,
+    seeded_weights: finder.SeededWeights = False,
+    json_file: options.JsonFile = None,
+    html_file: finder.HtmlFile = None,
+) -> None:
+    """Say whether the new side is slower than the old, and in which layers.
+
+    Exits with 0 for same or faster, 1 for slower, 125 for inconclusive and 2 on an error.
+    """
+    from cliffless.measure import compare as measure
+    from cliffless.measure import page, report, reproducer, tables
+    from cliffless.measure.engines import parse_engine
+    from cliffless.measure.process import scratch_folder
+    from cliffless.measure.subject import Subject
+
+    saved = _check_sides(models, engines or [], static, reproducer_folder)
+    reproducer.check_options(reproducer_folder, seeded_weights)
+    found = None
+    with contextlib.ExitStack() as stack:
+        files = [json_file, html_file]
+        settings = stack.enter_context(finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold))
+        if saved:
+            before, after = (report.read(Path(name)) for name in models)
+            result = measure.compare_saved(before["side"], after["side"], settings)
+            result.notes += report.differences(before, after)
+        else:
+            chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
+            old, new = (Subject(chosen[end], models[end], shapes or (), inputs or ()) for end in (0, -1))
+            if static:
+                old = measure.static_twin(old, scratch_folder(stack))
+            result = measure.compare(old, new, settings)
+            measure.add_layers(result, old, new, settings)
+            result.notes += report.pinning_notes(settings)
+            if reproducer_folder:
+                found = reproducer.write_reproducer(result, [old, new], settings, reproducer_folder, seeded_weights)
+    if result.outputs.agree is False:
+        result.notes.append(f"Warning: the outputs {result.outputs.detail}.")
+    if result.verdict == "inconclusive":
+        result.notes.append("For a verdict, try a quieter machine, a longer --duration or another --threshold.")
+    headlines = [found.summary] if found else []
+    headlines.append(tables.verdict_sentence(result))
+    finder.show(tables.comparison_tables(result, SHOWN_LAYERS), result.notes, headlines)
+    document = report.document("compare", settings, result.notes, **report.comparison_content(result), reproducer=found)
+    if json_file:
+        report.write(document, json_file)
+    if html_file:
+        shown = tables.comparison_tables(result, None)
+        page.write_page(html_file, " against ".join(models), headlines[::-1], result.sides, shown, document, result.layers)
+    raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+def _check_sides(models: list[str], engines: list[str], static: bool, reproducer_folder: Path | None) -> bool:
+    """Refuse anything but two sides, and tell whether they are saved reports."""
+    if any(name.lower().endswith(".json") for name in models):
+        if len(models) != 2 or engines or static or reproducer_folder:
+            raise InputError("saved reports are compared as OLD.json NEW.json, without --engine, --static or --reproducer")
+        return True
+    if static and (len(models) > 1 or len(engines) > 1):
+        raise InputError("--static makes the old side itself, so give it one model and at most one --engine")
+    if not static and max(len(models), len(engines)) != 2:
+        raise InputError("compare needs two sides: --engine OLD --engine NEW, two models, --static, or two reports")
+    return False

@@ -1,0 +1,57 @@
+"""`cliffless profile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cliffless.cli import finder, options
+
+_SHOWN_LAYERS = 25
+
+
+def profile(
+    model: options.Model,
+    engines: finder.Engines = None,
+    shapes: options.Shapes = None,
+    inputs: options.Inputs = None,
+    threads: finder.Threads = 1,
+    runs: finder.Runs = None,
+    warmup: finder.Warmup = None,
+    duration: finder.Duration = None,
+    trace_file: Annotated[
+        Path | None, typer.Option("--trace", metavar="FILE", help="Write a Chrome trace, which Perfetto opens.")
+    ] = None,
+    every_layer: Annotated[bool, typer.Option("--all", help="Print every layer, and not only the slowest.")] = False,
+    patterns: finder.Patterns = None,
+    timeout: finder.Timeout = 120,
+    json_file: options.JsonFile = None,
+    html_file: finder.HtmlFile = None,
+) -> None:
+    """Show the time of each layer and operator type, in the first call and in the steady state."""
+    from cliffless.measure import bench, page, profiling, report, tables
+    from cliffless.measure.engines import parse_engine
+    from cliffless.measure.process import EngineError
+    from cliffless.measure.subject import Subject
+
+    chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
+    subjects = [Subject(engine, model, shapes or (), inputs or ()) for engine in chosen]
+    with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file, trace_file]) as settings:
+        sides = bench.bench(subjects, settings, brief=not json_file)
+        profiles = [bench.add_profile(side, subject, settings) for side, subject in zip(sides, subjects)]
+    for side in sides:
+        if not side.layers:
+            cure = "an adapter needs a layers() method, and a command a --parse group named layer"
+            raise EngineError(f"{side.engine} reports no layers: {cure}")
+    notes, most = report.pinning_notes(settings), None if every_layer else _SHOWN_LAYERS
+    title = model + (f" at {sizes}" if (sizes := tables.sizes(sides[0])) else "")
+    finder.show([], [], [title + "\n"])
+    finder.show([table for side in sides for table in tables.profile_tables(side, most)], notes)
+    document = report.document("profile", settings, notes, sides=[report.side_content(side) for side in sides])
+    if json_file:
+        report.write(document, json_file)
+    if trace_file:
+        report.write({"traceEvents": profiling.chrome_trace(profiles, [side.engine for side in sides])}, trace_file)
+    if html_file:
+        shown = [table for side in sides for table in tables.profile_tables(side, None)]
+        page.write_page(html_file, title, [], sides, shown + tables.bench_tables(sides), document)

@@ -1,0 +1,129 @@
+"""Relates an engine's layers to the nodes of the model, from the names that its profiler gives them."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from cliffless.measure.records import Layer
+from cliffless.measure.sources import Node, Source
+
+# An engine's own changes of layout compute no node, though they are named after one or write its tensor.
+_LAYOUT_OPS = {"ReorderInput", "ReorderOutput", "Reorder", "MemcpyFromHost", "MemcpyToHost"}
+_MAIN_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_SHAPE_OPS = {"Shape", "Size"}
+_DECORATIONS = re.compile(r"^(Fused|QLinear|Nhwc|DynamicQuantize|Q(?=Gemm))+|Integer(ToFloat)?$")
+
+
+def attribute(layers: list[Layer], source: Source, kind: str, fused: Mapping[str, Node]) -> None:
+    """Give each layer the model's own node names and operator. `fused` is the engine's graph, where it is known."""
+    if kind == "onnxruntime":
+        _trace_fusions(layers, source, fused)
+    elif kind == "openvino":
+        for layer in layers:
+            found = [] if layer.op in _LAYOUT_OPS else [_find(name, source) for name in layer.nodes or [layer.name]]
+            layer.nodes = list(dict.fromkeys(node.name for node in found if node and _is_variable(node, source)))
+    else:
+        for layer in layers:
+            layer.nodes = layer.nodes or [layer.name] * (layer.name in source.by_name)
+    if source.suffix == ".tflite" and kind in ("openvino", "litert"):
+        _align_by_order(layers, source)
+    for layer in layers:
+        nodes = [source.by_name[name] for name in layer.nodes if name in source.by_name]
+        if nodes and (kind in ("onnxruntime", "openvino", "litert") or not layer.op):
+            main = _main_node(nodes, layer.op)
+            layer.name, layer.op = main.name, main.op
+
+
+def _is_variable(node: Node, source: Source) -> bool:
+    """Nodes inside a branch or loop count as variable."""
+    return any(name in source.variable or name not in source.producer for name in node.outputs)
+
+
+def _find(name: str, source: Source, tensors_first: bool = False) -> Node | None:
+    """Find the node or tensor whose name an engine has added suffixes to."""
+    tables = (source.producer, source.by_name) if tensors_first else (source.by_name, source.producer)
+    name = name.removeprefix("fused ")
+    for end in [len(name), *(match.start() for match in reversed(list(re.finditer(r"[_/]", name))))]:
+        for table in tables:
+            if name[:end] in table:
+                return table[name[:end]]
+    return None
+
+
+def _main_node(nodes: list[Node], op: str) -> Node:
+    plain = _DECORATIONS.sub("", op)
+    return min(nodes, key=lambda node: (node.op not in (op, plain), node.op not in _MAIN_OPS, "uantize" in node.op))
+
+
+def _trace_fusions(layers: list[Layer], source: Source, fused: Mapping[str, Node]) -> None:
+    """ONNX Runtime names a fused layer after one node or tensor of it. Recover the rest from the graph."""
+    owner: dict[str, int] = {}
+    for index, layer in enumerate(layers):
+        own = fused.get(layer.name)
+        found = [_find(layer.name, source, tensors_first="_nchwc" in layer.name)]
+        inserted = layer.op in _LAYOUT_OPS or (layer.op == "Transpose" and layer.name not in source.by_name)
+        found += [source.producer.get(name) for name in own.outputs] if own else []
+        for node in [] if inserted else filter(None, found):
+            if owner.setdefault(node.name, index) == index and node.name not in layer.nodes:
+                layer.nodes.append(node.name)
+    for index, layer in enumerate(layers):
+        wanted = {layer.op, _DECORATIONS.sub("", layer.op)}
+        nodes = [source.by_name[name] for name in layer.nodes]
+        if len(nodes) > 1 or not any(node.op in wanted for node in nodes):
+            stops = fused[layer.name].inputs if layer.name in fused else ()
+            for node in _unclaimed_ancestors(nodes, source, owner, wanted, stops):
+                owner[node.name] = index
+                layer.nodes.append(node.name)
+    place = {node.name: index for index, node in enumerate(source.nodes)}
+    for layer in layers:
+        layer.nodes.sort(key=lambda name: place.get(name, 0))
+    for node in source.nodes:
+        before = [owner[parent.name] for parent in source.parents(node) if parent.name in owner]
+        if node.name not in owner and before and node.op not in _SHAPE_OPS:
+            owner[node.name] = max(before)
+            layers[max(before)].absorbed.append(node.name)
+
+
+def _unclaimed_ancestors(
+    nodes: list[Node], source: Source, owner: Mapping[str, int], wanted: set[str], stops: Iterable[str]
+) -> list[Node]:
+    """Walk back from `nodes`, as far as a node of the wanted type or a tensor that the layer is known to read."""
+    found: dict[str, Node] = {}
+    waiting = list(nodes)
+    while waiting:
+        node = waiting.pop()
+        for parent in [] if node.op in wanted else source.parents(node):
+            if parent.name not in owner and parent.name not in found and not set(parent.outputs).intersection(stops):
+                found[parent.name] = parent
+                waiting.append(parent)
+    return list(found.values())
+
+
+_FAMILIES = {
+    "product": r"conv|fully.?connected|matmul|matrix",
+    "add": r"add\b",
+    "multiply": r"mul(tiply)?\b",
+    "max pool": r"max.?pool",
+    "average": r"average.?pool|mean",
+    "softmax": r"softmax",
+    "pad": r"(constant )?pad",
+    "resize": r"resize|interpolate",
+}
+
+
+def _family(op: str) -> str | None:
+    return next((name for name, pattern in _FAMILIES.items() if re.search(pattern, op, re.IGNORECASE)), None)
+
+
+def _align_by_order(layers: list[Layer], source: Source) -> None:
+    """TFLite's operators have no names for an engine to keep. Pair those of a family in order, if as many ran."""
+    for family in _FAMILIES:
+        nodes = [node for node in source.nodes if _family(node.op) == family]
+        members = [layer for layer in layers if _family(layer.op) == family]
+        # OpenVINO may run branches in another order, but it numbers its nodes as it reads them.
+        numbers = [re.fullmatch(r"[A-Z][a-z]\w*_(\d+)", layer.name) for layer in members]
+        if all(numbers):
+            members.sort(key=lambda layer: int(layer.name.rpartition("_")[2]))
+        depthwise = [bool(re.search("DEPTHWISE|DWConv|GroupConv", layer.op + layer.kernel)) for layer in members]
+        if len(nodes) == len(members) and all(ran for ran, node in zip(depthwise, nodes) if "DEPTHWISE" in node.op):
+            for layer, node in zip(members, nodes):
+                layer.nodes = [node.name]

@@ -1,0 +1,153 @@
+"""Drives an adapter, and takes every timing. Each public method of `Runner` is a request."""
+
+from __future__ import annotations
+
+import gc
+import importlib.util
+import os
+import sys
+import time
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .memory import megabytes
+
+_SETTLE_STEP, _SETTLE_STEPS = 0.004, 60
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._clock = time.perf_counter
+        self._feeds: list[dict[str, Any]] = []
+        self._log: list[dict[str, Any]] | None = None
+
+    def start(self, adapter: str) -> dict[str, Any]:
+        """Import the adapter, and with it the engine."""
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses its silent stub
+        if os.path.dirname(adapter) != os.path.dirname(__file__):
+            sys.path.insert(0, os.path.dirname(adapter))
+        spec = importlib.util.spec_from_file_location("cliffless_adapter", adapter)
+        assert spec and spec.loader
+        self._module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        before, start = megabytes(), self._clock()
+        spec.loader.exec_module(self._module)
+        phases = {"start": before, "import": self._phase(start)}
+        if not callable(getattr(self._module, "load", None)):
+            raise RuntimeError("an adapter must define load(model, settings), which returns an object with run(feed)")
+        self._clock = getattr(self._module, "clock", self._clock)
+        return phases
+
+    def load(self, model: str, threads: int, profile: bool, options: dict[str, str], scratch: str) -> dict[str, Any]:
+        """Load and prepare the model. The adapter marks the border between the two by calling `loaded`."""
+        phases: dict[str, Any] = {}
+
+        def loaded() -> None:
+            nonlocal start
+            if not phases:
+                phases["load"], start = self._phase(start), self._clock()
+
+        settings = SimpleNamespace(threads=threads, profile=profile, options=options, scratch=scratch, loaded=loaded)
+        start = self._clock()
+        self._engine = self._module.load(model, settings)
+        phases["prepare" if phases else "load"] = self._phase(start)
+        self._run: Any = getattr(self._engine, "run", self._engine)
+        if not callable(self._run):
+            raise RuntimeError(f"load() must return an object with run(feed), and returned {self._engine!r}")
+        self._log = [] if profile else None
+        return phases
+
+    def describe(self) -> dict[str, Any]:
+        details = self._engine.describe() if hasattr(self._engine, "describe") else {}
+        versions = {"python": sys.version.split()[0], "numpy": np.__version__}
+        return {key: str(value) for key, value in {**versions, **details}.items()}
+
+    def inputs(self) -> Any:
+        return self._engine.inputs() if hasattr(self._engine, "inputs") else None
+
+    def feed(self, file: str, names: list[str], count: int) -> None:
+        with np.load(file) as arrays:
+            self._feeds = [{name: arrays[f"{i}_{j}"] for j, name in enumerate(names)} for i in range(count)]
+
+    def memory(self) -> dict[str, float]:
+        return megabytes()
+
+    def call(self, order: list[int]) -> list[float]:
+        """Run the feeds with these indexes, and return each call's milliseconds."""
+        times, run, clock = [], self._run, self._clock
+        gc.disable()
+        try:
+            for index in order:
+                feed = self._feeds[index]
+                start = clock()
+                run(feed)
+                times.append((clock() - start) * 1e3)
+                if self._log is not None:
+                    layers = self._engine.layers() if hasattr(self._engine, "layers") else []
+                    self._log.append({"ms": times[-1], "layers": [dict(layer) for layer in layers]})
+        finally:
+            gc.enable()
+        return times
+
+    def sample(self, passes: int, untimed: int = 0) -> list[list[float]]:
+        """Time whole passes over the feeds. The untimed ones before them refill the caches."""
+        count = len(self._feeds)
+        times = self.call(list(range(count)) * (untimed + passes))
+        return [times[i * count : (i + 1) * count] for i in range(untimed, untimed + passes)]
+
+    def settle(self) -> None:
+        """Return once the engine's threads have stopped spinning, so that they do not slow the other side."""
+        for _ in range(_SETTLE_STEPS):
+            if self._spent_in(_SETTLE_STEP) < _SETTLE_STEP / 8:
+                return
+
+    def idle(self, seconds: float) -> float:
+        """Return the CPU milliseconds burnt in the time after a call."""
+        self.call([0])
+        return self._spent_in(seconds) * 1e3
+
+    def transfers(self) -> list[float] | None:
+        """Return one pass's milliseconds in handing inputs over and in taking outputs back."""
+        if not hasattr(self._engine, "set_inputs"):
+            return None
+        inward = outward = 0.0
+        for feed in self._feeds:
+            start = self._clock()
+            self._engine.set_inputs(feed)
+            inward += self._clock() - start
+            self._engine.invoke()
+            start = self._clock()
+            self._engine.get_outputs()
+            outward += self._clock() - start
+        return [inward * 1e3, outward * 1e3]
+
+    def outputs(self, file: str) -> None:
+        """Run one pass, and save its numeric outputs in order."""
+        arrays: list[Any] = []
+        for feed in self._feeds:
+            arrays += _flatten(self._run(feed))
+        np.savez(file, *arrays)
+
+    def profile(self) -> dict[str, Any]:
+        """Return every call so far, with its layers or with the path of a trace that holds them."""
+        return {"calls": self._log, "trace": self._engine.trace() if hasattr(self._engine, "trace") else None}
+
+    def peak_gflops(self) -> Any:
+        return self._engine.peak_gflops() if hasattr(self._engine, "peak_gflops") else None
+
+    def _phase(self, start: float) -> dict[str, float]:
+        return {"ms": (self._clock() - start) * 1e3, **megabytes()}
+
+    @staticmethod
+    def _spent_in(seconds: float) -> float:
+        before = time.process_time()
+        time.sleep(seconds)
+        return time.process_time() - before
+
+
+def _flatten(value: Any) -> list[Any]:
+    if isinstance(value, (dict, list, tuple)):
+        return [array for item in (value.values() if isinstance(value, dict) else value) for array in _flatten(item)]
+    array = np.array(value)
+    return [array] if array.dtype.kind in "biuf" else []

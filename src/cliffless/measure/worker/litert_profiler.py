@@ -1,0 +1,131 @@
+"""LiteRT's own profiler. Its Python package leaves it out, so this calls the C library that the package ships."""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import os
+from typing import Any
+
+import ai_edge_litert
+
+_TESTED_RELEASES = ("2.4.",)  # the C interface changes between releases, and a wrong guess would misread memory
+_CPU, _WRITE = 1, 1
+_TENSOR_TYPE_BYTES, _LAYOUT_OFFSET, _LAYOUT_BYTES = 256, 4, 68
+_OPERATOR, _DELEGATED_OPERATORS = 2, (4, 8)
+_Size = ctypes.c_size_t
+
+
+class _Event(ctypes.Structure):
+    _fields_ = (
+        ("tag", ctypes.c_char_p),
+        ("kind", ctypes.c_uint32),
+        ("start_us", ctypes.c_uint64),
+        ("elapsed_us", ctypes.c_uint64),
+        ("memory", ctypes.c_uint64 * 6),
+        ("index", ctypes.c_uint64),
+        ("subgraph", ctypes.c_uint64),
+        ("origin", ctypes.c_uint32),
+    )
+
+
+class Profiled:
+    """Runs the model with profiling on. `plain` is the same model in the interpreter, which knows its inputs."""
+
+    def __init__(self, plain: Any, model: str, settings: Any) -> None:
+        version = getattr(ai_edge_litert, "__version__", "unknown")
+        found = glob.glob(os.path.join(glob.escape(os.path.dirname(ai_edge_litert.__file__)), "libLiteRt.*"))
+        if not found or not version.startswith(_TESTED_RELEASES) or not plain.delegated or os.name == "nt":
+            raise RuntimeError(f"LiteRT's profiler needs release 2.4 with XNNPACK, and not Windows; this is {version}")
+        self.describe, self.inputs = plain.describe, plain.inputs
+        self._library = ctypes.CDLL(found[0])
+        self._environment = self._get("CreateEnvironment", 0, None)
+        graph = self._get("CreateModelFromFile", self._environment, os.fsencode(model))
+        self._signature = self._get("GetModelSignature", graph, _Size(0))
+        options = self._get("CreateOptions")
+        self._call("SetOptionsHardwareAccelerators", options, _CPU)
+        # LiteRT keeps these pointers.
+        self._texts = {b"runtime_options_string": b"enable_profiling = true\n"}
+        self._texts[b"xnnpack"] = b"num_threads = %d\n" % settings.threads
+        self._keep = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+        for name, text in self._texts.items():
+            self._call("AddOpaqueOptions", options, self._get("CreateOpaqueOptions", name, text, self._keep))
+        self._compiled = self._get("CreateCompiledModel", self._environment, graph, options)
+        self._profiler = self._get("CompiledModelGetProfiler", self._compiled)
+        self._names = [
+            ctypes.string_at(self._get("GetSignatureInputName", self._signature, _Size(index))).decode()
+            for index in range(self._count("Input"))
+        ]
+        self._shapes = dict(plain.shapes)
+        signatures = plain.interpreter._get_full_signature_list()
+        tensors = {detail["index"]: name for name, detail in plain.sources.items()}
+        aliases = next(iter(signatures.values()))["inputs"] if signatures else {}
+        self._names = [tensors[aliases[name]] if name in aliases else name for name in self._names]
+        self._sources, self._results = self._buffers("Input"), self._buffers("Output")
+
+    def run(self, feed: dict[str, Any]) -> None:
+        if any(array.shape != self._shapes[name] for name, array in feed.items()):
+            self._resize(feed)
+        for name, buffer in zip(self._names, self._sources):
+            buffer, address = ctypes.c_void_p(buffer), ctypes.c_void_p()
+            self._call("LockTensorBuffer", buffer, ctypes.byref(address), _WRITE)
+            room = self._get("GetTensorBufferSize", buffer).value or 0
+            ctypes.memmove(address, feed[name].ctypes.data, min(feed[name].nbytes, room))
+            self._call("UnlockTensorBuffer", buffer)
+        self._call("ResetProfiler", self._profiler)
+        self._call("StartProfiler", self._profiler)
+        buffers = _Size(len(self._sources)), self._sources, _Size(len(self._results)), self._results
+        self._call("RunCompiledModel", self._compiled, _Size(0), *buffers)
+
+    def layers(self) -> list[dict[str, Any]]:
+        count = self._get("GetNumProfilerEvents", self._profiler).value or 0
+        events = (_Event * count)()
+        self._call("GetProfilerEvents", self._profiler, count, events)
+        layers = []
+        for event in events:
+            if event.kind in _DELEGATED_OPERATORS or (event.kind == _OPERATOR and event.subgraph == 0):
+                tag = event.tag.decode(errors="replace")
+                op = tag.partition(" (")[0]
+                # An operator of the interpreter has its index in the model. XNNPACK counts its own steps.
+                name = f"{op}_{event.index}" if event.kind == _OPERATOR else f"{op} {event.index}"
+                layers.append({"name": name, "op": op, "kernel": tag, "ms": event.elapsed_us / 1e3})
+        return layers
+
+    def _resize(self, feed: dict[str, Any]) -> None:
+        for index, name in enumerate(self._names):
+            shape = self._shapes[name] = feed[name].shape
+            sizes = (ctypes.c_int * len(shape))(*shape)
+            self._call("CompiledModelResizeInputTensorNonStrict", self._compiled, _Size(0), _Size(index), sizes, _Size(len(shape)))
+        for buffer in (*self._sources, *self._results):
+            self._library.LiteRtDestroyTensorBuffer(ctypes.c_void_p(buffer))
+        self._sources, self._results = self._buffers("Input"), self._buffers("Output")
+
+    def _buffers(self, kind: str) -> Any:
+        buffers = (ctypes.c_void_p * self._count(kind))()
+        for index in range(len(buffers)):
+            place = self._compiled, _Size(0), _Size(index)
+            tensor = self._get(f"GetSignature{kind}TensorByIndex", self._signature, _Size(index))
+            described = ctypes.create_string_buffer(_TENSOR_TYPE_BYTES)
+            self._call("GetRankedTensorType", tensor, described)
+            if kind == "Input":
+                self._call("GetCompiledModelInputTensorLayout", *place, ctypes.byref(described, _LAYOUT_OFFSET))
+            else:
+                layouts = (ctypes.c_char * _LAYOUT_BYTES * len(buffers))()
+                self._call("GetCompiledModelOutputTensorLayouts", self._compiled, _Size(0), _Size(len(buffers)), layouts, True)
+                ctypes.memmove(ctypes.byref(described, _LAYOUT_OFFSET), layouts[index], _LAYOUT_BYTES)
+            needs = self._get(f"GetCompiledModel{kind}BufferRequirements", *place)
+            buffers[index] = self._get("CreateManagedTensorBufferFromRequirements", self._environment, described, needs)
+        return buffers
+
+    def _count(self, kind: str) -> int:
+        return self._get(f"GetNumSignature{kind}s", self._signature).value or 0
+
+    def _get(self, name: str, *arguments: Any) -> ctypes.c_void_p:
+        """Call a function whose last parameter receives its result."""
+        result = ctypes.c_void_p()
+        self._call(name, *arguments, ctypes.byref(result))
+        return result
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self._library, "LiteRt" + name)(*arguments):
+            raise RuntimeError(f"LiteRt{name} returned the status {status}")

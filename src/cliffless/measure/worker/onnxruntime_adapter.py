@@ -1,0 +1,97 @@
+"""ONNX Runtime, in any release and with any provider."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+import onnxruntime
+
+LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
+
+
+def load(model: str, settings: Any) -> Engine:
+    onnxruntime.disable_telemetry_events()
+    return Engine(model, settings)
+
+
+class Engine:
+    def __init__(self, model: str, settings: Any) -> None:
+        wanted = settings.options.get("provider", "CPUExecutionProvider")
+        available = onnxruntime.get_available_providers()
+        if wanted not in available:
+            raise RuntimeError(f"this build has no {wanted}; it has {', '.join(available)}")
+        options, provider_options = configure(settings)
+        if settings.profile:
+            options.enable_profiling = True
+            options.profile_file_prefix = os.path.join(settings.scratch, "trace")
+            if wanted in ("CPUExecutionProvider", "CUDAExecutionProvider") and os.path.getsize(model) < 2**29:
+                # The fused graph says which of the model's tensors each layer writes. Providers that compile
+                # cannot save theirs.
+                options.optimized_model_filepath = os.path.join(settings.scratch, "optimized.onnx")
+                options.log_severity_level = 3
+        mark_preparation(settings.loaded)
+        self.session = onnxruntime.InferenceSession(model, options, providers=[(wanted, provider_options)])
+        self.session.disable_fallback()
+        self.provider = self.session.get_providers()[0]
+        if self.provider != wanted:
+            raise RuntimeError(f"{wanted} did not start, and the session fell back to {self.provider}")
+
+    def describe(self) -> dict[str, str]:
+        return {"version": onnxruntime.__version__, "provider": self.provider, "location": onnxruntime.__file__}
+
+    def inputs(self) -> list[tuple[str, str, Any]]:
+        return [(each.name, each.type, each.shape) for each in self.session.get_inputs()]
+
+    def run(self, feed: dict[str, Any]) -> Any:
+        return self.session.run(None, feed)
+
+    def set_inputs(self, feed: dict[str, Any]) -> None:
+        self.binding = self.session.io_binding()
+        for name, array in feed.items():
+            self.binding.bind_cpu_input(name, array)
+        for output in self.session.get_outputs():
+            self.binding.bind_output(output.name)
+
+    def invoke(self) -> None:
+        self.session.run_with_iobinding(self.binding)
+
+    def get_outputs(self) -> Any:
+        return self.binding.copy_outputs_to_cpu()
+
+    def trace(self) -> Any:
+        return self.session.end_profiling()
+
+
+def configure(settings: Any) -> tuple[Any, dict[str, str]]:
+    options, provider_options = onnxruntime.SessionOptions(), {}
+    options.intra_op_num_threads = settings.threads
+    for key, value in settings.options.items():
+        group, _, name = key.partition(".")
+        if group == "provider":
+            provider_options.update({name: value} if name else {})
+        elif group == "config":
+            options.add_session_config_entry(name, value)
+        elif key == "optimization" and value in LEVELS:
+            options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, "ORT_" + LEVELS[value])
+        elif key in SWITCHES and value.lower() in ("true", "false", "1", "0"):
+            setattr(options, key, value.lower() in ("true", "1"))
+        else:
+            known = f"provider, provider.KEY, config.KEY, optimization={'|'.join(LEVELS)}"
+            raise RuntimeError(f"cannot use {key}={value}. Options are {known}, and true or false for {SWITCHES}")
+    return options, provider_options
+
+
+def mark_preparation(loaded: Any) -> None:
+    """One constructor both reads the file and prepares the graph. Call `loaded` between the two."""
+    with contextlib.suppress(AttributeError):
+        native = onnxruntime.capi._pybind_state.InferenceSession
+        initialize = native.initialize_session
+
+        def marked(*arguments: Any) -> Any:
+            loaded()
+            return initialize(*arguments)
+
+        native.initialize_session = marked

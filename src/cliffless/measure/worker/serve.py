@@ -1,0 +1,70 @@
+"""Answers the driver's requests: one line of JSON in, one out."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from typing import IO, Any
+
+from . import REPLY_MARK
+
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def serve(kind: str) -> None:
+    """Serve a `Runner` of the module `kind` until the driver goes away."""
+    # Engines print and programs read, so the channel moves off the standard streams.
+    requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    waiting: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, waiting), daemon=True).start()
+    if kind != "command":
+        _die_with_parent()
+    runner = importlib.import_module(f"{__package__}.{kind}").Runner()
+    while True:
+        name, arguments = json.loads(waiting.get())
+        try:
+            reply = json.dumps({"result": getattr(runner, name)(**arguments)}, default=_plain)
+        except Exception as error:
+            reply = json.dumps({"error": _explain(error)})
+        replies.write(f"\n{REPLY_MARK}{reply}\n")
+        replies.flush()
+
+
+def _listen(requests: IO[str], waiting: queue.SimpleQueue[str]) -> None:
+    for line in requests:
+        waiting.put(line)
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+def _die_with_parent() -> None:
+    """An engine that hangs while it holds the GIL would outlive a killed driver; Linux can prevent that."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            importlib.import_module("ctypes").CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _explain(error: Exception) -> str:
+    """Give the error, and the line of a user's adapter that it came through."""
+    text = str(error).strip()
+    if type(error) is not RuntimeError:
+        text = f"{type(error).__name__}: {text}"
+    adapter = getattr(sys.modules.get("cliffless_adapter"), "__file__", None)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == adapter]
+    if frames and os.path.dirname(frames[-1].filename) != os.path.dirname(__file__):
+        text += f" (line {frames[-1].lineno} of {adapter})"
+    return text
