@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cliffless.cli import bench, bisect, compare, profile
 from cliffless.errors import CliffError
 from cliffless.version import __version__
 
@@ -31,7 +32,10 @@ def _root(
     """Run neural networks without performance cliffs, and find the cliffs of any runtime."""
 
 
-# One line for each command, as in `app.command()(bench.bench)`.
+app.command()(bench.bench)
+app.command()(profile.profile)
+app.command()(compare.compare)
+app.command()(bisect.bisect)
 
 
 def main() -> None:

@@ -51,7 +51,11 @@ def bench(
                 shown += tables.cliff_tables(side, findings)
                 headlines.append(tables.cliff_sentence(side, findings))
     failures = measure.over_limits(sides, max_ms, max_mb)
-    title = model + (f" at {sizes}" if (sizes := tables.sizes(sides[0])) else "") + f", {threads} thread{'s' * (threads > 1)}"
+    title = (
+        model
+        + (f" at {sizes}" if (sizes := tables.sizes(sides[0])) else "")
+        + f", {threads} thread{'s' * (threads > 1)}"
+    )
     finder.show([], [], [title + "\n"])
     finder.show(shown, notes, headlines + failures)
     document = report.document("bench", settings, notes, failures=failures, sides=contents)

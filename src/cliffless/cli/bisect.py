@@ -61,7 +61,9 @@ def bisect(
         finder.console(stderr=True).print(line, soft_wrap=True)
 
     found = None
-    with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file], metric, threshold) as settings:
+    with finder.measuring(
+        threads, runs, warmup, duration, timeout, [json_file, html_file], metric, threshold
+    ) as settings:
         settings.progress("listing the candidates")
         engine = engines[0] if engines else "cliffless"
         history = Commits(repo, first, second, build, engine, patterns or ()) if repo else Releases(first, second)
@@ -69,7 +71,9 @@ def bisect(
         outcome = bisection.run(worse=bool(good))
         if reproducer_folder and outcome.comparison:
             subjects = [bisection.subject(outcome.changes[0].before), bisection.subject(outcome.changes[0].after)]
-            found = reproducer.write_reproducer(outcome.comparison, subjects, settings, reproducer_folder, seeded_weights)
+            found = reproducer.write_reproducer(
+                outcome.comparison, subjects, settings, reproducer_folder, seeded_weights
+            )
 
     final = outcome.comparison
     notes = [f"Skipped {history.title(step.version)}: {step.error}" for step in outcome.steps if step.error]
@@ -83,7 +87,9 @@ def bisect(
         report.write(document, json_file)
     if html_file and (drawn := final or outcome.steps[0].comparison):
         shown = [steps, *tables.comparison_tables(drawn, None)]
-        page.write_page(html_file, f"{model} from {first} to {second}", headlines, drawn.sides, shown, document, drawn.layers)
+        page.write_page(
+            html_file, f"{model} from {first} to {second}", headlines, drawn.sides, shown, document, drawn.layers
+        )
     bisection.finish()
     raise typer.Exit(0 if outcome.culprit else finder.INCONCLUSIVE)
 

@@ -15,7 +15,8 @@ _EXIT_CODES = {"same": 0, "faster": 0, "slower": 1, "inconclusive": finder.INCON
 
 def compare(
     models: Annotated[
-        list[str], typer.Argument(metavar="MODEL [NEW_MODEL]", help="One model, two models, or two saved .json reports.")
+        list[str],
+        typer.Argument(metavar="MODEL [NEW_MODEL]", help="One model, two models, or two saved .json reports."),
     ],
     engines: finder.Engines = None,
     static: Annotated[
@@ -51,7 +52,9 @@ def compare(
     found = None
     with contextlib.ExitStack() as stack:
         files = [json_file, html_file]
-        settings = stack.enter_context(finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold))
+        settings = stack.enter_context(
+            finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold)
+        )
         if saved:
             before, after = (report.read(Path(name)) for name in models)
             result = measure.compare_saved(before["side"], after["side"], settings)
@@ -78,7 +81,9 @@ def compare(
         report.write(document, json_file)
     if html_file:
         shown = tables.comparison_tables(result, None)
-        page.write_page(html_file, " against ".join(models), headlines[::-1], result.sides, shown, document, result.layers)
+        page.write_page(
+            html_file, " against ".join(models), headlines[::-1], result.sides, shown, document, result.layers
+        )
     raise typer.Exit(_EXIT_CODES[result.verdict])
 
 
@@ -86,7 +91,9 @@ def _check_sides(models: list[str], engines: list[str], static: bool, reproducer
     """Refuse anything but two sides, and tell whether they are saved reports."""
     if any(name.lower().endswith(".json") for name in models):
         if len(models) != 2 or engines or static or reproducer_folder:
-            raise InputError("saved reports are compared as OLD.json NEW.json, without --engine, --static or --reproducer")
+            raise InputError(
+                "saved reports are compared as OLD.json NEW.json, without --engine, --static or --reproducer"
+            )
         return True
     if static and (len(models) > 1 or len(engines) > 1):
         raise InputError("--static makes the old side itself, so give it one model and at most one --engine")

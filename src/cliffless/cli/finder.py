@@ -35,14 +35,22 @@ Engines = Annotated[
 Patterns = Annotated[
     list[str] | None, typer.Option("--parse", metavar="REGEX", help="Finds the timings in the output of a cmd: engine.")
 ]
-Threads = Annotated[int, typer.Option(min=1, max=4096, metavar="N", help="Threads for the engine, and CPUs to pin it to.")]
+Threads = Annotated[
+    int, typer.Option(min=1, max=4096, metavar="N", help="Threads for the engine, and CPUs to pin it to.")
+]
 Runs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Timed passes; in a comparison, for each process.")]
-Warmup = Annotated[int | None, typer.Option(min=0, metavar="N", help="Untimed passes after the first; up to 3 by default.")]
+Warmup = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Untimed passes after the first; up to 3 by default.")
+]
 Duration = Annotated[
-    float | None, typer.Option(min=0.001, metavar="SECONDS", help="Time to sample for; in a comparison, when to give up.")
+    float | None,
+    typer.Option(min=0.001, metavar="SECONDS", help="Time to sample for; in a comparison, when to give up."),
 ]
 Timeout = Annotated[
-    float, typer.Option(min=0.001, max=1e6, metavar="SECONDS", help="How long a silent worker may take before it counts as hung.")
+    float,
+    typer.Option(
+        min=0.001, max=1e6, metavar="SECONDS", help="How long a silent worker may take before it counts as hung."
+    ),
 ]
 Metric = Annotated[str, typer.Option(metavar="NAME", help="What to judge: latency, first-call or memory.")]
 Threshold = Annotated[str, typer.Option(metavar="PERCENT", help="The least change that counts.")]
@@ -75,7 +83,9 @@ def measuring(
         raise InputError(f"--metric {metric}: expected latency, first-call or memory")
     for file in filter(None, outputs):
         if file.is_dir() or not file.parent.is_dir():
-            raise InputError(f"cannot write {file}: " + ("it is a folder" if file.is_dir() else "its folder does not exist"))
+            raise InputError(
+                f"cannot write {file}: " + ("it is a folder" if file.is_dir() else "its folder does not exist")
+            )
     least = _fraction(threshold)
     # Workers and builds are ended on the way out, so being terminated must unwind as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

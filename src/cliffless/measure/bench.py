@@ -60,7 +60,9 @@ def over_limits(sides: Sequence[Side], most_ms: float | None, most_mb: float | N
             if limit is not None and figure is None:
                 failures.append(f"{side.engine}: its {metric} is unknown here, so the limit of {limit:g} {unit} fails")
             elif limit is not None and figure is not None and figure > limit:
-                failures.append(f"{side.engine}: its {what} of {figure:.4g} {unit} is over the limit of {limit:g} {unit}")
+                failures.append(
+                    f"{side.engine}: its {what} of {figure:.4g} {unit} is over the limit of {limit:g} {unit}"
+                )
     return failures
 
 
@@ -79,7 +81,11 @@ def cold_start_notes(sides: Sequence[Side]) -> list[str]:
     """A median over processes hides one that had to compile or to read from disk, so say so."""
     notes = []
     for side in sides:
-        first, *later = (sum(p.phases[name].ms or 0 for name in ("load", "prepare") if name in p.phases) for p in side.processes)
+        first, *later = (
+            sum(p.phases[name].ms or 0 for name in ("load", "prepare") if name in p.phases) for p in side.processes
+        )
         if later and first > 3 * median(later) + 100:
-            notes.append(f"The first process of {side.engine} took {first:.0f} ms to load, before its caches were filled.")
+            notes.append(
+                f"The first process of {side.engine} took {first:.0f} ms to load, before its caches were filled."
+            )
     return notes

@@ -46,7 +46,15 @@ class Outcome:
 
 
 class Bisection:
-    def __init__(self, history: History, model: str, shapes: Sequence[str], inputs: Sequence[str], settings: Settings, announce: Callable[[Step, bool], None]) -> None:
+    def __init__(
+        self,
+        history: History,
+        model: str,
+        shapes: Sequence[str],
+        inputs: Sequence[str],
+        settings: Settings,
+        announce: Callable[[Step, bool], None],
+    ) -> None:
         """`announce` hears of each step, and whether it was resumed."""
         self._history, self._settings, self._announce = history, settings, announce
         self._work = model, shapes, inputs
@@ -65,12 +73,15 @@ class Bisection:
         expected = ["faster" if history.flipped else "slower"] if worse else ["slower", "faster"]
         if ends.verdict not in expected:
             hint = " To search for that, use --old and --new." * (ends.verdict in ("slower", "faster"))
-            outcome.problem = f"The ends do not confirm it: the later is {ends.estimate} the earlier, which is {ends.verdict}.{hint}"
+            outcome.problem = (
+                f"The ends do not confirm it: the later is {ends.estimate} the earlier, which is {ends.verdict}.{hint}"
+            )
             return outcome
         search = Search(history.parents, self._probe, ends.verdict, ends.estimate.ratio, self._settings.threshold)
         for base in history.bases:
             if search.has_changed(history.old, base, "merge base"):
-                outcome.problem = f"The merge base {history.title(base)} is already {ends.verdict}, so the change lies between it and {history.title(history.old)}."
+                between = f"so the change lies between it and {history.title(history.old)}"
+                outcome.problem = f"The merge base {history.title(base)} is already {ends.verdict}, {between}."
                 return outcome
         outcome.changes = search.changes(history.old, history.new)
         first = outcome.changes[0]
@@ -96,7 +107,10 @@ class Bisection:
 
     def _step(self, baseline: str, version: str, threshold: float, purpose: str) -> Step:
         def among(steps: list[Step]) -> Step | None:
-            return next((each for each in steps if (each.purpose, each.baseline, each.version) == (purpose, baseline, version)), None)
+            return next(
+                (each for each in steps if (each.purpose, each.baseline, each.version) == (purpose, baseline, version)),
+                None,
+            )
 
         if step := among(self._steps):
             return step
@@ -111,7 +125,9 @@ class Bisection:
 
     def _measure(self, step: Step) -> Step:
         title = f"step {len(self._steps) + 1}, {self._history.title(step.version)}"
-        settings = replace(self._settings, threshold=step.threshold, progress=lambda text: self._settings.progress(f"{title}: {text}"))
+        settings = replace(
+            self._settings, threshold=step.threshold, progress=lambda text: self._settings.progress(f"{title}: {text}")
+        )
         try:
             step.comparison = compare(self.subject(step.baseline), self.subject(step.version), settings)
             for version, side in zip((step.baseline, step.version), step.comparison.sides):
@@ -130,7 +146,11 @@ class Bisection:
         """A journal serves only the same search, with the same settings, on files that have not changed."""
         model, _, inputs = self._work
         files = [Path(model), *(Path(text.rpartition("=")[2]) for text in inputs)]
-        stamps = [(os.path.abspath(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if os.path.isfile(file)]
+        stamps = [
+            (os.path.abspath(file), file.stat().st_size, file.stat().st_mtime_ns)
+            for file in files
+            if os.path.isfile(file)
+        ]
         settings = replace(self._settings, timeout=0)
         facts = _JOURNAL_VERSION, self._history.identity, self._work, stamps, settings
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -2,15 +2,18 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
 from cliffless.measure import profiling
 from cliffless.measure.compare import add_layers, compare, static_twin
+from cliffless.measure.engines import BUILT_IN
 from cliffless.measure.feeds import Feed
+from cliffless.measure.isolation import set_up_alone
 from cliffless.measure.process import EngineError, RefusedError, scratch_folder
-from cliffless.measure.records import Layer, Side
+from cliffless.measure.records import OUTSIDE, Layer, Side
 from cliffless.measure.sizes import other_sizes
 from cliffless.measure.subject import Settings, Subject, Worker, fresh_worker
 
@@ -57,6 +60,9 @@ def find_cliffs(subject: Subject, side: Side, settings: Settings) -> list[Findin
     sizes = other_sizes(subject.specs or [], given[0])
     settings.progress("probing unseen sizes and memory growth")
     unseen, growth, sizes = _unseen_sizes(subject, settings, sizes)
+    smallest = sorted(sizes, key=lambda feed: sum(array.size for array in feed.values()))[:3]
+    _look_outside(findings[0], replace(subject, feeds=given[:1]), side, settings)
+    _look_outside(unseen, replace(subject, feeds=smallest), side, settings)
     settings.progress("probing sizes in turn")
     findings += [_sizes_in_turn(subject, settings, given if len(given) > 1 else sizes[1:6]), unseen]
     settings.progress("probing dynamic against static")
@@ -75,11 +81,30 @@ def _suspects(extras: Sequence[tuple[Layer, float]]) -> list[Suspect]:
     return [Suspect(layer.name, layer.op, extra, extra / total) for layer, extra in ranked if extra > total / 100]
 
 
+def _look_outside(finding: Finding, subject: Subject, side: Side, settings: Settings) -> None:
+    """Where the profiler puts most of a cost outside its layers, look for it by running each layer alone."""
+    hidden = finding.layers and finding.layers[0].op == OUTSIDE and finding.layers[0].share > 1 / 2
+    if not hidden or subject.engine.kind not in BUILT_IN or not subject.source:
+        return
+    settings.progress("running each layer alone")
+    with contextlib.suppress(EngineError):
+        if extras := set_up_alone(subject, side.layers, settings, _seconds(settings) / 2):
+            finding.layers[:] = _suspects(extras)  # in place, since memory growth may share the list
+            kinds: dict[str, float] = defaultdict(float)
+            for layer, extra in extras:
+                kinds[layer.op] += max(extra, 0)
+            op, total = max(kinds, key=kinds.__getitem__), sum(kinds.values()) or 1
+            finding.summary += f" Its profiler does not see this, so {len(extras)} layers ran alone:"
+            finding.summary += f" {op} layers pay {kinds[op] / total:.0%} of their set-up."
+
+
 def _first_call(side: Side) -> Finding:
     first, steady = side.figure("first_call"), side.figure("latency")
     if first is None or not steady:
         return Finding("first_call", None, "The engine does not tell its first call.")
-    summary = f"The first call takes {first / steady:.2f} times as long as later ones ({first:.3g} against {steady:.3g} ms)."
+    summary = (
+        f"The first call takes {first / steady:.2f} times as long as later ones ({first:.3g} against {steady:.3g} ms)."
+    )
     finding = _finding("first_call", first / steady, summary, first - steady > _LEAST_FIRST_MS)
     if finding.cliff:
         finding.layers = _suspects([(layer, layer.first_ms - layer.ms) for layer in side.layers])
@@ -99,7 +124,8 @@ def _sizes_in_turn(subject: Subject, settings: Settings, sizes: list[Feed]) -> F
             rounds.append(worker.ask("call", order=twice))
     changed, same = (median(sum(times[parity::2]) for times in rounds) / len(sizes) for parity in (0, 1))
     ratio = median(sum(times[::2]) / max(sum(times[1::2]), 1e-6) for times in rounds)
-    summary = f"With {len(sizes)} known sizes in turn, a call after another size takes {ratio:.2f} times as long as one after the same size."
+    summary = f"With {len(sizes)} known sizes in turn, a call after another size"
+    summary += f" takes {ratio:.2f} times as long as one after the same size."
     finding = _finding("sizes_in_turn", ratio, summary, changed - same > _LEAST_MS)
     if finding.cliff:
         finding.layers = _profile_pairs(subject, settings, sizes, indexes * 2, twice * 3)
@@ -157,7 +183,9 @@ def _growth_at_one_size(worker: Worker, settings: Settings) -> tuple[float, int]
     return (after - before, passes) if after and before else None
 
 
-def _profile_pairs(subject: Subject, settings: Settings, sizes: list[Feed], lead: list[int], twice: list[int]) -> list[Suspect]:
+def _profile_pairs(
+    subject: Subject, settings: Settings, sizes: list[Feed], lead: list[int], twice: list[int]
+) -> list[Suspect]:
     """Run `lead`, then the pairs in `twice`, and return the layers that are slower in a pair's first call."""
     try:
         with fresh_worker(replace(subject, feeds=sizes), settings, profile=True) as worker:
@@ -168,13 +196,19 @@ def _profile_pairs(subject: Subject, settings: Settings, sizes: list[Feed], lead
     calls, count = profile.calls[len(lead) :], len(twice) // 2
     first = profile.times([calls[::2]])
     second = profile.times([calls[1::2]])
-    return _suspects([(profile.described(key), (first[key] - second[key]) / count) for key in first]) if profile.layers else []
+    return (
+        _suspects([(profile.described(key), (first[key] - second[key]) / count) for key in first])
+        if profile.layers
+        else []
+    )
 
 
 def _dynamic(subject: Subject, settings: Settings) -> Finding:
     probe = "dynamic_against_static"
     if not subject.source or not any(spec.shape is None or spec.free_axes for spec in subject.source.inputs):
-        return Finding(probe, None, "The model is static." if subject.source else "No static twin can be made of this file.")
+        return Finding(
+            probe, None, "The model is static." if subject.source else "No static twin can be made of this file."
+        )
     settings = replace(settings, duration=_seconds(settings) / 2, threshold=LIMITS[probe] - 1, metric="latency")
     with contextlib.ExitStack() as stack:
         twin = static_twin(subject, scratch_folder(stack))
@@ -192,7 +226,9 @@ def _idle_spin(subject: Subject, settings: Settings) -> Finding:
     threads = max(settings.threads, 2)  # one thread has no pool to spin
     with fresh_worker(subject, replace(settings, threads=threads)) as worker:
         spent = median(worker.ask("idle", seconds=_IDLE_SECONDS) for _ in range(3))
-    summary = f"With {threads} threads, it burns {spent:.1f} ms of CPU in the {_IDLE_SECONDS * 1e3:.0f} ms after a call."
+    summary = (
+        f"With {threads} threads, it burns {spent:.1f} ms of CPU in the {_IDLE_SECONDS * 1e3:.0f} ms after a call."
+    )
     return _finding("idle_spin", spent, summary)
 
 

@@ -76,7 +76,9 @@ def compare(old: Subject, new: Subject, settings: Settings) -> Comparison:
     for pairs, order in enumerate(sampling.balanced_orders(2), 1):
         settings.progress(f"measuring pair {pairs}{standing}")
         with sampling.started(subjects, settings, order) as workers:
-            sampling.take_turns(workers, math.inf if settings.runs and not settings.duration else seconds, settings.runs)
+            sampling.take_turns(
+                workers, math.inf if settings.runs and not settings.duration else seconds, settings.runs
+            )
             sampling.record(workers, sides)
         # Running out of time brings the next look forward; it never adds one.
         final = pairs == LOOKS[-1] or (pairs >= LOOKS[0] and time.monotonic() - start >= budget)
@@ -170,7 +172,7 @@ def _metric(sides: Sequence[Side], name: str, estimate: Estimate, settings: Sett
 
 
 def _paired(sides: Sequence[Side], metric: str) -> Estimate:
-    return statistics.paired([_log_ratio(*pair, metric) for pair in zip(*(side.processes for side in sides))])
+    return statistics.paired([_log_ratio(old, new, metric) for old, new in zip(sides[0].processes, sides[1].processes)])
 
 
 def _log_ratio(old: Samples, new: Samples, metric: str) -> float:

@@ -44,7 +44,12 @@ def write_scripts(pieces: Sequence[Subject], settings: Settings, folder: Path) -
 
 
 def summary(
-    headline: str, whole: Comparison, piece: Comparison, commands: Sequence[str], facts: Sequence[str], settings: Settings
+    headline: str,
+    whole: Comparison,
+    piece: Comparison,
+    commands: Sequence[str],
+    facts: Sequence[str],
+    settings: Settings,
 ) -> str:
     """Return the Markdown to paste into a bug report."""
     machine = report.environment(settings)
@@ -60,7 +65,11 @@ def summary(
     for table in tables.comparison_tables(piece, 5) + tables.comparison_tables(whole, 5)[2:3]:
         title = table.title if table.title in ("Sides", "Metrics") else f"{table.title} of the whole model"
         rule = ["---:" if heading.startswith(">") else "---" for heading in table.headings]
-        rows = [[heading.lstrip(">") for heading in table.headings], rule, *([_escaped(c) for c in row] for row in table.rows)]
+        rows = [
+            [heading.lstrip(">") for heading in table.headings],
+            rule,
+            *([_escaped(c) for c in row] for row in table.rows),
+        ]
         lines += ["", f"### {title}", "", *(f"| {' | '.join(row)} |" for row in rows)]
         lines += ["", table.caption] * (table.title in ("Sides", "Metrics"))
     return "\n".join(lines) + "\n"
@@ -77,7 +86,10 @@ def _script(piece: Subject, settings: Settings, module: str, name: str) -> str:
         shapes = [next(iter(feed.values())).shape for feed in piece.feeds or [] if "{shape}" in engine.command]
         commands = [fill_command(local, settings, shape) for shape in shapes or [()]]
         if engine.folder:  # the command expects to start in its commit's worktree
-            commands = [each.replace(str(engine.folder), "$PWD").replace(local.path.name, f'"$here/{local.path.name}"') for each in commands]
+            commands = [
+                each.replace(str(engine.folder), "$PWD").replace(local.path.name, f'"$here/{local.path.name}"')
+                for each in commands
+            ]
         start = '# Run this in a built checkout.\nhere=$(dirname "$0")' if engine.folder else 'cd "$(dirname "$0")"'
         return "\n".join(["#!/bin/sh", start, *commands, ""])
     assert engine.adapter
@@ -85,8 +97,10 @@ def _script(piece: Subject, settings: Settings, module: str, name: str) -> str:
         code = f"import {module} as adapter"
     else:
         code = engine.adapter.read_text("utf-8").partition("from __future__ import annotations")[2].strip()
-    template = jinja2.Template((Path(__file__).parent / "templates/run.py.jinja").read_text("utf-8"), keep_trailing_newline=True)
-    return template.render(
+    template = jinja2.Template(
+        (Path(__file__).parent / "templates/run.py.jinja").read_text("utf-8"), keep_trailing_newline=True
+    )
+    text: str = template.render(
         adapter=code,
         prefix="adapter." * (engine.kind == "adapter"),
         script=f"{name}.py",
@@ -95,3 +109,4 @@ def _script(piece: Subject, settings: Settings, module: str, name: str) -> str:
         threads=settings.threads,
         options=repr(engine.options),
     )
+    return text

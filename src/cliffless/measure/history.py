@@ -7,6 +7,7 @@ import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from packaging.version import Version
@@ -52,19 +53,23 @@ class Releases(History):
         if len(ends) < 2 or not all(end.release for end in ends):
             raise InputError("give two releases, as in onnxruntime==1.19.2, or two revisions with --repo")
         if replace(ends[0], text="", release="") != replace(ends[1], text="", release=""):
-            raise InputError(f"{old} and {new} must differ only in their release; to set them side by side, use compare")
+            raise InputError(
+                f"{old} and {new} must differ only in their release; to set them side by side, use compare"
+            )
         if Version(ends[0].release) == Version(ends[1].release):
             raise InputError(f"both ends are {old}; give two different releases")
         self.flipped = Version(ends[0].release) > Version(ends[1].release)
         first, last = sorted(ends, key=lambda end: Version(end.release))
         numbers = [first.release, *releases.published(first, first.release, last.release), last.release]
         self._engines = {
-            f"{first.package}=={number}": replace(first, release=number, text=first.text.replace(first.release, number, 1))
+            f"{first.package}=={number}": replace(
+                first, release=number, text=first.text.replace(first.release, number, 1)
+            )
             for number in numbers
         }
         names = list(self._engines)
         self.old, self.new, self.identity = names[0], names[-1], (old, new)
-        self.parents = {name: [before] for before, name in zip(names, names[1:])}
+        self.parents = {name: [before] for before, name in pairwise(names)}
 
     def engine(self, version: str, progress: Callable[[str], None]) -> Engine:
         progress(f"installing {version}")
@@ -77,9 +82,9 @@ class Commits(History):
 
     def __init__(self, repo: Path, old: str, new: str, build: str, engine: str, patterns: Sequence[str]) -> None:
         self._build, self._engine, self._patterns = build, engine, patterns
-        if "{worktree}" not in engine or engine.startswith("cmd:"):
-            if parse_engine(engine, patterns).release:
-                raise InputError(f"--engine {engine} is a release, which no commit changes; drop its version")
+        inside = "{worktree}" in engine and not engine.startswith("cmd:")  # its files exist only after a build
+        if not inside and parse_engine(engine, patterns).release:
+            raise InputError(f"--engine {engine} is a release, which no commit changes; drop its version")
         self._repo = repo.expanduser().absolute()
         try:
             self._objects = self._repo / _git(self._repo, "rev-parse", "--git-common-dir")
@@ -175,7 +180,9 @@ def _git(folder: Path, *arguments: str) -> str:
     if not shutil.which("git"):
         raise InputError("--repo needs git, which is not installed")
     command = ["git", "-C", str(folder), *arguments]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=_without_git_locations())
+    done = subprocess.run(
+        command, capture_output=True, encoding="utf-8", errors="replace", env=_without_git_locations()
+    )
     if done.returncode:
         raise EngineError(done.stderr.strip() or f"git {arguments[0]} failed")
     return done.stdout.strip()

@@ -39,14 +39,25 @@ class Bars:
 
 
 def write_page(
-    file: Path, title: str, headlines: Sequence[str], sides: Sequence[Side], tables: Sequence[Table], document: dict[str, Any], rows: Sequence[Row] = ()
+    file: Path,
+    title: str,
+    headlines: Sequence[str],
+    sides: Sequence[Side],
+    tables: Sequence[Table],
+    document: dict[str, Any],
+    rows: Sequence[Row] = (),
 ) -> None:
     """Write the page. `rows` are a comparison's layers, and `document` is its JSON report."""
     folder = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
-    template = jinja2.Environment(loader=folder, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template("report.html")
+    template = jinja2.Environment(loader=folder, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(
+        "report.html"
+    )
     names = [label(side) for side in sides]
     if document["command"] in ("compare", "bisect"):
-        names = [f"{which}: {name}" + f", {side.model}" * bool(side.model) for which, name, side in zip(("old", "new"), names, sides)]
+        names = [
+            f"{which}: {name}" + f", {side.model}" * bool(side.model)
+            for which, name, side in zip(("old", "new"), names, sides)
+        ]
     times = [np.array([sum(each) for process in side.processes for each in process.passes]) for side in sides]
     bars = [*_layer_bars(sides, rows), _memory_bars(sides)]
     text = template.render(
@@ -85,7 +96,9 @@ def _over_time(times: Sequence[Any]) -> Plot:
     plot = Plot("Latency over time, ms", "pass, through all processes", _ticks(0, count), _ticks(low, high))
     for index, values in enumerate(times):
         for place in range(0, len(values), math.ceil(len(values) / _MOST_POINTS)):
-            plot.dots.append((_colour(index), 100 * (place + 0.5) / count, 100 * (min(values[place], high) - low) / (high - low)))
+            plot.dots.append(
+                (_colour(index), 100 * (place + 0.5) / count, 100 * (min(values[place], high) - low) / (high - low))
+            )
     return plot
 
 
@@ -95,7 +108,9 @@ def _distribution(times: Sequence[Any]) -> Plot:
     top = max(float(each.max()) for each in shares) * 1.05
     plot = Plot("Distribution, % of passes", "ms", _ticks(low, high), _ticks(0, top))
     for index, each in enumerate(shares):
-        plot.columns += [(_colour(index), 100 * i / _BINS, 100 / _BINS, 100 * share / top) for i, share in enumerate(each) if share]
+        plot.columns += [
+            (_colour(index), 100 * i / _BINS, 100 / _BINS, 100 * share / top) for i, share in enumerate(each) if share
+        ]
     return plot
 
 
@@ -104,7 +119,13 @@ def _bars(title: str, rows: Sequence[tuple[str, Sequence[float | None]]], first_
     return Bars(
         title,
         [
-            (name, [(_colour(i), 100 * (value or 0) / longest, number(value)) for i, value in enumerate(values, first_colour)])
+            (
+                name,
+                [
+                    (_colour(i), 100 * (value or 0) / longest, number(value))
+                    for i, value in enumerate(values, first_colour)
+                ],
+            )
             for name, values in rows
         ],
     )
@@ -112,7 +133,12 @@ def _bars(title: str, rows: Sequence[tuple[str, Sequence[float | None]]], first_
 
 def _layer_bars(sides: Sequence[Side], rows: Sequence[Row]) -> list[Bars]:
     if rows:
-        return [_bars("Layers that changed most, ms", [(row.name, (row.old_ms, row.new_ms)) for row in rows[:_MOST_BARS // 2]])]
+        return [
+            _bars(
+                "Layers that changed most, ms",
+                [(row.name, (row.old_ms, row.new_ms)) for row in rows[: _MOST_BARS // 2]],
+            )
+        ]
     ranked = [sorted(side.layers, key=lambda layer: -layer.ms)[:_MOST_BARS] for side in sides]
     return [
         _bars(f"Slowest layers of {side.engine}, ms", [(layer.name, [layer.ms]) for layer in layers], index)
@@ -122,7 +148,12 @@ def _layer_bars(sides: Sequence[Side], rows: Sequence[Row]) -> list[Bars]:
 
 def _memory_bars(sides: Sequence[Side]) -> Bars:
     figures = [summary(side) for side in sides]
-    names = dict.fromkeys(name for each in sorted(figures, key=lambda each: -len(each["phases"])) for name in each["phases"])
-    rows = [(name.replace("_", " "), [each["phases"].get(name, {}).get("resident_mb") for each in figures]) for name in names]
+    names = dict.fromkeys(
+        name for each in sorted(figures, key=lambda each: -len(each["phases"])) for name in each["phases"]
+    )
+    rows = [
+        (name.replace("_", " "), [each["phases"].get(name, {}).get("resident_mb") for each in figures])
+        for name in names
+    ]
     rows.append(("peak", [each["peak_mb"] for each in figures]))
     return _bars("Resident memory after each phase, MB", [row for row in rows if any(row[1])])

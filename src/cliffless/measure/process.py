@@ -54,7 +54,7 @@ def _pinned(cpus: list[int]) -> Iterator[None]:
 
 def end_process(process: subprocess.Popen[Any]) -> None:
     """Kill a process that leads a session of its own, with everything that it started."""
-    family = []
+    family: list[Any] = []
     with contextlib.suppress(Exception):  # psutil fails in many ways where there is no /proc
         import psutil
 

@@ -53,7 +53,9 @@ class Profile:
         return self.layers.get(key) or Layer(OUTSIDE, OUTSIDE)
 
 
-def profile_together(subjects: Sequence[Subject], settings: Settings, seconds: float, order: Sequence[int]) -> list[Profile]:
+def profile_together(
+    subjects: Sequence[Subject], settings: Settings, seconds: float, order: Sequence[int]
+) -> list[Profile]:
     """Profile one fresh process of each subject. They take turns, as they do when they are timed."""
     with sampling.started(subjects, settings, order, profile=True) as workers:
         runs = min(settings.runs or _MOST_PASSES, 10 * _MOST_PASSES)

@@ -31,13 +31,23 @@ def document(command: str, settings: Settings, notes: Sequence[str], **content: 
     chosen = {key: value for key, value in vars(settings).items() if key != "progress"}
     header = {"format": FORMAT, "version": VERSION, "command": command}
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    return header | content | {"notes": list(notes), "created": created, "settings": chosen, "environment": environment(settings)}
+    return (
+        header
+        | content
+        | {"notes": list(notes), "created": created, "settings": chosen, "environment": environment(settings)}
+    )
 
 
 def comparison_content(comparison: Comparison) -> dict[str, Any]:
     estimate = comparison.estimate
     metrics = {
-        name: {"old": each.old, "new": each.new, "ratio": each.estimate.ratio, "interval": [each.estimate.low, each.estimate.high], "verdict": each.verdict}
+        name: {
+            "old": each.old,
+            "new": each.new,
+            "ratio": each.estimate.ratio,
+            "interval": [each.estimate.low, each.estimate.high],
+            "verdict": each.verdict,
+        }
         for name, each in comparison.metrics.items()
     }
     return {
@@ -72,11 +82,22 @@ def summary(side: Side) -> dict[str, Any]:
     phases.setdefault("steady", {})["ms"] = steady["median"]
     firsts = [process.first_ms for process in side.processes if process.first_ms]
     sizes = [
-        {"shapes": shapes, "first_ms": median(first[index] for first in firsts) if firsts else None, **summarize([times[index] for times in passes])}
+        {
+            "shapes": shapes,
+            "first_ms": median(first[index] for first in firsts) if firsts else None,
+            **summarize([times[index] for times in passes]),
+        }
         for index, shapes in enumerate(side.shapes)
     ]
     transfers = {key: middle(side.processes, key) for key in ("input_ms", "output_ms")}
-    return {"samples": len(passes), "steady": steady, "phases": phases, **transfers, "peak_mb": side.figure("memory"), "per_shape": sizes}
+    return {
+        "samples": len(passes),
+        "steady": steady,
+        "phases": phases,
+        **transfers,
+        "peak_mb": side.figure("memory"),
+        "per_shape": sizes,
+    }
 
 
 def environment(settings: Settings) -> dict[str, Any]:
@@ -111,7 +132,11 @@ def pinning_notes(settings: Settings) -> list[str]:
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """Return warnings about what differs between two saved reports, other than their results."""
     machines = old["environment"], new["environment"]
-    facts = [f"{key} {machines[0].get(key)} and {machines[1].get(key)}" for key in _MACHINE_FACTS if machines[0].get(key) != machines[1].get(key)]
+    facts = [
+        f"{key} {machines[0].get(key)} and {machines[1].get(key)}"
+        for key in _MACHINE_FACTS
+        if machines[0].get(key) != machines[1].get(key)
+    ]
     warnings = [f"Warning: the reports come from different machines ({'; '.join(facts)})."] * bool(facts)
     threads = [each["settings"].get("threads") for each in (old, new)]
     if threads[0] != threads[1]:
@@ -184,11 +209,17 @@ def _decode(kind: Any, value: Any, place: str) -> Any:
         return float(value)
     if kind in (int, str, bool) and type(value) is kind:
         return value
-    raise ValueError(f"{place} is {'missing' if value is None else repr(value)[:40]}, where {origin.__name__} is expected")
+    raise ValueError(
+        f"{place} is {'missing' if value is None else repr(value)[:40]}, where {origin.__name__} is expected"
+    )
 
 
 def _check_samples(side: Side) -> None:
-    if not side.processes or not side.shapes or not all(process.turns and all(process.turns) for process in side.processes):
+    if (
+        not side.processes
+        or not side.shapes
+        or not all(process.turns and all(process.turns) for process in side.processes)
+    ):
         raise ValueError("it holds no samples")
     for process in side.processes:
         for times in process.passes + [process.first_ms] * bool(process.first_ms):

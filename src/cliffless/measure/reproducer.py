@@ -11,12 +11,11 @@ import numpy as np
 from cliffless.errors import InputError
 from cliffless.measure import handover
 from cliffless.measure.compare import Comparison, compare
-from cliffless.measure.engines import BUILT_IN, parse_engine
-from cliffless.measure.feeds import Feed
+from cliffless.measure.isolation import inner_values
 from cliffless.measure.process import EngineError, scratch_folder
 from cliffless.measure.sources import Source
 from cliffless.measure.sources.graph import seeded_like
-from cliffless.measure.subject import Settings, Subject, fresh_worker
+from cliffless.measure.subject import Settings, Subject
 
 _RADII = (0, 1, 2, 4, 8, 16)
 
@@ -57,7 +56,9 @@ def write_reproducer(
         return Reproducer(False, f"No reproducer was written, since the verdict is {whole.verdict}.")
     sources = [subject.source for subject in subjects if subject.source]
     if len(sources) < 2:
-        return Reproducer(False, "No reproducer was written: it needs an ONNX file, or a TFLite file and ai-edge-litert.")
+        return Reproducer(
+            False, "No reproducer was written: it needs an ONNX file, or a TFLite file and ai-edge-litert."
+        )
     attempts: list[Attempt] = []
     with contextlib.ExitStack() as stack:
         chosen = None
@@ -91,7 +92,9 @@ def _growing(whole: Comparison, sources: Sequence[Source]) -> Iterator[set[str]]
     """Yield the guilty layer, then ever wider rings around it, then the whole model."""
     known = [{node.name for node in source.nodes} for source in sources]
     everything = known[0] | known[1]
-    names = next((everything.intersection(row.nodes) for row in whole.layers if everything.intersection(row.nodes)), set())
+    names = next(
+        (everything.intersection(row.nodes) for row in whole.layers if everything.intersection(row.nodes)), set()
+    )
     edges = [(node.name, parent.name) for source in sources for node in source.nodes for parent in source.parents(node)]
     tried: set[str] = set()
     for before, radius in zip((0, *_RADII), _RADII):
@@ -113,11 +116,14 @@ def _cut(subjects: Sequence[Subject], names: set[str], settings: Settings, seede
             pieces.append(replace(pieces[0], engine=subject.engine))
             break
         assert subject.source
-        feeds = _entering(subject, subject.source.border(names)[0], settings)
+        feeds = inner_values(subject, subject.source.border(names)[0], settings)
         if seeded:
             rng = np.random.default_rng(0)
             feeds = [
-                {name: seeded_like(x, rng) if x.dtype.kind == "f" or x.itemsize == 1 and x.dtype.kind != "b" else x for name, x in feed.items()}
+                {
+                    name: seeded_like(x, rng) if x.dtype.kind == "f" or (x.itemsize == 1 and x.dtype.kind != "b") else x
+                    for name, x in feed.items()
+                }
                 for feed in feeds
             ]
         file = place / f"{'model' if shared else side}{subject.source.suffix}"
@@ -128,32 +134,6 @@ def _cut(subjects: Sequence[Subject], names: set[str], settings: Settings, seede
         shapes = [",".join(map(str, next(iter(feed.values())).shape)) or "input=" for feed in feeds]
         pieces.append(Subject(subject.engine, file.name, shapes, list(map(str, inputs)), file, feeds))
     return pieces
-
-
-def _entering(subject: Subject, tensors: Sequence[str], settings: Settings) -> list[Feed]:
-    """Return the values that these tensors really take, for each size in turn."""
-    source, feeds = subject.source, subject.settle_feeds()
-    assert source
-    inner = [name for name in tensors if name not in feeds[0]]
-    if inner:
-        # Adapters and commands need not return what a model computes, so an installed engine stands in for them.
-        engines = [subject.engine] * (subject.engine.kind in BUILT_IN)
-        engines += map(parse_engine, ("onnxruntime" if source.suffix == ".onnx" else "litert", "cliffless"))
-        with contextlib.ExitStack() as stack:
-            file = scratch_folder(stack) / f"probe{source.suffix}"
-            source.write_probe(inner, file)
-            for engine in engines:
-                try:
-                    with fresh_worker(replace(subject, engine=engine, file=file), settings) as worker:
-                        values = worker.outputs()
-                    break
-                except EngineError:
-                    if engine is engines[-1]:
-                        raise
-        if len(values) != len(inner) * len(feeds):
-            raise EngineError("something other than a numeric tensor enters that part of the model")
-        feeds = [feed | dict(zip(inner, values[index * len(inner) :])) for index, feed in enumerate(feeds)]
-    return [{name: np.asarray(feed[name], order="C") for name in tensors} for feed in feeds]
 
 
 def _hand_over(
@@ -174,18 +154,24 @@ def _hand_over(
     ops = [source.by_name[name].op for name in found.nodes]
     what = " + ".join(ops) if len(ops) <= 3 else f"a subgraph of {len(ops)} nodes"
     if found.reproduced and len(ops) == len(source.nodes) and len(found.attempts) > 1:
-        found.summary = f"No smaller part showed the change, so {found.folder} holds the whole model: {result.estimate}."
+        found.summary = (
+            f"No smaller part showed the change, so {found.folder} holds the whole model: {result.estimate}."
+        )
     elif found.reproduced:
         found.summary = f"{found.folder} holds {what}, which shows the change by itself: {result.estimate}."
     else:
-        found.summary = f"None of the {len(found.attempts)} subgraphs tried showed the change. {found.folder} holds the smallest."
+        found.summary = (
+            f"None of the {len(found.attempts)} subgraphs tried showed the change. {found.folder} holds the smallest."
+        )
     old, new = (side.engine for side in whole.sides)
     contrast = f"in {new} than in {old}" if old != new else f"as {pieces[1].model} than as {pieces[0].model} in {new}"
     if whole.metric == "memory":
         claim = f"needs {'more' if whole.verdict == 'slower' else 'less'} memory"
     else:
         claim = f"is {whole.verdict}" + " on its first call" * (whole.metric == "first_call")
-    headline = f"{what} {claim} {contrast}" if found.reproduced else f"No subgraph showed the change from {old} to {new}"
+    headline = (
+        f"{what} {claim} {contrast}" if found.reproduced else f"No subgraph showed the change from {old} to {new}"
+    )
     facts = [f"The weights and inputs are {'seeded noise' if seeded else 'those of the original model'}."]
     if len(feeds) > 1:
         facts.append(f"A pass feeds the {len(feeds)} input files in the order of their numbers.")

@@ -39,7 +39,8 @@ def started(
 
 def warm_up(worker: Worker) -> float:
     """Run the warm-up passes, and return the milliseconds of the quickest pass so far."""
-    wanted, times = worker.settings.warmup, []
+    wanted = worker.settings.warmup
+    times: list[float] = []
     if worker.is_command:
         return math.inf
     while len(times) < (_WARMUP_PASSES if wanted is None else wanted):

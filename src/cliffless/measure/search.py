@@ -107,7 +107,9 @@ class Search:
 
         def worth(version: str) -> float:
             below = (self._ancestors[version] & suspects).bit_count()
-            distances = [((self._ancestors[version] ^ self._ancestors[each]) & suspects).bit_count() for each in skipped]
+            distances = [
+                ((self._ancestors[version] ^ self._ancestors[each]) & suspects).bit_count() for each in skipped
+            ]
             return min(below, count - below, *(2 * distance for distance in distances))
 
         return max(untested, key=worth)

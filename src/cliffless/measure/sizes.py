@@ -14,7 +14,7 @@ _IMAGE_STEP, _SMALLEST_SIDE, _LARGEST_SIDE = 32, 64, 384
 
 
 def other_sizes(specs: Sequence[InputSpec], base: Feed) -> list[Feed]:
-    """Return feeds of many sizes near `base`: the largest, then the others in a seeded order. Static inputs give none."""
+    """Return feeds of many sizes near `base`: the largest, then the rest shuffled. Static inputs give none."""
     groups = _free_axes(specs, base)[:2]
     ladders = [_ladder(base[name].shape, axis) for name, axis in (group[0] for group in groups)]
     largest, *rest = itertools.product(*ladders)

@@ -17,8 +17,8 @@ import numpy as np
 
 from cliffless.errors import InputError
 from cliffless.measure import releases, sources
-from cliffless.measure.feeds import Array, Feed, InputSpec, make_feeds, parse_shape, read_arrays, session_inputs
 from cliffless.measure.engines import Engine
+from cliffless.measure.feeds import Array, Feed, InputSpec, make_feeds, parse_shape, read_arrays, session_inputs
 from cliffless.measure.models import resolve_model, usual_shapes
 from cliffless.measure.process import EngineError, Process, scratch_folder
 from cliffless.measure.records import Phase, Samples, Side
@@ -113,6 +113,11 @@ class Worker:
         else:
             self._start_adapter(model, profile)
 
+    def load(self, model: Path, profile: bool = False) -> Any:
+        """Load a model in place of any before it, and return the phases of that."""
+        arguments = {"threads": self.settings.threads, "profile": profile, "options": self.subject.engine.options}
+        return self.ask("load", f"loading {self.subject.model}", model=model, scratch=self.scratch, **arguments)
+
     def feed(self, each: list[Feed]) -> None:
         """Replace the feeds that the worker's calls refer to."""
         file, names = self.scratch / "feeds.npz", list(each[0])
@@ -158,8 +163,7 @@ class Worker:
         self.samples.phases = {"start": Phase(**phases["start"]), "import": self._completed(phases["import"])}
         if profile and engine.kind in ("onnxruntime", "openvino") and subject.source:
             model = subject.source.with_named_nodes(self.scratch)
-        arguments = {"threads": self.settings.threads, "profile": profile, "options": engine.options}
-        phases = self.ask("load", f"loading {subject.model}", model=model, scratch=self.scratch, **arguments)
+        phases = self.load(model, profile)
         last = list(phases)[-1]
         for name, figures in phases.items():
             self.samples.phases[name] = self._completed(figures) if name == last else Phase(**figures)

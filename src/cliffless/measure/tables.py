@@ -26,7 +26,9 @@ class Table:
 
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.headings)) if any(row[i] not in ("", MISSING) for row in self.rows)]
-        return Table(self.title, [self.headings[i] for i in kept], [[row[i] for i in kept] for row in self.rows], self.caption)
+        return Table(
+            self.title, [self.headings[i] for i in kept], [[row[i] for i in kept] for row in self.rows], self.caption
+        )
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -56,7 +58,13 @@ def bench_tables(sides: Sequence[Side]) -> list[Table]:
     tables = []
     for side, figures in zip(sides, summaries):
         rows = [
-            [name.replace("_", " "), *(number(figures["phases"].get(name, {}).get(key)) for key in ("ms", "resident_mb", "peak_mb", "virtual_mb"))]
+            [
+                name.replace("_", " "),
+                *(
+                    number(figures["phases"].get(name, {}).get(key))
+                    for key in ("ms", "resident_mb", "peak_mb", "virtual_mb")
+                ),
+            ]
             for name in PHASES
         ]
         if "load" in figures["phases"] and "prepare" not in figures["phases"]:
@@ -72,8 +80,12 @@ def bench_tables(sides: Sequence[Side]) -> list[Table]:
     for side, figures in zip(sides, summaries):
         if len(side.shapes) > 1:
             keys = ["first_ms", "median", "mean", "min", "max", "p90", "p99"]
-            rows = [[describe_shapes(each["shapes"]), *(number(each[key]) for key in keys)] for each in figures["per_shape"]]
-            tables.append(Table(f"{side.engine}, ms per shape", ["shape", ">first", *(f">{key}" for key in keys[1:])], rows))
+            rows = [
+                [describe_shapes(each["shapes"]), *(number(each[key]) for key in keys)] for each in figures["per_shape"]
+            ]
+            tables.append(
+                Table(f"{side.engine}, ms per shape", ["shape", ">first", *(f">{key}" for key in keys[1:])], rows)
+            )
     return [*tables, steady]
 
 
@@ -98,7 +110,9 @@ def profile_tables(side: Side, most: int | None) -> list[Table]:
     for op, members in sorted(by_op.items(), key=lambda item: -sum(layer.ms for layer in item[1])):
         ms, first = sum(layer.ms for layer in members), sum(layer.first_ms for layer in members)
         types.rows.append([op, str(len(members)) * (op != OUTSIDE), number(ms), percent(ms / total), number(first)])
-    types.caption = f"A pass takes {number(total)} ms under the profiler, and {number(side.figure('latency'))} ms without it."
+    types.caption = (
+        f"A pass takes {number(total)} ms under the profiler, and {number(side.figure('latency'))} ms without it."
+    )
     return [layers.without_empty_columns(), types]
 
 
@@ -153,9 +167,13 @@ def _blame_tables(comparison: Comparison, most: int | None) -> list[Table]:
         return [layers.without_empty_columns()]
     direction = -1 if comparison.verdict == "faster" else 1
     kinds = Table("Layers by kind", ["op", ">layers", ">change", ">explains", "remark"])
-    for (op, remark), members in sorted(groups.items(), key=lambda item: -direction * sum(r.change_ms for r in item[1]))[:most]:
+    for (op, remark), members in sorted(
+        groups.items(), key=lambda item: -direction * sum(r.change_ms for r in item[1])
+    )[:most]:
         share = None if members[0].share is None else sum(row.share or 0 for row in members)
-        kinds.rows.append([op, str(len(members)), number(sum(row.change_ms for row in members), "+"), percent(share), remark])
+        kinds.rows.append(
+            [op, str(len(members)), number(sum(row.change_ms for row in members), "+"), percent(share), remark]
+        )
     return [layers.without_empty_columns(), kinds.without_empty_columns()]
 
 

@@ -1,12 +1,13 @@
 """ONNX files, for the finder."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from graphlib import CycleError
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import helper, numpy_helper
 
 from cliffless.measure.descriptor import Axis, Convolution
@@ -50,25 +51,33 @@ class OnnxSource(Source):
         model = self._copy()
         for value in model.graph.input:
             if value.name in feed:
-                value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, feed[value.name].shape))
+                value.type.CopyFrom(
+                    helper.make_tensor_type_proto(value.type.tensor_type.elem_type, feed[value.name].shape)
+                )
         self._save(model, file)
 
     def write_probe(self, tensors: Sequence[str], file: Path) -> None:
         model = self._copy()
-        self._keep(model.graph, self.needed_for(tensors, ()))
-        del model.graph.output[:]
+        needed = self.needed_for(tensors, ())
+        del model.graph.node[:], model.graph.output[:]
+        model.graph.node.extend(node for node in self._model.graph.node if node.name in needed)
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
         self._save(model, file)
 
     def write_piece(self, names: Collection[str], feeds: Sequence[Feed], seeded: bool, file: Path) -> None:
         entering, leaving = self.border(names)
-        inferred = _inferred(self._model)
+        inferred = self._inferred
         inputs = [self._declare(name, feeds, inferred.get(name)) for name in entering]
-        whole = self._copy()
-        self._keep(whole.graph, self.needed_for(leaving, entering))
-        outputs = [onnx.ValueInfoProto(name=name) for name in leaving]
-        graph = helper.make_graph(whole.graph.node, "reproducer", inputs, outputs, whole.graph.initializer)
-        graph.sparse_initializer.extend(whole.graph.sparse_initializer)
+        whole, needed = self._model, self.needed_for(leaving, entering)
+        read = {tensor for name in needed for tensor in self.by_name[name].inputs}
+        graph = helper.make_graph(
+            [node for node in whole.graph.node if node.name in needed],
+            "reproducer",
+            inputs,
+            [onnx.ValueInfoProto(name=name) for name in leaving],
+            [tensor for tensor in whole.graph.initializer if tensor.name in read],
+            sparse_initializer=[each for each in whole.graph.sparse_initializer if each.values.name in read],
+        )
         # Before IR version 4, every initializer had to be an input too.
         piece = helper.make_model(
             graph, opset_imports=whole.opset_import, ir_version=max(whole.ir_version, 4), functions=whole.functions
@@ -86,7 +95,7 @@ class OnnxSource(Source):
         node = next((node for node in self._model.graph.node if node.name == name), None)
         if not node or node.op_type != "Conv" or node.input[0] not in feed:
             return None
-        shapes = {key: _spec(value).shape for key, value in _inferred(self._model).items()}
+        shapes = {key: _spec(value).shape for key, value in self._inferred.items()}
         shapes |= {tensor.name: tuple(tensor.dims) for tensor in self._model.graph.initializer}
         weights = [size for size in shapes.get(node.input[1]) or () if isinstance(size, int)]
         batch, channels, *sizes = feed[node.input[0]].shape
@@ -104,6 +113,10 @@ class OnnxSource(Source):
             axes.append(Axis(size, (size + before + after - reach) // stride + 1, kernel, stride, dilation - 1, before))
         return str(Convolution(given.get("group", 1), batch, channels, weights[0], tuple(axes)))
 
+    @cached_property
+    def _inferred(self) -> dict[str, onnx.ValueInfoProto]:
+        return _inferred(self._model)
+
     def _declare(self, name: str, feeds: Sequence[Feed], inferred: onnx.ValueInfoProto | None) -> onnx.ValueInfoProto:
         """An axis that is free in the whole model stays free in the piece, since that may be the cause."""
         array, spec = feeds[0][name], _spec(inferred) if inferred else None
@@ -120,19 +133,6 @@ class OnnxSource(Source):
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
         return model
-
-    def _keep(self, graph: onnx.GraphProto, names: Collection[str]) -> None:
-        read = {tensor for name in names for tensor in self.by_name[name].inputs}
-        unused = {tensor.name for tensor in graph.initializer} - read
-        for items, wanted in (
-            (graph.node, lambda item: item.name in names),
-            (graph.initializer, lambda item: item.name in read),
-            (graph.sparse_initializer, lambda item: item.values.name in read),
-            (graph.input, lambda item: item.name not in unused),
-        ):
-            for index in reversed(range(len(items))):
-                if not wanted(items[index]):  # type: ignore[no-untyped-call]
-                    del items[index]
 
     def _save(self, model: onnx.ModelProto, file: Path) -> None:
         onnx.load_external_data_for_model(model, str(self.file.parent))
@@ -170,7 +170,9 @@ def _name_nodes(graph: onnx.GraphProto) -> bool:
 def _node(node: onnx.NodeProto) -> Node:
     inputs = list(node.input)
     for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {value.name for value in (*body.input, *body.initializer)} | {t for each in body.node for t in each.output}
+        own = {value.name for value in (*body.input, *body.initializer)} | {
+            t for each in body.node for t in each.output
+        }
         read = [*(name for each in body.node for name in _node(each).inputs), *(value.name for value in body.output)]
         inputs += [name for name in read if name not in own]
     return Node(node.name, node.op_type, tuple(filter(None, inputs)), tuple(filter(None, node.output)))
@@ -180,7 +182,9 @@ def _spec(value: onnx.ValueInfoProto) -> InputSpec:
     tensor = value.type.tensor_type
     if not tensor.elem_type:
         return InputSpec(value.name, (value.type.WhichOneof("value") or "untyped").removesuffix("_type"), None)
-    dtype = "str" if tensor.elem_type == onnx.TensorProto.STRING else helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    dtype = (
+        "str" if tensor.elem_type == onnx.TensorProto.STRING else helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    )
     sizes = tuple(size.dim_value if size.dim_value > 0 else size.dim_param or None for size in tensor.shape.dim)
     return InputSpec(value.name, dtype, sizes if tensor.HasField("shape") else None)
 
@@ -205,7 +209,9 @@ def _seed_weights(graph: onnx.GraphProto) -> None:
         del node.metadata_props[:]
         for attribute in node.attribute if node.op_type == "Constant" else ():
             if attribute.HasField("t") or attribute.HasField("sparse_tensor"):
-                tensors.append((node.output[0], attribute.t if attribute.HasField("t") else attribute.sparse_tensor.values))
+                tensors.append(
+                    (node.output[0], attribute.t if attribute.HasField("t") else attribute.sparse_tensor.values)
+                )
             elif len(attribute.floats) > 1 and node.output[0] not in structural:
                 attribute.floats[:] = seeded_like(np.array(attribute.floats), rng).tolist()
     for name, tensor in tensors:

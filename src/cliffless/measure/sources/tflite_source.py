@@ -1,4 +1,4 @@
-"""TFLite files, for the finder. It borrows the schema that ai-edge-litert ships, and does without where that is absent."""
+"""TFLite files, through the schema that ai-edge-litert ships. Without that package they are timed but not read."""
 
 import importlib
 import struct
@@ -41,7 +41,9 @@ class TfliteSource(Source):
         for index, operator in enumerate(graph.operators or ()):
             code = model.operatorCodes[operator.opcodeIndex]
             op = kinds.get(max(code.builtinCode, code.deprecatedBuiltinCode), "CUSTOM")
-            inputs, outputs = (tuple(self._names[i] for i in each if i >= 0) for each in (operator.inputs, operator.outputs))
+            inputs, outputs = (
+                tuple(self._names[i] for i in each if i >= 0) for each in (operator.inputs, operator.outputs)
+            )
             nodes.append(Node(f"{op}_{index}", op, inputs, outputs))
         self._operators = nodes
         specs = [self._spec(graph, index) for index in graph.inputs]
@@ -82,7 +84,9 @@ class TfliteSource(Source):
         for size, kernel, stride, dilation in zip(sizes, weights[1:3], strides, dilations):
             reach = (kernel - 1) * dilation + 1
             output = -(-size // stride) if options.padding == _SAME_PADDING else (size - reach) // stride + 1
-            axes.append(Axis(size, output, kernel, stride, dilation - 1, max((output - 1) * stride + reach - size, 0) // 2))
+            axes.append(
+                Axis(size, output, kernel, stride, dilation - 1, max((output - 1) * stride + reach - size, 0) // 2)
+            )
         groups, filters = (channels // weights[3], weights[0]) if node.op == "CONV_2D" else (channels, weights[3])
         return str(Convolution(groups, batch, channels, filters, tuple(axes)))
 

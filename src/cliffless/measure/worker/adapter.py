@@ -42,6 +42,7 @@ class Runner:
     def load(self, model: str, threads: int, profile: bool, options: dict[str, str], scratch: str) -> dict[str, Any]:
         """Load and prepare the model. The adapter marks the border between the two by calling `loaded`."""
         phases: dict[str, Any] = {}
+        start = self._clock()
 
         def loaded() -> None:
             nonlocal start
@@ -49,7 +50,6 @@ class Runner:
                 phases["load"], start = self._phase(start), self._clock()
 
         settings = SimpleNamespace(threads=threads, profile=profile, options=options, scratch=scratch, loaded=loaded)
-        start = self._clock()
         self._engine = self._module.load(model, settings)
         phases["prepare" if phases else "load"] = self._phase(start)
         self._run: Any = getattr(self._engine, "run", self._engine)

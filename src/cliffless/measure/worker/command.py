@@ -56,7 +56,7 @@ class Runner:
             if "mb" in groups:
                 self._peak = {"peak_mb": max(_number(groups["mb"]), self._peak.get("peak_mb", 0))}
             if took is not None and "layer" in groups:
-                labels = {key: groups[key] for key in ("op", "kernel") if key in groups}
+                labels: dict[str, Any] = {key: groups[key] for key in ("op", "kernel") if key in groups}
                 layers.setdefault(groups["layer"], []).append({"name": groups["layer"], "ms": took, **labels})
             elif took is not None:
                 times.append(took)

@@ -95,7 +95,14 @@ class Profiled:
         for index, name in enumerate(self._names):
             shape = self._shapes[name] = feed[name].shape
             sizes = (ctypes.c_int * len(shape))(*shape)
-            self._call("CompiledModelResizeInputTensorNonStrict", self._compiled, _Size(0), _Size(index), sizes, _Size(len(shape)))
+            self._call(
+                "CompiledModelResizeInputTensorNonStrict",
+                self._compiled,
+                _Size(0),
+                _Size(index),
+                sizes,
+                _Size(len(shape)),
+            )
         for buffer in (*self._sources, *self._results):
             self._library.LiteRtDestroyTensorBuffer(ctypes.c_void_p(buffer))
         self._sources, self._results = self._buffers("Input"), self._buffers("Output")
@@ -111,7 +118,9 @@ class Profiled:
                 self._call("GetCompiledModelInputTensorLayout", *place, ctypes.byref(described, _LAYOUT_OFFSET))
             else:
                 layouts = (ctypes.c_char * _LAYOUT_BYTES * len(buffers))()
-                self._call("GetCompiledModelOutputTensorLayouts", self._compiled, _Size(0), _Size(len(buffers)), layouts, True)
+                self._call(
+                    "GetCompiledModelOutputTensorLayouts", self._compiled, _Size(0), _Size(len(buffers)), layouts, True
+                )
                 ctypes.memmove(ctypes.byref(described, _LAYOUT_OFFSET), layouts[index], _LAYOUT_BYTES)
             needs = self._get(f"GetCompiledModel{kind}BufferRequirements", *place)
             buffers[index] = self._get("CreateManagedTensorBufferFromRequirements", self._environment, described, needs)

@@ -19,4 +19,6 @@ def megabytes() -> dict[str, float]:
         import resource
     except ImportError:
         return {}
-    return {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 1024)}
+    return {
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 1024)
+    }
