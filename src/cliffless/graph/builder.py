@@ -64,25 +64,33 @@ class Builder(TensorBuilder):
         a, b = self.with_rank(a, len(shape)), self.reshape(b, b.shape[-2:]) if plain else self.with_rank(b, len(shape))
         return self.emit(p.MatMul(), [a, b, *self._zero_points(a, b, zeros)], shape, INT32 if zeros else a.dtype)
 
-    def _check_window(self, x: Value, window: p.Window) -> None:
+    def check_window(self, image: Shape, window: p.Window) -> None:
         parts = window.size, window.strides, window.dilations, window.before, window.after
-        if x.rank not in (3, 4) or any(len(part) != x.rank - 2 for part in parts):
-            self.fail(f"a window of {list(window.size)} with its strides and pads does not match an image of {x}")
+        if not image or any(len(part) != len(image) for part in parts):
+            self.fail(
+                f"a window of {list(window.size)} with its strides and pads does not match an image of {list(image)}"
+            )
         if min(*window.size, *window.strides, *window.dilations) < 1:
             self.fail("window sizes, strides and dilations must be positive")
         if max(*window.spans, *window.strides, *window.dilations) > LARGEST_WINDOW:
             self.fail(f"a window's span or stride is past the limit of {LARGEST_WINDOW}")
 
-    def _window_positions(self, x: Value, window: p.Window, *, ceil: bool = False) -> Shape:
-        self._check_window(x, window)
+    def _spatial(self, x: Value) -> Shape:
+        if x.rank not in (3, 4):
+            self.fail(f"expected an image with one or two spatial axes, got {x}")
+        return x.shape[1:-1]
+
+    def window_positions(self, image: Shape, window: p.Window, *, ceil: bool = False) -> Shape:
+        """How many places a window takes along each of the spatial sizes `image`."""
+        self.check_window(image, window)
         counts = []
-        for size, span, stride, a, b in zip(x.shape[1:-1], window.spans, window.strides, window.before, window.after):
+        for size, span, stride, a, b in zip(image, window.spans, window.strides, window.before, window.after):
             self.require(sizes.at_most(0, sizes.minimum(a, b)), "pads {} and {} must not be negative", a, b)
             count = (size + a + b - span + (stride - 1 if ceil else 0)) // stride + 1
             if ceil and stride > 1:  # the extra window must start before the trailing padding
                 count = count - sizes.at_most(size + a, (count - 1) * stride)
             message = "a window of {} is larger than the image of {} with its padding"
-            self.require(sizes.less(0, count), message, window.spans, x.shape[1:-1])
+            self.require(sizes.less(0, count), message, window.spans, image)
             counts.append(count)
         return tuple(counts)
 
@@ -101,17 +109,17 @@ class Builder(TensorBuilder):
     ) -> Value:
         if zeros is None:
             self._require_float(x, weights)
-        positions = self._window_positions(x, window)
+        positions = self.window_positions(self._spatial(x), window)
         inputs = [self._match_weights(x, weights, window, groups), weights, *self._zero_points(x, weights, zeros)]
         shape = (x.shape[0], *positions, weights.shape[-1])
         return self.emit(p.Convolution(window, groups), inputs, shape, INT32 if zeros else x.dtype)
 
     def convolve_transposed(self, x: Value, weights: Value, window: p.Window, groups: int = 1) -> Value:
         self._require_float(x, weights)
-        self._check_window(x, window)
+        self.check_window(self._spatial(x), window)
         moves = zip(x.shape[1:-1], window.strides, window.spans, window.before, window.after)
         shape = (x.shape[0], *((n - 1) * stride + span - a - b for n, stride, span, a, b in moves), weights.shape[-1])
-        self._require_sizes(shape)
+        self.require_sizes(shape)
         inputs = [self._match_weights(x, weights, window, groups), weights]
         return self.emit(p.TransposedConvolution(window, groups), inputs, shape, x.dtype)
 
@@ -121,7 +129,7 @@ class Builder(TensorBuilder):
         """`max` on any number type, or `average` on floats."""
         if operation == "average" or x.dtype.kind not in "iu":
             self._require_float(x)
-        shape = (x.shape[0], *self._window_positions(x, window, ceil=ceil), x.shape[-1])
+        shape = (x.shape[0], *self.window_positions(self._spatial(x), window, ceil=ceil), x.shape[-1])
         return self.emit(p.Pool(operation, window, counts_padding), [x], shape, x.dtype)
 
     def quantize(self, x: Value, scale: Value, zero: Value) -> Value:

@@ -18,7 +18,10 @@ from cliffless.graph.sizes import Dim, Shape, Size
 # Folding may grow its inputs to this many elements; larger results are left to run time.
 MOST_GROWN_ELEMENTS = 2**22
 MOST_SYMBOLIC_ELEMENTS = 64
+IsSize = Callable[[Dim], bool]  # whether a number is known not to be negative
 _MOVES = (*p.VIEWS, p.Concat, p.Pad)
+_WINDOWED = (p.Convolution, p.TransposedConvolution, p.Pool)
+_MOST_TAPS = 256  # each is a step in Python
 _CHEAP = (*_MOVES, p.Map, p.Iota, p.SizeTensor, p.Gather, p.Reduce, p.Quantize, p.Softmax, p.Normalize)
 
 
@@ -32,7 +35,9 @@ def _static(dim: Dim) -> int:
     return dim
 
 
-def fold_constants(primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dtype: DType) -> Array | None:
+def fold_constants(
+    primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dtype: DType, most_bytes: float = math.inf
+) -> Array | None:
     arrays = [value.constant for value in inputs if value.constant is not None]
     if len(arrays) < len(inputs) or isinstance(primitive, p.Dequantize):
         return None
@@ -40,6 +45,12 @@ def fold_constants(primitive: p.Primitive, inputs: Sequence[Value], shape: Shape
         static = tuple(map(_static, shape))
         count, given = math.prod(static), sum(array.size for array in arrays)
         if count > max(MOST_GROWN_ELEMENTS, given) or (not isinstance(primitive, _CHEAP) and count * given > 2**32):
+            return None
+        if max(count, given) > MOST_SYMBOLIC_ELEMENTS and max(count, given) * dtype.itemsize > most_bytes:
+            return None
+        if isinstance(primitive, _WINDOWED) and math.prod(primitive.window.size) > _MOST_TAPS:
+            return None
+        if math.prod(size or 1 for size in static) > sizes.LARGEST_AXIS:  # NumPy refuses it even when it is empty
             return None
         return evaluate(primitive, arrays, static, dtype, _static)
     except (_NotFoldableError, IndexError):  # a bad index is reported by the run that reaches it
@@ -53,7 +64,9 @@ def elements(value: Value) -> Array | None:
     return value.symbolic
 
 
-def _truncating_divide(a: Dim, b: Dim) -> Dim:
+def truncating_divide(a: Dim, b: Dim, is_size: IsSize) -> Dim:
+    if is_size(a) and is_size(b):
+        return sizes.floor_divide(a, b)
     negative = 1 - sizes.equal(sizes.less(a, 0), sizes.less(b, 0))
     return sizes.select(negative, -sizes.floor_divide(-a, b), sizes.floor_divide(a, b))
 
@@ -63,8 +76,6 @@ _ON_SIZES: dict[str, Callable[..., Dim]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "neg": operator.neg,
-    "div": _truncating_divide,
-    "rem": lambda a, b: sizes.select(sizes.equal(b, 0), 0, a - _truncating_divide(a, b) * b),
     "abs": lambda a: sizes.maximum(a, -a),
     "min": sizes.minimum,
     "max": sizes.maximum,
@@ -85,7 +96,7 @@ def _holds_sizes(dtype: DType) -> bool:
     return dtype.kind == "b" or (dtype.kind == "i" and dtype.itemsize >= 4)
 
 
-def _formula_on_sizes(formula: Formula, operands: Sequence[Dim]) -> Dim:
+def _formula_on_sizes(formula: Formula, operands: Sequence[Dim], is_size: IsSize) -> Dim:
     def compute(term: Formula, arguments: list[Dim]) -> Dim:
         if not _holds_sizes(term.dtype):
             raise _NotFoldableError
@@ -96,6 +107,15 @@ def _formula_on_sizes(formula: Formula, operands: Sequence[Dim]) -> Dim:
                 return int(term.number)
             case "cast":
                 return 1 - sizes.equal(arguments[0], 0) if term.dtype.kind == "b" else arguments[0]
+            case "div":
+                return truncating_divide(arguments[0], arguments[1], is_size)
+            case "rem":
+                a, b = arguments
+                return sizes.select(sizes.equal(b, 0), 0, a - truncating_divide(a, b, is_size) * b)
+            case "equal" if any(a == -1 and is_size(b) for a, b in (arguments, arguments[::-1])):
+                return 0  # PyTorch looks for -1 in every shape that it expands to
+            case "less" if arguments[1] == 0 and is_size(arguments[0]):
+                return 0
             case name if name in _ON_CONDITIONS and term.dtype.kind == "b":
                 return _ON_CONDITIONS[name](*arguments)
             case name if name in _ON_SIZES:
@@ -105,7 +125,9 @@ def _formula_on_sizes(formula: Formula, operands: Sequence[Dim]) -> Dim:
     return formula.fold(compute)
 
 
-def fold_sizes(primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dtype: DType) -> Array | None:
+def fold_sizes(
+    primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dtype: DType, is_size: IsSize
+) -> Array | None:
     """The output's elements as `Dim` objects, where the inputs hold sizes."""
     if not _holds_sizes(dtype) or not any(value.symbolic is not None for value in inputs):
         return None
@@ -117,7 +139,9 @@ def fold_sizes(primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dt
         match primitive:
             case p.Map(formula):
                 columns = zip(*(np.broadcast_to(array, static).flat for array in arrays))
-                return np.array([_formula_on_sizes(formula, column) for column in columns], object).reshape(static)
+                return np.array([_formula_on_sizes(formula, column, is_size) for column in columns], object).reshape(
+                    static
+                )
             case p.Gather() if inputs[1].constant is not None:
                 arrays[1] = inputs[1].constant
             case p.Reduce("sum" | "prod" | "min" | "max" as operation, axes) if arrays[0].size:

@@ -15,9 +15,11 @@ from cliffless.graph import sizes
 from cliffless.graph.folding import MOST_SYMBOLIC_ELEMENTS, elements, fold_constants, fold_sizes
 from cliffless.graph.formula import INT64, DType
 from cliffless.graph.model import Graph, Node, Source, Value
+from cliffless.graph.ratios import Ratios
 from cliffless.graph.sizes import Dim, Shape, Size
 
 MOST_AXES = 32
+FOLDING_BYTES = 2**30  # past this, work on constants is left to run time
 _EFFECTS = (p.Require, p.ReadSizes)
 
 
@@ -47,8 +49,12 @@ class Recorder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.sources: tuple[Source, ...] = ()  # the model's nodes that new nodes come from
-        self._required: set[Dim] = set()
+        self.folding_allowance = FOLDING_BYTES  # a reader adds to it in proportion to a model's weights
+        # What is known at this point of the graph, in the order learnt, so that leaving a scope can forget it.
+        self._required: dict[Dim, None] = {}
+        self._axes: dict[Dim, None] = {}
         self._sizes_read: dict[Value, Shape] = {}
+        self._ratios = Ratios(self.is_size)
 
     def fail(self, message: str) -> NoReturn:
         raise ModelError(f"{self.sources[0]}: {message}" if self.sources else message)
@@ -61,13 +67,29 @@ class Recorder:
         shape = tuple(dim if isinstance(dim, Size) else int(dim) for dim in shape)
         if len(shape) > MOST_AXES:
             self.fail(f"a tensor of {len(shape)} axes is past the limit of {MOST_AXES}")
-        if (folded := fold_constants(primitive, inputs, shape, dtype)) is not None:
+        if any(isinstance(dim, int) and dim > sizes.LARGEST_AXIS for dim in shape):
+            self.fail(f"shape {list(shape)} has an axis past the limit of 2^48")
+        if (folded := fold_constants(primitive, inputs, shape, dtype, self.folding_allowance)) is not None:
+            if not isinstance(primitive, p.VIEWS):
+                self.folding_allowance -= max([folded.size, *(sizes.nominal(v.count) for v in inputs)]) * dtype.itemsize
             return constant(folded)
-        if (dims := fold_sizes(primitive, inputs, shape, dtype)) is not None:
+        if (dims := fold_sizes(primitive, inputs, shape, dtype, self.is_size)) is not None:
             return self.size_tensor(list(dims.flat), dims.shape, dtype)
         output = Value(dtype, shape)
+        if (whole := self._ratios.follow(primitive, inputs, output)) is not None:
+            return self.size_tensor(whole, tuple(map(sizes.nominal, shape)), dtype)
+        self._axes.update(dict.fromkeys(shape))
         self.record(primitive, inputs, [output])
         return output
+
+    def is_size(self, dim: Dim) -> bool:
+        """Whether a number is known not to be negative, if only because some tensor has an axis of that size."""
+        if not isinstance(dim, Size):
+            return dim >= 0
+        return dim in self._axes or sizes.bounds(dim)[0] >= 0 or sizes.at_most(0, dim) in self._required
+
+    def at_least_zero(self, dim: Dim) -> Dim:
+        return dim if self.is_size(dim) else sizes.maximum(dim, 0)
 
     def size_tensor(self, dims: Sequence[Dim], shape: tuple[int, ...] | None = None, dtype: DType = INT64) -> Value:
         """A tensor of sizes: a vector, unless `shape` says otherwise."""
@@ -102,7 +124,7 @@ class Recorder:
         template = message.format(*holes)
         if condition == 0:
             self.fail(template.format(*flat))
-        self._required.add(condition)
+        self._required[condition] = None
         self.record(p.Require(condition, template, flat), [], [])
 
     def same(self, first: Dim, second: Dim, message: str, *values: Dim | Shape) -> Dim:
@@ -113,12 +135,15 @@ class Recorder:
     @contextmanager
     def scope(self) -> Iterator[list[Node]]:
         """Collects the nodes of a subgraph apart. What is required in there is not known to hold outside."""
-        outer = self.nodes, self._required, self._sizes_read, self.sources
-        self.nodes, self._required, self._sizes_read = [], set(self._required), dict(self._sizes_read)
+        outer, self.nodes = (self.nodes, self.sources), []
+        marks = [(facts, len(facts)) for facts in (self._required, self._axes, self._sizes_read)]
         try:
             yield self.nodes
         finally:
-            self.nodes, self._required, self._sizes_read, self.sources = outer
+            self.nodes, self.sources = outer
+            for facts, count in marks:
+                while len(facts) > count:
+                    facts.popitem()
 
     def finish(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         return Graph(tuple(inputs), live_nodes(self.nodes, outputs), tuple(outputs))

@@ -95,9 +95,10 @@ class TensorBuilder(Recorder):
     def _reshaped(self, x: Value, shape: Shape) -> Value:
         return x if shape == x.shape else self.emit(p.Reshape(), [x], shape, x.dtype)
 
-    def _require_sizes(self, shape: Shape) -> None:
+    def require_sizes(self, shape: Shape) -> None:
         for dim in shape:
-            self.require(sizes.at_most(0, dim), "shape {} has a negative size", shape)
+            if not self.is_size(dim):
+                self.require(sizes.at_most(0, dim), "shape {} has a negative size", shape)
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
         """One size may be a literal -1, which takes what is left."""
@@ -105,7 +106,7 @@ class TensorBuilder(Recorder):
         known = [dim for dim in asked if dim != -1]
         if len(known) < len(asked) - 1:
             self.fail(f"shape {list(asked)} has more than one -1")
-        self._require_sizes(tuple(dim for dim in known if dim not in x.shape))
+        self.require_sizes(tuple(dim for dim in known if dim not in x.shape))
         ours, theirs = list(x.shape), []
         for dim in known:  # cancelling whole axes first keeps polynomials out of the division
             if dim in ours and dim != 0:
@@ -154,7 +155,7 @@ class TensorBuilder(Recorder):
         shape = tuple(shape)
         if len(shape) < x.rank:
             self.fail(f"cannot broadcast {x} to {list(shape)}")
-        self._require_sizes(shape)
+        self.require_sizes(shape)
         x = self.with_rank(x, len(shape))
         for dim, full in zip(x.shape, shape):
             self._require_stretches(dim, full, x.shape, shape)
@@ -187,7 +188,7 @@ class TensorBuilder(Recorder):
         return x if shape == x.shape else self.emit(p.Pad(tuple(before), tuple(after)), [x, fill], shape, x.dtype)
 
     def iota(self, count: Dim) -> Value:
-        self._require_sizes((count,))
+        self.require_sizes((count,))
         return self.emit(p.Iota(), [], (count,), INT64)
 
     def gather(self, x: Value, indices: Value, axis: int) -> Value:
@@ -225,6 +226,11 @@ class TensorBuilder(Recorder):
         if finds or shape != x.shape:
             x = self.emit(p.Reduce(operation, axes), [x], shape, INT64 if finds else x.dtype)
         return x if keep else self._reshaped(x, tuple(dim for axis, dim in enumerate(shape) if axis not in axes))
+
+    def element(self, vector: Value, index: int) -> Value:
+        """One element as a scalar, which may be a constant even where the vector is not."""
+        known = self._ratios.constant_element(vector, index)
+        return self.reshape(self.slice(vector, 0, index, 1), ()) if known is None else constant(known, vector.dtype)
 
     def scalar(self, dim: Dim) -> Value:
         return self.size_tensor([dim], ())

@@ -1,0 +1,1 @@
+"""Compositions of primitives that every format shares. Each function takes the builder first."""

@@ -1,0 +1,95 @@
+"""Arithmetic that takes more than one primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cliffless.formats.layers.movement import positions, reverse
+from cliffless.graph import sizes
+from cliffless.graph.builder import Builder
+from cliffless.graph.model import Value
+from cliffless.graph.recorder import constant
+
+
+def sign(b: Builder, x: Value) -> Value:
+    """-1 or 1; zeros and NaN stay as they are."""
+    return b.map("select", b.map("less", 0, x), 1, b.map("select", b.map("less", x, 0), -1, x))
+
+
+def floor_mod(b: Builder, x: Value, y: Value) -> Value:
+    """The remainder that has the divisor's sign."""
+    rest = b.map("rem", x, y)
+    if x.dtype.kind == "u":
+        return rest
+    is_zero, negative = b.map("equal", rest, 0), b.map("less", y, 0)
+    moved = b.map("select", b.map("xor", b.map("less", rest, 0), negative), b.add(rest, y), rest)
+    return b.map("select", is_zero, b.map("select", negative, constant(-0.0, x.dtype), 0), moved)
+
+
+def power(b: Builder, x: Value, y: Value) -> Value:
+    """`x` to the power `y`, in the type of `x`. Integer powers of integers are exact."""
+    if y.constant is not None and y.constant.size == 1 and y.rank <= x.rank:
+        exponent = y.constant.item()
+        if exponent in (1, 2, 3, 4):
+            square = x if exponent == 1 else b.multiply(x, x)
+            return square if exponent <= 2 else b.multiply(square, x if exponent == 3 else square)
+        if exponent == 0.5 and x.dtype.kind == "f":
+            return b.map("sqrt", x)
+    if x.dtype.kind == "f":
+        return b.map("pow", x, b.cast(y, x.dtype))
+    if y.dtype.kind == "f":
+        return b.cast(b.map("pow", b.cast(x, np.float64), b.cast(y, np.float64)), x.dtype)
+    y = b.cast(y, np.int64)
+    size = b.map("abs", y)
+    size = b.map("min", size, b.add(b.map("and", size, 1), 62))  # past 63 only 0, 1 and -1 do not overflow
+    result = constant(1, x.dtype)
+    for bit in range(6):
+        result = b.map("select", b.map("equal", b.map("and", size, 1 << bit), 0), result, b.multiply(result, x))
+        x = b.multiply(x, x)
+    return b.map("select", b.map("less", y, 0), b.divide(1, result), result)
+
+
+def accumulate(
+    b: Builder, operation: str, x: Value, axis: int, *, exclusive: bool = False, backwards: bool = False
+) -> Value:
+    """Running results of `add` or `mul` along an axis, in a logarithmic number of passes."""
+    axis = b.axis(axis, x.rank)
+    size, identity = x.shape[axis], int(operation == "mul")
+
+    def earlier(values: Value, distance: Value | int) -> Value:
+        sources = b.subtract(b.iota(size), distance)
+        inside = b.map("less_equal", distance, positions(b, x.shape, axis))
+        return b.map("select", inside, b.gather(values, b.map("max", sources, 0), axis), identity)
+
+    def double(_: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        values, distance = carried
+        further = b.multiply(distance, 2)
+        return (
+            b.map("less", further, b.scalar(size)),
+            [b.map(operation, earlier(values, distance), values), further],
+            [],
+        )
+
+    x = reverse(b, x, axis) if backwards else x
+    x = earlier(x, 1) if exclusive else x
+    if isinstance(size, sizes.Size):
+        x = b.loop(None, None, [x, constant(1, np.int64)], double)[0]
+    else:
+        for level in range(max(size - 1, 0).bit_length()):
+            x = b.map(operation, earlier(x, 1 << level), x)
+    return reverse(b, x, axis) if backwards else x
+
+
+def number_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:
+    """start, start + step and so on, short of `limit`."""
+    start, limit, step = (b.reshape(value, ()) for value in (start, limit, step))
+    if start.dtype.kind == "f":
+        span = b.subtract(b.cast(limit, np.float64), b.cast(start, np.float64))
+        (count,) = b.read_sizes(b.cast(b.map("ceil", b.divide(span, b.cast(step, np.float64))), np.int64))
+    else:
+        first, last, stride = (b.read_sizes(b.cast(value, np.int64))[0] for value in (start, limit, step))
+        b.require(1 - sizes.equal(stride, 0), "a range's step must not be zero")
+        count = -sizes.floor_divide(first - last, stride)
+    return b.add(b.multiply(b.cast(b.iota(sizes.maximum(count, 0)), start.dtype), step), start)

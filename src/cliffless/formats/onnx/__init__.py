@@ -1,0 +1,1 @@
+"""The ONNX reader. `reader.read` is the way in, and `operators/` has a function for each operator."""

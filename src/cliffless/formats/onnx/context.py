@@ -1,0 +1,120 @@
+"""The builder that ONNX operators are given: it also knows the node being read, ONNX's types, and variants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from cliffless.errors import UnsupportedError
+from cliffless.formats.onnx.kinds import STRING, Kind, native_kind
+from cliffless.formats.variants import VariantBuilder
+from cliffless.graph import primitives as p
+from cliffless.graph.builder import Branch
+from cliffless.graph.formula import INT64, Array
+from cliffless.graph.model import Value
+from cliffless.graph.recorder import constant
+from cliffless.graph.sizes import Dim, Shape
+
+Ints = Sequence[int]
+Floats = Sequence[float]
+Strings = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor attribute."""
+
+    array: Array
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Each call of `build` adds its nodes anew."""
+
+    build: Callable[[Sequence[Value]], list[Value]]
+    inputs: tuple[str, ...]
+
+
+class RanksDifferError(Exception):
+    """The sides of a branch give different ranks, so what follows has to be read once for each."""
+
+    def __init__(self, condition: Value, sides: tuple[Branch, Branch]):
+        self.condition, self.sides = condition, sides
+
+
+class Context(VariantBuilder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.version = 0  # of the operator set that the node belongs to
+        self.wanted: tuple[bool, ...] = ()  # which of the node's outputs have a name
+        self.kinds: dict[Value, Kind] = {}  # only of values whose storage does not tell
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.wanted) and self.wanted[output]
+
+    def unsupported(self, message: str) -> NoReturn:
+        raise UnsupportedError(f"{self.sources[0]}: {message}")
+
+    def choice(self, name: str, given: str, allowed: Iterable[str]) -> str:
+        if given not in allowed:
+            self.unsupported(f"{name} {given!r} is not supported; expected one of {', '.join(allowed)}")
+        return given
+
+    def kind(self, value: Value) -> Kind:
+        return self.kinds.get(value) or native_kind(value.dtype)
+
+    def as_kind(self, value: Value, kind: Kind) -> Value:
+        """The same stored elements, taken as another of ONNX's types."""
+        kind = kind if kind.shape is None else replace(kind, shape=None)
+        if value.dtype != kind.storage:
+            self.fail(f"expected {kind}, got {self.kind(value)}")
+        if self.kind(value) == kind:
+            return value
+        alias = Value(value.dtype, value.shape, constant=value.constant)
+        if value.constant is None:
+            self.record(p.Reshape(), [value], [alias])
+        if not kind.is_native:
+            self.kinds[alias] = kind
+        return alias
+
+    def stored(self, tensor: Tensor) -> Value:
+        if tensor.kind == STRING:
+            return self.strings(list(tensor.array.flat), tensor.array.shape)
+        self.folding_allowance += 8 * tensor.array.nbytes
+        return self.as_kind(constant(tensor.array), tensor.kind)
+
+    def strings(self, texts: Strings, shape: Shape | None = None) -> Value:
+        (handles,) = self.host("strings", [], [(INT64, (len(texts),))], texts=list(texts))
+        return self.as_kind(handles if shape is None else self.reshape(handles, shape), STRING)
+
+    def dims(self, given: Value | Ints) -> Shape:
+        """The sizes in an attribute, or in a short tensor."""
+        if not isinstance(given, Value):
+            return tuple(given)
+        self.static(given.count, "the length of a list of sizes")
+        return self.read_sizes(self.cast(given, INT64))
+
+    def integers(self, given: Value | Ints, what: str) -> list[int]:
+        """The numbers in an attribute, or in a tensor that has to be known at compile time."""
+        return [int(n) for n in self.known(given, what).flat] if isinstance(given, Value) else list(given)
+
+    def real(self, dim: Dim, like: Value) -> Value:
+        """A size as a scalar of the type of `like`."""
+        return self.cast(self.scalar(dim), like.dtype)
+
+    def choose(self, condition: Value, if_true: Branch, if_false: Branch) -> list[Value]:
+        """`branch`, keeping ONNX's types. Raises `RanksDifferError` where the sides cannot be joined."""
+        seen: list[Sequence[Value]] = []
+
+        def watched(side: Branch) -> Sequence[Value]:
+            seen.append(side())
+            if len(seen[0]) == len(seen[-1]) and any(a.rank != b.rank for a, b in zip(seen[0], seen[-1])):
+                raise RanksDifferError(condition, (if_true, if_false))
+            return seen[-1]
+
+        results = self.branch(condition, lambda: watched(if_true), lambda: watched(if_false))
+        if len(seen) == 1:
+            return results
+        return [self.as_kind(r, self.kind(a).merged(self.kind(b))) for r, a, b in zip(results, *seen)]

@@ -1,0 +1,108 @@
+"""What ONNX's own schemas tell: the bodies of operators defined as functions, and the types of outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import onnx
+
+from cliffless.formats.onnx.context import Context
+from cliffless.formats.onnx.kinds import CODES, Kind
+from cliffless.formats.onnx.structure import Attribute, Function, Operation, read_attributes, read_function
+from cliffless.graph.model import Value
+
+
+def has_body(schema: onnx.defs.OpSchema | None) -> bool:
+    return schema is not None and any(_body_versions(schema))
+
+
+def _body_versions(schema: onnx.defs.OpSchema) -> tuple[list[int], list[int]]:
+    return schema.function_opset_versions, schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+
+
+def standard_function(
+    b: Context,
+    schema: onnx.defs.OpSchema,
+    operation: Operation,
+    inputs: Sequence[Value | None],
+    attributes: Mapping[str, Attribute],
+) -> Function:
+    """The body that ONNX gives this node's operator."""
+    _check_node(b, schema, inputs, attributes)
+    fixed, dependent = _body_versions(schema)
+    versions = dependent or fixed
+    version = max((each for each in versions if each <= b.version), default=min(versions))
+    defaults = read_attributes(each.default_value for each in schema.attributes.values() if each.default_value.name)
+    if dependent:
+        names = ["" if value is None else name for name, value in zip(operation.inputs, inputs)]
+        node = onnx.NodeProto(
+            op_type=operation.operator, domain=operation.domain, input=names, output=operation.outputs
+        )
+        for name, attribute in {**defaults, **attributes}.items():
+            node.attribute.append(attribute.proto)
+            node.attribute[-1].name = name
+        types = [_type_proto(b, value).SerializeToString() for value in inputs]
+        expand = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        data = expand(version, node.SerializeToString(), types)
+    else:
+        data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    if not data:
+        b.fail(f"its attributes do not fit its inputs {list(inputs)}")
+    function = read_function(onnx.FunctionProto.FromString(data))
+    return replace(function, opsets={operation.domain: version, **function.opsets}, defaults=defaults)
+
+
+def _check_node(
+    b: Context, schema: onnx.defs.OpSchema, inputs: Sequence[Value | None], attributes: Mapping[str, Attribute]
+) -> None:
+    """ONNX's native code, which writes the bodies, trusts the node to match its schema."""
+    if not schema.min_input <= len(inputs) <= schema.max_input or None in inputs[: schema.min_input]:
+        b.fail(f"expected {schema.min_input} to {schema.max_input} inputs, got {sum(map(bool, inputs))}")
+    if not schema.min_output <= len(b.wanted) <= schema.max_output:
+        b.fail(f"expected {schema.min_output} to {schema.max_output} outputs, got {len(b.wanted)}")
+    declared = schema.attributes
+    for name, attribute in attributes.items():
+        if name not in declared:
+            b.unsupported(f"attribute {name!r} is not supported")
+        if attribute.proto.type != int(declared[name].type):
+            b.fail(f"attribute {name!r} must be {declared[name].type.name.lower()}")
+    for name, each in declared.items():
+        if each.required and name not in attributes:
+            b.fail(f"attribute {name!r} is missing")
+
+
+def _type_proto(b: Context, value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    return _kind_proto(replace(b.kind(value), shape=tuple(n if isinstance(n, int) else None for n in value.shape)))
+
+
+def _kind_proto(kind: Kind) -> onnx.TypeProto:
+    if kind.element is None:
+        return onnx.helper.make_tensor_type_proto(CODES[kind.name], kind.shape)
+    if kind.name == "map":
+        return onnx.helper.make_map_type_proto(CODES[kind.key], _kind_proto(kind.element))
+    make = onnx.helper.make_sequence_type_proto if kind.name == "seq" else onnx.helper.make_optional_type_proto
+    return make(_kind_proto(kind.element))
+
+
+def bound_kinds(b: Context, schema: onnx.defs.OpSchema | None, inputs: Sequence[Value | None]) -> list[Kind | None]:
+    """For each output, the kind that it shares with an input whose storage does not tell its kind.
+
+    It refuses handles where the operator takes none, since arithmetic on them would be meaningless.
+    """
+    marked = {index: b.kinds[value] for index, value in enumerate(inputs) if value is not None and value in b.kinds}
+    formal = schema.inputs if schema else []
+    shared: dict[str, Kind] = {}
+    for index, kind in marked.items():
+        slot = formal[min(index, len(formal) - 1)] if formal else None
+        if kind.storage == "int64" and (slot is None or not any(_same_family(kind, each) for each in slot.types)):
+            b.fail(f"input {index} cannot be of type {kind}")
+        shared.setdefault(slot.type_str if slot else "", kind)
+    names = [each.type_str for each in schema.outputs] if schema else [""]
+    return [shared.get(names[min(index, len(names) - 1)]) for index in range(len(b.wanted))]
+
+
+def _same_family(kind: Kind, allowed: str) -> bool:
+    return allowed == str(kind) if kind.element is None else allowed.startswith(kind.name)

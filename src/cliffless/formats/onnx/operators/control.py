@@ -1,0 +1,104 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cliffless.formats.layers import movement
+from cliffless.formats.onnx.context import Context, Ints, Subgraph
+from cliffless.formats.onnx.kinds import Kind
+from cliffless.formats.onnx.registry import operator
+from cliffless.graph.builder import Body
+from cliffless.graph.model import Value
+from cliffless.graph.recorder import constant
+
+Trip = tuple[Value, Sequence[Value], Sequence[Value]]
+
+
+@operator("If", sets_kinds=True)
+def if_node(b: Context, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
+    return b.choose(condition, lambda: then_branch.build([]), lambda: else_branch.build([]))
+
+
+def _loop(
+    b: Context, most_trips: Value | None, condition: Value | None, initial: Sequence[Value], body: Body
+) -> list[Value]:
+    """`Builder.loop`, keeping ONNX's types. The body is read again until what it knows of sequences holds."""
+    assumed = [b.kind(value) for value in initial]
+    found: list[Kind] = []
+
+    def typed(trip: Value, carried: Sequence[Value]) -> Trip:
+        kinds = [replace(kind, items=None) for kind in assumed]
+        go_on, results, items = body(trip, [b.as_kind(value, kind) for value, kind in zip(carried, kinds)])
+        found[:] = [b.kind(value) for value in (*results, *items)]
+        return go_on, results, items
+
+    while True:
+        recorded = len(b.nodes)
+        results = b.loop(most_trips, condition, initial, typed)
+        merged = [kind.merged(other) for kind, other in zip(assumed, found)]
+        if merged == assumed:
+            kinds = [other if other.name == "seq" != kind.name else kind for kind, other in zip(merged, found)]
+            kinds = [replace(kind, items=None) for kind in kinds + found[len(kinds) :]]
+            return [b.as_kind(value, kind) for value, kind in zip(results, kinds)]
+        b.nodes[recorded:] = [node for node in b.nodes[recorded:] if node.outputs != tuple(results)]
+        assumed = merged
+
+
+@operator("Loop", sets_kinds=True)
+def loop(b: Context, most_trips: Value | None, condition: Value | None, *initial: Value, body: Subgraph) -> list[Value]:
+    def step(trip: Value, carried: Sequence[Value]) -> Trip:
+        go_on, *results = body.build([trip, constant(True), *carried])
+        return go_on, results[: len(initial)], results[len(initial) :]
+
+    return _loop(b, most_trips, condition, initial, step)
+
+
+@operator("Scan", sets_kinds=True)
+def scan(
+    b: Context,
+    *inputs: Value | None,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Ints = (),
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> list[Value]:
+    given = [value for value in inputs if value is not None]
+    if b.version < 9 and inputs and inputs[0] is not None:
+        b.unsupported("sequence lengths in operator set 8 are not supported: convert the model to a later set")
+    if not 1 <= num_scan_inputs <= len(given):
+        b.fail(f"num_scan_inputs is {num_scan_inputs}, for {len(given)} inputs")
+    state_count = len(given) - num_scan_inputs
+
+    def kept(value: Value, like: Value) -> Value:
+        return b.as_kind(value, b.kind(like))
+
+    def scan_once(values: Sequence[Value]) -> list[Value]:
+        series = []
+        for x, axis, backwards in _each(values[state_count:], scan_input_axes, scan_input_directions or directions):
+            series.append(kept(movement.move_axis(b, movement.reverse(b, x, axis) if backwards else x, axis, 0), x))
+            b.same(series[0].shape[0], x.shape[axis], "the scanned inputs differ in length")
+
+        def step(trip: Value, carried: Sequence[Value]) -> Trip:
+            results = body.build([*carried, *(kept(b.gather(x, trip, 0), x) for x in series)])
+            return constant(True), results[:state_count], results[state_count:]
+
+        results = _loop(b, b.scalar(series[0].shape[0]), None, values[:state_count], step)
+        return results[:state_count] + [
+            kept(movement.move_axis(b, movement.reverse(b, x, 0) if backwards else x, 0, axis), x)
+            for x, axis, backwards in _each(results[state_count:], scan_output_axes, scan_output_directions)
+        ]
+
+    def scan_row(row: Value, _: Sequence[Value]) -> Trip:
+        return constant(True), [], scan_once([kept(b.gather(x, row, 0), x) for x in given])
+
+    # In operator set 8 every input and output has a batch axis first.
+    return scan_once(given) if b.version >= 9 else _loop(b, b.scalar(given[0].shape[0]), None, [], scan_row)
+
+
+def _each(values: Sequence[Value], axes: Ints, directions: Ints) -> list[tuple[Value, int, int]]:
+    return list(zip(values, axes or [0] * len(values), directions or [0] * len(values), strict=True))

@@ -1,0 +1,186 @@
+"""Gathers, scatters, searches, and the other operators that data steers."""
+
+from __future__ import annotations
+
+from cliffless.formats.layers import movement
+from cliffless.formats.layers.movement import along, positions
+from cliffless.formats.onnx.context import Context, Ints
+from cliffless.formats.onnx.kinds import STRING
+from cliffless.formats.onnx.registry import operator
+from cliffless.graph import sizes
+from cliffless.graph.formula import BOOL, FLOAT32, INT64
+from cliffless.graph.model import Value
+from cliffless.graph.recorder import constant
+from cliffless.graph.tensors import replaced
+
+_COMBINATIONS = ("none", "add", "mul", "max", "min", "mean")
+
+
+@operator("Gather")
+def gather(b: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return b.gather(x, indices, axis)
+
+
+@operator("GatherElements")
+def gather_elements(b: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return movement.gather_elements(b, x, indices, axis)
+
+
+@operator("GatherND")
+def gather_nd(b: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return movement.gather_nd(b, x, indices, batch_dims)
+
+
+def _scatter(b: Context, function: str, x: Value, indices: Value, updates: Value, **attributes: object) -> Value:
+    if indices.dtype.kind not in "iu" or updates.dtype != x.dtype:
+        b.fail(f"cannot put updates of {updates} into {x} at indices of {indices}")
+    return b.host(function, [x, indices, updates], [(x.dtype, x.shape)], **attributes)[0]
+
+
+@operator("ScatterElements", "Scatter", host="always")
+def scatter_elements(
+    b: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    if indices.rank != x.rank:
+        b.fail(f"indices of {indices} must have the rank of {x}")
+    updates, reduction = b.assume_shape(updates, indices.shape), b.choice("reduction", reduction, _COMBINATIONS)
+    return _scatter(b, "scatter_elements", x, indices, updates, axis=b.axis(axis, x.rank), reduction=reduction)
+
+
+@operator("ScatterND", host="always")
+def scatter_nd(b: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    return _scatter(b, "scatter_nd", x, indices, updates, reduction=b.choice("reduction", reduction, _COMBINATIONS))
+
+
+@operator("MaxUnpool", host="always")
+def max_unpool(
+    b: Context,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    rank = x.rank - 2
+    strides, pads = strides or [1] * rank, pads or [0] * 2 * rank
+    moves = zip(x.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
+    shape = (*x.shape[:2], *((n - 1) * stride + size - first - last for n, stride, size, first, last in moves))
+    shape = shape if output_shape is None else b.dims(output_shape)
+    b.require_sizes(shape)
+    zeros = b.broadcast(constant(0, x.dtype), [sizes.product(shape)])
+    return b.reshape(scatter_elements(b, zeros, b.reshape(indices, [x.count]), b.reshape(x, [x.count])), shape)
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    b: Context, cache: Value, update: Value, starts: Value | None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    axis = b.axis(axis, cache.rank)
+    length, capacity = update.shape[axis], cache.shape[axis]
+    update = b.assume_shape(update, replaced(cache.shape, axis, length))
+    offset = positions(b, cache.shape, axis)
+    if starts is not None:
+        offset = b.subtract(offset, along(b, b.assume_shape(starts, cache.shape[:1]), 0, cache.rank))
+    if b.choice("mode", mode, ("linear", "circular")) == "circular":
+        offset = movement.fold_positions(b, offset, capacity, "wrap")
+    inside = b.clip(offset, 0, b.scalar(length - 1))
+    written = movement.gather_elements(b, update, b.broadcast(inside, cache.shape), axis)
+    return b.map("select", b.map("equal", inside, offset), written, cache)
+
+
+@operator("OneHot")
+def one_hot(b: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    (count,) = b.dims(b.reshape(depth, ()))
+    indices, values = b.cast(indices, INT64), b.assume_shape(values, (2,))
+    indices = b.map("select", b.map("less", indices, 0), b.add(indices, b.scalar(count)), indices)
+    return movement.one_hot(b, indices, count, axis, movement.pick(b, values, 0, 1), movement.pick(b, values, 0, 0))
+
+
+@operator("Trilu")
+def triangle(b: Context, x: Value, k: Value | None, *, upper: int = 1) -> Value:
+    if x.rank < 2:
+        b.fail(f"expected matrices, got {x}")
+    diagonal = b.subtract(positions(b, x.shape, -1), positions(b, x.shape, -2))
+    edge = 0 if k is None else b.reshape(k, ())
+    return b.map("select", b.map("less_equal", *((edge, diagonal) if upper else (diagonal, edge))), x, 0)
+
+
+def reverse_within(b: Context, x: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
+    """Reverses the first `lengths` steps of each sequence in a batch. The two axes are 0 and 1, in either order."""
+    shape = x.shape[:2]
+    step = positions(b, shape, time_axis)
+    lengths = along(b, b.assume_shape(b.cast(lengths, INT64), (shape[batch_axis],)), batch_axis, 2)
+    sources = b.map("select", b.map("less", step, lengths), b.subtract(b.subtract(lengths, 1), step), step)
+    rows = movement.gather_elements(b, b.reshape(b.iota(shape[0] * shape[1]), shape), sources, time_axis)
+    return b.gather(b.reshape(x, (shape[0] * shape[1], *x.shape[2:])), rows, 0)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(b: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    if {batch_axis, time_axis} != {0, 1} or x.rank < 2:
+        b.fail(f"the batch and time axes must be axes 0 and 1 of {x}")
+    return reverse_within(b, x, lengths, time_axis, batch_axis)
+
+
+@operator("TopK", host="always")
+def top_k(
+    b: Context,
+    x: Value,
+    count: Value | None,
+    *,
+    axis: int = -1,
+    k: int | None = None,
+    largest: int = 1,
+    sorted: int = 1,
+) -> list[Value]:
+    (taken,) = b.dims(count or ([] if k is None else [k]))
+    return movement.top_k(b, x, taken, axis, largest=bool(largest))
+
+
+@operator("NonZero", host="always")
+def non_zero(b: Context, x: Value) -> Value:
+    if b.kind(x) == STRING:
+        b.unsupported("strings are not supported")
+    return b.host("non_zero", [x], [(INT64, (x.rank, None))])[0]
+
+
+@operator("Compress", host="to find the indices")
+def compress(b: Context, x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    if condition.rank != 1 or condition.dtype != BOOL:
+        b.fail(f"the condition must be a vector of bool, got {condition}")
+    chosen = movement.squeeze(b, non_zero(b, condition), [0])
+    return b.gather(b.reshape(x, [x.count]), chosen, 0) if axis is None else b.gather(x, chosen, axis)
+
+
+@operator("Unique", host="always")
+def unique(b: Context, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    x, axis = (b.as_kind(b.reshape(x, [x.count]), b.kind(x)), 0) if axis is None else (x, b.axis(axis, x.rank))
+    results = [(INT64, (None,)), (INT64, (x.shape[axis],)), (INT64, (None,))]
+    options = {"axis": axis, "ordered": bool(sorted), "strings": b.kind(x) == STRING}
+    first, inverse, counts = b.host("unique", [x], results, **options)
+    return [b.gather(x, first, axis), first, inverse, b.assume_shape(counts, first.shape)]
+
+
+@operator("NonMaxSuppression", host="always")
+def non_max_suppression(
+    b: Context,
+    boxes: Value,
+    scores: Value,
+    most: Value | None,
+    overlap: Value | None,
+    least_score: Value | None,
+    *,
+    center_point_box: int = 0,
+) -> Value:
+    if scores.rank != 3:
+        b.fail(f"expected scores of shape (batch, classes, boxes), got {scores}")
+    boxes = b.assume_shape(boxes, (scores.shape[0], scores.shape[2], 4))
+    limits = [
+        most or constant(0, INT64),
+        overlap or constant(0, FLOAT32),
+        least_score or constant(-float("inf"), FLOAT32),
+    ]
+    inputs = [boxes, scores, *(b.reshape(limit, ()) for limit in limits)]
+    return b.host("non_max_suppression", inputs, [(INT64, (None, 3))], centered=bool(center_point_box))[0]

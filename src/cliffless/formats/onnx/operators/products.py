@@ -1,0 +1,132 @@
+"""Matrix products and Einstein sums."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from cliffless.formats.layers.movement import move_axis, squeeze
+from cliffless.formats.onnx.context import Context
+from cliffless.formats.onnx.registry import operator
+from cliffless.graph import sizes
+from cliffless.graph.model import Value
+from cliffless.graph.sizes import Dim
+
+Term = tuple[Value, list[str]]  # a tensor, with a label for each axis
+
+
+def swap_last_axes(b: Context, x: Value) -> Value:
+    return move_axis(b, x, -1, -2) if x.rank > 1 else x
+
+
+def scaled(b: Context, x: Value, factor: float) -> Value:
+    if factor == 1:
+        return x
+    is_exact = x.dtype.kind == "f" or factor.is_integer()
+    return b.multiply(x, factor) if is_exact else b.cast(b.multiply(b.cast(x, "float64"), factor), x.dtype)
+
+
+@operator("MatMul")
+def matmul(b: Context, x: Value, y: Value) -> Value:
+    return b.matmul(x, y)
+
+
+@operator("Gemm")
+def gemm(
+    b: Context,
+    x: Value,
+    y: Value,
+    bias: Value | None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    trans_a: int = 0,
+    trans_b: int = 0,
+) -> Value:
+    if y.rank != 2 or (x.rank != 2 and b.version < 29):
+        b.fail(f"expected two matrices, got {x} and {y}")
+    product = b.matmul(swap_last_axes(b, x) if trans_a else x, swap_last_axes(b, y) if trans_b else y)
+    product = scaled(b, product, alpha)
+    return (
+        product if bias is None or beta == 0 else b.assume_shape(b.add(product, scaled(b, bias, beta)), product.shape)
+    )
+
+
+@operator("Det", host="always")
+def determinant(b: Context, x: Value) -> Value:
+    if x.rank < 2 or x.dtype.kind != "f":
+        b.fail(f"expected matrices of floats, got {x}")
+    b.same(x.shape[-2], x.shape[-1], "expected square matrices, got {}", x.shape)
+    return b.host("determinant", [x], [(x.dtype, x.shape[:-2])])[0]
+
+
+@operator("Einsum")
+def einsum(b: Context, first: Value, *others: Value, equation: str) -> Value:
+    terms, output = _parse_equation(b, equation, [first, *others])
+    terms = [_diagonals(b, term) for term in terms]
+    result = terms.pop(0)
+    while terms:
+        term = terms.pop(0)
+        result = _contract(b, result, term, {*output, *(label for _, labels in terms for label in labels)})
+    return _arranged(b, _summed(b, result, set(output)), output)
+
+
+def _parse_equation(b: Context, equation: str, operands: Sequence[Value]) -> tuple[list[Term], list[str]]:
+    """The axes of an ellipsis are labelled by their distance from its end."""
+    left, arrow, right = equation.replace(" ", "").replace("...", ".").partition("->")
+    parts = left.split(",")
+    if len(parts) != len(operands) or not all(re.fullmatch(r"[A-Za-z]*\.?[A-Za-z]*", p) for p in [*parts, right]):
+        b.fail(f"{equation!r} is not an equation for {len(operands)} inputs")
+
+    def labels(part: str, hidden: int) -> list[str]:
+        return [label for c in part for label in ([str(n) for n in range(hidden, 0, -1)] if c == "." else [c])]
+
+    hidden = [x.rank - len(part) + 1 if "." in part else 0 for x, part in zip(operands, parts)]
+    terms = [(x, labels(part, count)) for x, part, count in zip(operands, parts, hidden)]
+    output = labels(
+        right if arrow else "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1)), max(hidden)
+    )
+    used = {label for _, own in terms for label in own}
+    if any(x.rank != len(own) for x, own in terms) or len(set(output)) < len(output) or not used.issuperset(output):
+        b.fail(f"{equation!r} does not fit inputs of {list(operands)}")
+    return terms, output
+
+
+def _diagonals(b: Context, term: Term) -> Term:
+    """Takes the diagonal of any two axes that have one label."""
+    x, labels = term
+    for label in dict.fromkeys(labels):
+        while labels.count(label) > 1:
+            pair = [axis for axis, each in enumerate(labels) if each == label][:2]
+            rest = [axis for axis in range(x.rank) if axis not in pair]
+            size = b.same(x.shape[pair[0]], x.shape[pair[1]], "the axes of a diagonal differ in {}", x.shape)
+            x = b.reshape(b.transpose(x, rest + pair), (*(x.shape[axis] for axis in rest), size * size))
+            x, labels = b.slice(x, -1, 0, size, size + 1), [*(labels[axis] for axis in rest), label]
+    return x, labels
+
+
+def _summed(b: Context, term: Term, kept: set[str]) -> Term:
+    x, labels = term
+    axes = [axis for axis, label in enumerate(labels) if label not in kept]
+    return squeeze(b, b.reduce("sum", x, axes), axes), [label for label in labels if label in kept]
+
+
+def _arranged(b: Context, term: Term, order: Sequence[str]) -> Value:
+    return b.transpose(term[0], map(term[1].index, order))
+
+
+def _contract(b: Context, left: Term, right: Term, needed: set[str]) -> Term:
+    """One batched matrix product, which sums the shared labels that are not `needed` later."""
+    left, right = _summed(b, left, needed | set(right[1])), _summed(b, right, needed | set(left[1]))
+    batch = [label for label in left[1] if label in right[1] and label in needed]
+    inner = [label for label in left[1] if label in right[1] and label not in needed]
+    rows, columns = ([label for label in own[1] if label not in batch + inner] for own in (left, right))
+    x, y = _arranged(b, left, batch + rows + inner), _arranged(b, right, batch + inner + columns)
+    start, middle = len(batch), len(batch) + len(rows)
+    heights, widths = x.shape[start:middle], y.shape[start + len(inner) :]
+    depths: tuple[Dim, ...] = b.broadcast_shape(x.shape[middle:], y.shape[start : start + len(inner)])
+    x, y = b.broadcast(x, x.shape[:middle] + depths), b.broadcast(y, y.shape[:start] + depths + widths)
+    x = b.reshape(x, (*x.shape[:start], sizes.product(heights), sizes.product(depths)))
+    y = b.reshape(y, (*y.shape[:start], sizes.product(depths), sizes.product(widths)))
+    product = b.matmul(x, y) if inner else b.multiply(x, y)
+    return b.reshape(product, product.shape[:start] + heights + widths), batch + rows + columns

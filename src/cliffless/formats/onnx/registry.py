@@ -1,0 +1,112 @@
+"""The table of operators.
+
+An operator is a function of a `Context`. Its further positional parameters are the node's inputs, and its
+keyword parameters are the attributes, in snake case. Their annotations say what a file may give.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+import onnx
+
+from cliffless.formats.onnx.context import Context
+from cliffless.graph.model import Value
+
+ML = "ai.onnx.ml"
+MICROSOFT = "com.microsoft"
+Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value | None]])
+
+_ANNOTATIONS = {
+    onnx.AttributeProto.INT: "int",
+    onnx.AttributeProto.FLOAT: "float",
+    onnx.AttributeProto.STRING: "str",
+    onnx.AttributeProto.INTS: "Ints",
+    onnx.AttributeProto.FLOATS: "Floats",
+    onnx.AttributeProto.STRINGS: "Strings",
+    onnx.AttributeProto.TENSOR: "Tensor",
+    onnx.AttributeProto.SPARSE_TENSOR: "Tensor",
+    onnx.AttributeProto.GRAPH: "Subgraph",
+    onnx.AttributeProto.TYPE_PROTO: "Kind",
+}
+
+
+@dataclass(frozen=True)
+class Definition:
+    build: Callable[..., Any]
+    host: str  # when it is a host step: "" for never, "always", or a phrase
+    sets_kinds: bool  # whether it gives its outputs their ONNX types itself
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.build).parameters.values())[1:]
+
+    @cached_property
+    def _keywords(self) -> dict[str, inspect.Parameter]:
+        return {each.name: each for each in self._parameters if each.kind == each.KEYWORD_ONLY}
+
+    def __call__(
+        self, b: Context, inputs: Sequence[Value | None], attributes: Mapping[str, tuple[int, object]]
+    ) -> list[Value | None]:
+        """Checks the inputs and the attributes, each a pair of ONNX's type code and the value, and builds."""
+        result = self.build(b, *self._arguments(b, list(inputs)), **self._options(b, attributes))
+        return [result] if isinstance(result, Value) else list(result)
+
+    def _arguments(self, b: Context, inputs: list[Value | None]) -> list[Value | None]:
+        slots = [each for each in self._parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        rest = [each for each in self._parameters if each.kind == each.VAR_POSITIONAL]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        if len(inputs) > len(slots) and not rest:
+            b.unsupported(f"expected at most {len(slots)} inputs, got {len(inputs)}")
+        inputs += [None] * (len(slots) - len(inputs))
+        for index, (value, slot) in enumerate(zip(inputs, slots + rest * len(inputs))):
+            if value is None and "None" not in slot.annotation:
+                b.fail(f"input {index} ({slot.name}) is missing")
+        return inputs
+
+    def _options(self, b: Context, attributes: Mapping[str, tuple[int, object]]) -> dict[str, object]:
+        options = {}
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in self._parameters)
+        for name, (code, value) in attributes.items():
+            parameter = self._keywords.get(_snake_case(name))
+            if parameter is None and not takes_any:
+                b.unsupported(f"attribute {name!r} is not supported")
+            given = _ANNOTATIONS.get(code, "another type")  # type: ignore[call-overload]
+            if parameter is not None and given not in parameter.annotation.split(" | "):
+                b.fail(f"attribute {name!r} must be {parameter.annotation.split()[0].lower()}, got {given.lower()}")
+            options[_snake_case(name)] = value
+        for name, parameter in self._keywords.items():
+            if parameter.default is parameter.empty and name not in options:
+                b.fail(f"attribute {name!r} is missing")
+        return options
+
+
+DEFINITIONS: dict[tuple[str, str], Definition] = {}
+
+
+def operator(*names: str, domain: str = "", host: str = "", sets_kinds: bool = False) -> Callable[[Build], Build]:
+    def register(build: Build) -> Build:
+        for name in names:
+            DEFINITIONS[domain, name] = Definition(build, host, sets_kinds)
+        return build
+
+    return register
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])([A-Z])", r"_\1", name).lower()
+
+
+@cache
+def find_schema(domain: str, name: str, version: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(name, min(version, 2**30), domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None

@@ -1,0 +1,105 @@
+"""Decodes stored tensors, in the file or beside it, and checks them against their declared shapes."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import onnx
+
+from cliffless.errors import ModelError
+from cliffless.formats.onnx.kinds import STRING, Kind, element_kind, text
+from cliffless.graph.formula import Array
+from cliffless.graph.recorder import MOST_AXES
+
+MOST_SPARSE_BYTES = 2**30  # once it is dense
+
+
+class TensorReader:
+    def __init__(self, model_path: Path | None):
+        self._model_path = model_path
+        self.external_files: dict[str, None] = {}
+
+    def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> tuple[Array, Kind]:
+        """The tensor in its kind's storage type, or as `str` objects."""
+        name = tensor.name if isinstance(tensor, onnx.TensorProto) else tensor.values.name
+        try:
+            if len(tensor.dims) > MOST_AXES or min(tensor.dims, default=0) < 0:
+                raise ValueError(f"a shape must have at most {MOST_AXES} axes, and no negative size")
+            return self._dense(tensor) if isinstance(tensor, onnx.TensorProto) else self._sparse(tensor)
+        except (ValueError, TypeError, IndexError, OverflowError, ModelError) as error:
+            raise ModelError(f"tensor {text(name)!r} of shape {list(tensor.dims[:MOST_AXES])}: {error}") from error
+
+    def _dense(self, tensor: onnx.TensorProto) -> tuple[Array, Kind]:
+        kind, shape = element_kind(tensor.data_type), tuple(tensor.dims)
+        if kind == STRING:
+            return np.array([text(item) for item in tensor.string_data], object).reshape(shape), kind
+        stored = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        bits = next((n for n in (2, 4, 6) if kind.name.removeprefix("u").startswith((f"int{n}", f"float{n}e"))), None)
+        bits = 8 * stored.itemsize if bits is None or kind.is_native else bits
+        length = (math.prod(shape) * bits + 7) // 8
+        raw: bytes | Array | None = None
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raw = self._external(tensor, length)
+        elif tensor.HasField("raw_data"):
+            raw = tensor.raw_data
+        if raw is None:
+            given = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(tensor.data_type)))
+            if given != math.prod(shape) and (bits >= 8 or given != length):
+                raise ValueError(f"expected {math.prod(shape)} values, but the file has {given}")
+            array = onnx.numpy_helper.to_array(tensor)
+        elif len(raw) != length:
+            raise ValueError(f"expected {length} bytes of {kind.name}, but the file has {len(raw)}")
+        elif bits < 8:
+            packed = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(raw))
+            array = onnx.numpy_helper.to_array(packed)
+        else:
+            array = np.frombuffer(raw, stored).reshape(shape)
+        if kind.name == "bool":  # generated code takes a bool to be 0 or 1
+            return np.asarray(array.view(np.uint8) != 0), kind
+        with np.errstate(invalid="ignore"):
+            return array.astype(kind.storage, copy=False), kind
+
+    def _sparse(self, tensor: onnx.SparseTensorProto) -> tuple[Array, Kind]:
+        (values, kind), (indices, _) = self.read(tensor.values), self.read(tensor.indices)
+        if math.prod(tensor.dims) * values.itemsize > MOST_SPARSE_BYTES:
+            raise ValueError(f"a sparse tensor of this size is past the limit of {MOST_SPARSE_BYTES} bytes")
+        dense = (
+            np.full(tuple(tensor.dims), "", object) if kind == STRING else np.zeros(tuple(tensor.dims), values.dtype)
+        )
+        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
+            values
+        )
+        return dense, kind
+
+    def _external(self, tensor: onnx.TensorProto, length: int) -> Array:
+        entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+        location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
+        if int(entries.get("length") or length) != length:
+            raise ValueError(f"expected {length} bytes, but its external data has {entries['length']}")
+        relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
+        try:
+            file = self._beside_model(relative)
+            if offset < 0 or offset + length > (size := file.stat().st_size):
+                raise ValueError(
+                    f"its {length} bytes at offset {offset} lie past the end of {location!r}"
+                    + (f", which has {size}: download that file again" if offset >= 0 else "")
+                )
+            self.external_files[str(relative)] = None
+            return np.fromfile(file, np.uint8, length, offset=offset)
+        except (OSError, RuntimeError) as error:  # a loop of links is a RuntimeError
+            raise ValueError(f"cannot read its external data in {location!r}: {error}") from error
+
+    def _beside_model(self, relative: PurePosixPath) -> Path:
+        if self._model_path is None:
+            raise ValueError(f"its data is in the file {str(relative)!r}: open the model by its path, not as bytes")
+        # In a model hub's cache the model and its data are both links into one folder of blobs.
+        folders = self._model_path.parent.resolve(), self._model_path.resolve().parent
+        file = (self._model_path.parent / relative).resolve()
+        if relative.is_absolute() or ".." in relative.parts or not any(map(file.is_relative_to, folders)):
+            raise ValueError(f"its external data {str(relative)!r} is outside the model's folder: move it there")
+        if not file.is_file():
+            raise ValueError(f"its external data file {str(relative)!r} is missing: put it beside the model")
+        return file
