@@ -65,6 +65,9 @@ class Context(VariantBuilder):
     def kind(self, value: Value) -> Kind:
         return self.kinds.get(value) or native_kind(value.dtype)
 
+    def shaped_kind(self, value: Value) -> Kind:
+        return replace(self.kind(value), shape=tuple(dim if isinstance(dim, int) else None for dim in value.shape))
+
     def as_kind(self, value: Value, kind: Kind) -> Value:
         """The same stored elements, taken as another of ONNX's types."""
         kind = kind if kind.shape is None else replace(kind, shape=None)
@@ -89,7 +92,7 @@ class Context(VariantBuilder):
         (handles,) = self.host("strings", [], [(INT64, (len(texts),))], texts=list(texts))
         return self.as_kind(handles if shape is None else self.reshape(handles, shape), STRING)
 
-    def dims(self, given: Value | Ints) -> Shape:
+    def dims(self, given: Value | Sequence[Dim]) -> Shape:
         """The sizes in an attribute, or in a short tensor."""
         if not isinstance(given, Value):
             return tuple(given)

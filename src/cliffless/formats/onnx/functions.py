@@ -73,9 +73,7 @@ def _check_node(
 
 
 def _type_proto(b: Context, value: Value | None) -> onnx.TypeProto:
-    if value is None:
-        return onnx.TypeProto()
-    return _kind_proto(replace(b.kind(value), shape=tuple(n if isinstance(n, int) else None for n in value.shape)))
+    return onnx.TypeProto() if value is None else _kind_proto(b.shaped_kind(value))
 
 
 def _kind_proto(kind: Kind) -> onnx.TypeProto:

@@ -30,6 +30,7 @@ class Kind:
     key: str = ""  # a map's key type
     shape: tuple[int | None, ...] | None = None  # of tensors in a container, as far as it is known
     items: tuple[Value, ...] | None = None  # a sequence's members, where they are known
+    is_unfilled: bool = False  # a sequence that nothing was put into yet, so that its members may have any shape
 
     def __str__(self) -> str:
         """As ONNX Runtime spells it."""
@@ -55,8 +56,8 @@ class Kind:
             if self.name != other.name:  # an optional sequence shares the handle of the sequence
                 optional, plain = (self, other) if self.name == "optional" else (other, self)
                 return optional.merged(Kind("optional", plain)) if optional.name == "optional" else self
-            if self.items == () or other.items == ():  # an empty sequence says nothing about shapes
-                return replace(other if self.items == () else self, items=None)
+            if self.is_unfilled or other.is_unfilled:
+                return replace(other if self.is_unfilled else self, items=None)
             return replace(self, element=self.element.merged(other.element), items=None)
         if self.shape is None or other.shape is None or len(self.shape) != len(other.shape):
             return replace(self, shape=None)

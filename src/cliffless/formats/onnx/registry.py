@@ -41,6 +41,7 @@ class Definition:
     build: Callable[..., Any]
     host: str  # when it is a host step: "" for never, "always", or a phrase
     sets_kinds: bool  # whether it gives its outputs their ONNX types itself
+    attributes_of: Callable[..., Any] | None  # a function whose keyword parameters it passes on
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -48,7 +49,8 @@ class Definition:
 
     @cached_property
     def _keywords(self) -> dict[str, inspect.Parameter]:
-        return {each.name: each for each in self._parameters if each.kind == each.KEYWORD_ONLY}
+        passed_on = inspect.signature(self.attributes_of).parameters.values() if self.attributes_of else []
+        return {each.name: each for each in (*self._parameters, *passed_on) if each.kind == each.KEYWORD_ONLY}
 
     def __call__(
         self, b: Context, inputs: Sequence[Value | None], attributes: Mapping[str, tuple[int, object]]
@@ -72,13 +74,12 @@ class Definition:
 
     def _options(self, b: Context, attributes: Mapping[str, tuple[int, object]]) -> dict[str, object]:
         options = {}
-        takes_any = any(each.kind == each.VAR_KEYWORD for each in self._parameters)
         for name, (code, value) in attributes.items():
             parameter = self._keywords.get(_snake_case(name))
-            if parameter is None and not takes_any:
+            if parameter is None:
                 b.unsupported(f"attribute {name!r} is not supported")
             given = _ANNOTATIONS.get(code, "another type")  # type: ignore[call-overload]
-            if parameter is not None and given not in parameter.annotation.split(" | "):
+            if given not in parameter.annotation.split(" | "):
                 b.fail(f"attribute {name!r} must be {parameter.annotation.split()[0].lower()}, got {given.lower()}")
             options[_snake_case(name)] = value
         for name, parameter in self._keywords.items():
@@ -90,10 +91,16 @@ class Definition:
 DEFINITIONS: dict[tuple[str, str], Definition] = {}
 
 
-def operator(*names: str, domain: str = "", host: str = "", sets_kinds: bool = False) -> Callable[[Build], Build]:
+def operator(
+    *names: str,
+    domain: str = "",
+    host: str = "",
+    sets_kinds: bool = False,
+    attributes_of: Callable[..., Any] | None = None,
+) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
         for name in names:
-            DEFINITIONS[domain, name] = Definition(build, host, sets_kinds)
+            DEFINITIONS[domain, name] = Definition(build, host, sets_kinds, attributes_of)
         return build
 
     return register

@@ -25,12 +25,11 @@ def _loop(
     b: Context, most_trips: Value | None, condition: Value | None, initial: Sequence[Value], body: Body
 ) -> list[Value]:
     """`Builder.loop`, keeping ONNX's types. The body is read again until what it knows of sequences holds."""
-    assumed = [b.kind(value) for value in initial]
+    assumed = [replace(b.kind(value), items=None) for value in initial]
     found: list[Kind] = []
 
     def typed(trip: Value, carried: Sequence[Value]) -> Trip:
-        kinds = [replace(kind, items=None) for kind in assumed]
-        go_on, results, items = body(trip, [b.as_kind(value, kind) for value, kind in zip(carried, kinds)])
+        go_on, results, items = body(trip, [b.as_kind(value, kind) for value, kind in zip(carried, assumed)])
         found[:] = [b.kind(value) for value in (*results, *items)]
         return go_on, results, items
 

@@ -1,0 +1,47 @@
+"""Host steps: the rare operators whose work is not arithmetic, in NumPy.
+
+Stored programs call them by name, so a name and its meaning never change. A step takes its input arrays by
+position and its attributes by keyword; one that handles strings, sequences, optionals or maps first takes
+`objects`, the list that the call's int64 handles point into. Inputs may lie in memory that is reused later.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cliffless.errors import InputError, UnsupportedError
+
+Array = NDArray[Any]
+
+_PLAIN = {
+    "indexing": "top_k non_zero scatter_elements scatter_nd non_max_suppression",
+    "numeric": "determinant fourier_transform random_uniform random_normal",
+}
+_WITH_OBJECTS = {
+    "containers": "sequence_construct sequence_insert sequence_erase sequence_length sequence_at sequence_concat "
+    "sequence_split optional_wrap optional_has optional_get zip_map vectorize_map",
+    "text": "strings string_equal string_concat string_split string_normalize regex_match format_numbers "
+    "parse_numbers unique look_up count_ngrams",
+}
+_MODULES = {name: module for module, names in (_PLAIN | _WITH_OBJECTS).items() for name in names.split()}
+
+
+def call(function: str, inputs: Sequence[Array], attributes: Mapping[str, Any], objects: list[Any]) -> list[Array]:
+    if function not in _MODULES:
+        raise UnsupportedError(f"host step {function!r} is not known to this release: upgrade cliffless")
+    step = getattr(import_module(f"{__name__}.{_MODULES[function]}"), function)
+    leading = [objects] if _MODULES[function] in _WITH_OBJECTS else []
+    try:
+        with np.errstate(all="ignore"):
+            results = step(*leading, *inputs, **attributes)
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
+        shapes = ", ".join(f"{array.dtype}{list(array.shape)}" for array in inputs)
+        raise InputError(f"{function} cannot take these inputs of {shapes}: {error}") from error
+    return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]

@@ -1,0 +1,54 @@
+"""How Python objects are kept behind the int64 handles that a graph carries.
+
+A tensor of strings has a handle for each. A sequence or a map has one. An optional holding a tensor has a
+handle to that array; any other optional is the handle of its content; an empty one is a handle to None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cliffless.errors import InputError
+from cliffless.runtime.host import Array
+
+
+class Members(NamedTuple):
+    """A sequence: the start of a list, which longer sequences share so that appending in a loop is linear."""
+
+    shared: list[Array]
+    length: int
+
+    @classmethod
+    def of(cls, arrays: Iterable[Array]) -> Members:
+        shared = list(arrays)
+        return cls(shared, len(shared))
+
+    def arrays(self) -> list[Array]:
+        return self.shared[: self.length]
+
+
+def keep(objects: list[Any], item: object) -> Array:
+    objects.append(item)
+    return np.array(len(objects) - 1, np.int64)
+
+
+def members(objects: list[Any], handle: Array) -> Members:
+    sequence = objects[handle.item()]
+    if not isinstance(sequence, Members):
+        raise InputError(f"expected a sequence, got {'an empty optional' if sequence is None else 'another value'}")
+    return sequence
+
+
+def keep_strings(objects: list[Any], texts: Iterable[str], shape: tuple[int, ...] = (-1,)) -> Array:
+    start = len(objects)
+    objects.extend(texts)
+    return np.arange(start, len(objects), dtype=np.int64).reshape(shape)
+
+
+def string_array(objects: list[Any], handles: Array) -> Array:
+    texts = np.empty(handles.size, object)
+    texts[:] = [objects[handle] for handle in handles.ravel().tolist()]
+    return texts.reshape(handles.shape)

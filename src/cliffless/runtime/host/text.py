@@ -1,0 +1,96 @@
+"""Strings, and look-ups that take either strings or numbers."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from cliffless.errors import InputError
+from cliffless.runtime.host import Array
+from cliffless.runtime.host.objects import keep_strings, string_array
+
+Objects = list[Any]
+_SPELLINGS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
+
+
+def strings(objects: Objects, *, texts: list[str]) -> Array:
+    return keep_strings(objects, texts)
+
+
+def string_equal(objects: Objects, x: Array, y: Array) -> Array:
+    return np.asarray(string_array(objects, x) == string_array(objects, y), bool)
+
+
+def string_concat(objects: Objects, x: Array, y: Array) -> Array:
+    pairs = np.broadcast(string_array(objects, x), string_array(objects, y))
+    return keep_strings(objects, [first + second for first, second in pairs], pairs.shape)
+
+
+def string_split(objects: Objects, x: Array, *, delimiter: str, most: int) -> tuple[Array, Array]:
+    rows = [text.split(delimiter or None, most) if text else [] for text in string_array(objects, x).flat]
+    width = max(map(len, rows), default=0)
+    padded = [part for row in rows for part in row + [""] * (width - len(row))]
+    return keep_strings(objects, padded, (*x.shape, width)), np.array(list(map(len, rows)), np.int64).reshape(x.shape)
+
+
+def string_normalize(objects: Objects, x: Array, *, case: str, case_sensitive: bool, stopwords: list[str]) -> Array:
+    fold = str if case_sensitive else str.lower
+    dropped, change = set(map(fold, stopwords)), {"LOWER": str.lower, "UPPER": str.upper}.get(case, str)
+    kept = [change(text) for text in string_array(objects, x).flat if fold(text) not in dropped]
+    return keep_strings(objects, kept or [""], (*x.shape[:-1], -1))
+
+
+def regex_match(objects: Objects, x: Array, *, pattern: str) -> Array:
+    matches = re.compile(pattern, re.ASCII).fullmatch  # ONNX's dialect, RE2, keeps \w and \d to ASCII
+    return np.array([matches(text) is not None for text in string_array(objects, x).flat], bool).reshape(x.shape)
+
+
+def format_numbers(objects: Objects, x: Array, *, dtype: str) -> Array:
+    texts = [f"{number:.8g}" if x.dtype.kind == "f" else str(int(number)) for number in x.ravel().tolist()]
+    return keep_strings(objects, [_SPELLINGS.get(text, text) for text in texts], x.shape)
+
+
+def parse_numbers(objects: Objects, x: Array, *, dtype: str) -> Array:
+    is_whole = np.dtype(dtype).kind in "iu"
+
+    def parse(text: str) -> float:
+        try:
+            return int(text) if is_whole and text.strip().lstrip("+-").isdigit() else float(text)
+        except ValueError:
+            raise InputError(f"{text!r} is not a number") from None
+
+    return np.array([parse(text) for text in string_array(objects, x).flat], dtype).reshape(x.shape)
+
+
+def unique(objects: Objects, x: Array, *, axis: int, ordered: bool, strings: bool) -> tuple[Array, ...]:
+    """Of the distinct slices along an axis: where each first occurs, which one each slice is, and their counts."""
+    if strings:
+        x = np.unique(string_array(objects, x), return_inverse=True)[1].reshape(x.shape)
+    _, first, inverse, counts = np.unique(x, True, True, True, axis if x.ndim > 1 else None)
+    order = np.arange(len(first)) if ordered else np.argsort(first)
+    return tuple(part.astype(np.int64) for part in (first[order], np.argsort(order)[inverse.ravel()], counts[order]))
+
+
+def look_up(objects: Objects, x: Array, *, keys: list[Any], strings: bool) -> Array:
+    """Each element's position in `keys`, or the number of keys. A key of None stands for NaN."""
+    positions = {key: position for position, key in enumerate(keys)}
+    items = (string_array(objects, x) if strings else x).ravel().tolist()
+    found = [positions.get(item if item == item else None, len(keys)) for item in items]
+    return np.array(found, np.int64).reshape(x.shape)
+
+
+def count_ngrams(
+    objects: Objects, x: Array, *, grams: list[list[Any]], columns: list[int], width: int, skips: int, strings: bool
+) -> Array:
+    """For each row, how often each of `grams` occurs with up to `skips` items between its members."""
+    table = dict(zip(map(tuple, grams), columns))
+    counts = np.zeros((len(x), width), np.float32)
+    for row, items in zip(counts, (string_array(objects, x) if strings else x).tolist()):
+        for length in {len(gram) for gram in table}:
+            for step in range(1, min(skips + 1, len(items)) + 1 if length > 1 else 2):
+                for gram in zip(*(items[place * step :] for place in range(length))):
+                    if gram in table:
+                        row[table[gram]] += 1
+    return counts
