@@ -257,3 +257,18 @@ def greatest(first: Index, second: Index) -> Index:
     if isinstance(first, Register):
         return first.at_least(second)
     return second.at_least(first) if isinstance(second, Register) else max(first, second)
+
+
+def join(parts: Sequence[Register]) -> Register:
+    """One wide vector from a power of two of equal ones. Arithmetic on it is emitted interleaved, hiding latency."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
+    if low.lanes == 1:
+        return low.splat(2).with_lane(1, high)
+    return low.shuffle(range(2 * low.lanes), high)
+
+
+def split(whole: Register, parts: int) -> list[Register]:
+    lanes = whole.lanes // parts
+    return [whole] if parts == 1 else [whole.shuffle(range(i * lanes, (i + 1) * lanes)) for i in range(parts)]

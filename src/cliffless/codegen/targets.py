@@ -33,7 +33,7 @@ class Target:
 
 
 BASELINE = Target("x86-64-v2", _X86, "x86-64-v2", 16, 16, ((4, 2), (3, 3), (8, 1)), 32 * KIB, 256 * KIB)
-AVX2 = Target("x86-64-v3", _X86, "x86-64-v3", 32, 16, ((6, 2), (4, 3), (10, 1)), 32 * KIB, 512 * KIB)
+AVX2 = Target("x86-64-v3", _X86, "x86-64-v3", 32, 16, ((6, 2), (4, 3), (8, 1)), 32 * KIB, 512 * KIB)
 AVX512 = Target("x86-64-v4", _X86, "x86-64-v4", 64, 32, ((6, 4), (8, 3), (10, 2), (10, 1)), 32 * KIB, 1024 * KIB)
 NEON = Target("aarch64-linux", _ARM, "generic", 16, 32, ((5, 4), (6, 3), (8, 2), (10, 1)), 32 * KIB, 512 * KIB, True)
 TARGETS = {target.name: target for target in (BASELINE, AVX2, AVX512, NEON)}

@@ -1,0 +1,120 @@
+"""The memory plan: which buffers lie above which.
+
+The order is fixed here, at the nominal sizes. In a run each offset is the highest end among the buffers
+below it, so the plan is right for every size, and tight for sizes in proportion to the nominal ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+
+from cliffless.compiler.schedule import Action, views_of
+from cliffless.graph import sizes
+from cliffless.graph.sizes import Dim
+from cliffless.kernels.views import Buffer, View
+from cliffless.kernels.writer import CACHE_LINE, Step
+
+
+@dataclass(eq=False)
+class Slot:
+    """A place in the arena, for a buffer and those that overwrite it in turn."""
+
+    buffers: list[Buffer]
+    first: int  # the positions of the first and the last action that use it
+    last: int
+    below: list[Slot] = field(default_factory=list)
+
+    @property
+    def size(self) -> Dim:
+        return sizes.round_up(self.buffers[0].size, CACHE_LINE)
+
+
+def _fills_buffer(view: View) -> bool:
+    return view.is_dense and view.offset == 0 and view.count * view.dtype.itemsize == view.buffer.size
+
+
+def slots_of(actions: Sequence[Action], placed: Container[Buffer]) -> list[Slot]:
+    """A slot for each buffer that is not `placed` already, shared where a step can work in place."""
+    slots: dict[Buffer, Slot] = {}
+    for position, action in enumerate(actions):
+        for buffer in (view.buffer for view in views_of(action)):
+            if buffer.constant is None and not buffer.external and buffer not in placed:
+                slots.setdefault(buffer, Slot([buffer], position, position)).last = position
+    for position, step in enumerate(actions):
+        if not isinstance(step, Step) or not _fills_buffer(step.output):
+            continue
+        new, used = slots.get(step.output.buffer), [view.buffer for view in views_of(step)]
+        for view in step.may_overwrite:
+            old = slots.get(view.buffer)
+            if not (new and old and new.first == position == old.last and used.count(view.buffer) == 1):
+                continue
+            if _fills_buffer(view) and (view.count, view.buffer.size) == (step.output.count, step.output.buffer.size):
+                old.buffers += new.buffers
+                old.last, slots[step.output.buffer] = new.last, old
+                break
+    return list(dict.fromkeys(slots.values()))
+
+
+def _neighbours(slots: Sequence[Slot]) -> dict[Slot, list[Slot]]:
+    neighbours: dict[Slot, list[Slot]] = {slot: [] for slot in slots}
+    alive: list[Slot] = []
+    for slot in sorted(slots, key=lambda slot: slot.first):
+        alive = [other for other in alive if other.last >= slot.first]
+        for other in alive:
+            neighbours[slot].append(other)
+            neighbours[other].append(slot)
+        alive.append(slot)
+    return neighbours
+
+
+def _first_fit(order: Sequence[Slot], size: dict[Slot, int], neighbours: dict[Slot, list[Slot]]) -> dict[Slot, int]:
+    offsets: dict[Slot, int] = {}
+    for slot in order:
+        offset = 0
+        for start, end in sorted((offsets[n], offsets[n] + size[n]) for n in neighbours[slot] if n in offsets):
+            if start >= offset + size[slot]:
+                break
+            offset = max(offset, end)
+        offsets[slot] = offset
+    return offsets
+
+
+def stack(slots: Sequence[Slot]) -> list[Slot]:
+    """Fills in `below`, and returns the slots from the bottom up."""
+    size, neighbours = {slot: max(sizes.nominal(slot.size), 1) for slot in slots}, _neighbours(slots)
+    crowding = {
+        slot: size[slot] + sum(size[other] for other in neighbours[slot]) // (slot.last - slot.first + 1)
+        for slot in slots
+    }
+    keys: list[Callable[[Slot], float]] = [
+        lambda slot: -size[slot],
+        lambda slot: -size[slot] * (slot.last - slot.first + 1),
+        lambda slot: -crowding[slot],
+        lambda slot: slot.first,
+    ]
+    plans = [_first_fit(sorted(slots, key=key), size, neighbours) for key in keys]
+    offsets = min(plans, key=lambda plan: max((offset + size[slot] for slot, offset in plan.items()), default=0))
+    for slot in slots:
+        slot.below = [other for other in neighbours[slot] if offsets[other] < offsets[slot]]
+    return sorted(slots, key=offsets.__getitem__)
+
+
+def height(stacked: Sequence[Slot], value: Callable[[Dim], int]) -> int:
+    """The bytes that these stacked slots take, given the value of each size."""
+    ends: dict[Slot, int] = {}
+    for slot in stacked:
+        ends[slot] = max((ends[other] for other in slot.below), default=0) + value(slot.size)
+    return max(ends.values(), default=0)
+
+
+def peak_live(slots: Sequence[Slot], value: Callable[[Dim], int]) -> int:
+    """The most bytes alive at one time, which no plan can beat."""
+    changes = [
+        change for slot in slots for change in ((slot.first, value(slot.size)), (slot.last + 1, -value(slot.size)))
+    ]
+    live = peak = 0
+    for _, change in sorted(changes):
+        live += change
+        peak = max(peak, live)
+    return peak

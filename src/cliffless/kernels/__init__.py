@@ -1,0 +1,1 @@
+"""One generator per algorithm, with its weight packing and its cost. Internal."""

@@ -1,0 +1,109 @@
+"""Formulas as vector instructions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from cliffless.codegen import halves, mathematics
+from cliffless.codegen.function import Function
+from cliffless.codegen.registers import Register
+from cliffless.graph.formula import DType, Formula
+
+_LONG = {"exp": 12, "log": 20, "tanh": 18, "erf": 18, "sigmoid": 12, "silu": 12, "mish": 16, "div": 4, "sqrt": 6}
+SCALAR_ONLY = frozenset("sin cos tan asin acos atan sinh cosh asinh acosh atanh log1p expm1 pow atan2".split())  # noqa: SIM905
+
+
+def instructions(formula: Formula) -> int:
+    """About how many vector instructions the formula takes."""
+    operations = [term.operation for term in formula.terms() if term.arguments]
+    return sum(100 if name in SCALAR_ONLY else _LONG.get(name, 1) for name in operations)
+
+
+def _convert(x: Register, dtype: DType) -> Register:
+    if x.dtype == np.float16:
+        x = halves.widen(x)
+    return halves.narrow(x.to(np.float32)) if dtype == np.float16 else x.to(dtype)
+
+
+def _divide(a: Register, b: Register) -> Register:
+    if a.dtype.kind == "f":
+        return a / b
+    traps = b.equals(0) | b.equals(-1) if a.dtype.kind == "i" else b.equals(0)
+    return traps.select(a * b, a / traps.select(1, b))
+
+
+def _remainder(a: Register, b: Register) -> Register:
+    return mathematics.library("fmod", a, b) if a.dtype.kind == "f" else b.equals(0).select(0, a - _divide(a, b) * b)
+
+
+def _shift(move: Callable[[Register, Register], Register], a: Register, b: Register) -> Register:
+    bits = a.dtype.itemsize * 8
+    fits = b.within(bits)
+    return fits.select(move(a, b & bits - 1), move(move(a, a.like(bits - 1)), a.like(1)))
+
+
+def extreme(name: str, a: Register, b: Register) -> Register:
+    """`min` or `max`, which is NaN if either side is."""
+    result = a.at_most(b) if name == "min" else a.at_least(b)
+    return b.equals(b).select(result, b) if a.dtype.kind == "f" else result
+
+
+_OPERATIONS: dict[str, Callable[..., Register]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "xor")},
+    **{name: getattr(mathematics, name) for name in ("exp", "log", "tanh", "erf")},
+    **{name: partial(mathematics.library, name) for name in SCALAR_ONLY},
+    **{name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil")},
+    **{name: partial(extreme, name) for name in ("min", "max")},
+    "round": lambda x: x.intrinsic("roundeven"),
+    "abs": lambda x: x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x),
+    "sigmoid": lambda x: 1 / mathematics.one_plus_exp_of_minus(x),
+    "silu": lambda x: x / mathematics.one_plus_exp_of_minus(x),
+    "mish": lambda x: x * mathematics.tanh_of_softplus(x),
+    "multiply_add": Register.multiply_add,
+    "div": _divide,
+    "rem": _remainder,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "shift_left": partial(_shift, operator.lshift),
+    "shift_right": partial(_shift, operator.rshift),
+    "equal": Register.equals,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "select": Register.select,
+}
+
+
+def _cannot_add_nan(term: Formula, beside: Formula) -> bool:
+    """Whether `term` is NaN only where `beside` is, so that a bare min or max instruction will do."""
+    if term.operation == "literal":
+        return not math.isnan(term.number)
+    factors = [part for part in term.arguments if part is not beside]
+    scaled = term.operation == "mul" and len(factors) == 1 and factors[0].operation == "literal"
+    return scaled and 0 < abs(factors[0].number) < math.inf
+
+
+def compute(code: Function, formula: Formula, operands: Sequence[Register], lanes: int) -> Register:
+    def emit(term: Formula, arguments: list[Register]) -> Register:
+        match term.operation:
+            case "operand":
+                return operands[int(term.number)]
+            case "literal":
+                return code.constant(term.number, term.dtype, lanes)
+            case "cast":
+                return _convert(arguments[0], term.dtype)
+            case "bitcast":
+                return arguments[0].bitcast(term.dtype)
+            case "min" | "max":
+                for x, bound in (0, 1), (1, 0):
+                    if _cannot_add_nan(term.arguments[bound], term.arguments[x]):
+                        limit = arguments[x].at_most if term.operation == "min" else arguments[x].at_least
+                        return limit(arguments[bound])
+        return _OPERATIONS[term.operation](*arguments)
+
+    return formula.fold(emit)

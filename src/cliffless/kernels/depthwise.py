@@ -1,0 +1,187 @@
+"""Depthwise convolution: a run of pixels by one vector of channels, loading each input column once per row of taps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cliffless.codegen.function import Function, Variable
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.sizes import nominal
+from cliffless.kernels.epilogue import Epilogue, Sum
+from cliffless.kernels.images import Sweep, sweeps
+from cliffless.kernels.matmul import is_plain
+from cliffless.kernels.packing import pack
+from cliffless.kernels.task import Task, algorithm
+from cliffless.kernels.tiles import runs, tall_count
+from cliffless.kernels.writer import even_blocks, per_chunk
+
+_MOST_UNROLLED_TAPS = 7
+_MOST_PIXELS_IN_A_STRIP = 512
+
+
+def run_length(across: Sweep) -> int:
+    """The run of pixels that covers a row of the nominal width in the fewest cycles."""
+
+    def cycles(length: int) -> float:
+        width = max(nominal(across.positions), 1)
+        tall = tall_count(width, length)
+        short, single = divmod(width - tall * length, length - 1)
+        return width + 1.5 * (tall + short) + 2.5 * single
+
+    return min((8, 7, 6, 5), key=cycles)
+
+
+def vectors(code: Function, channels: Index, lanes: int) -> Iterator[tuple[Register, Index | None]]:
+    """Emits a loop over channels, yielding (first channel, lanes in use or None for all) for each body."""
+    whole = channels // lanes * lanes
+    if not isinstance(whole, int) or whole:
+        with code.loop(0, whole, lanes) as channel:
+            yield channel, None
+    if isinstance(rest := channels - whole, Register):
+        with code.when(rest > 0):
+            yield code.index(whole), rest
+    elif rest:
+        yield code.index(whole), rest
+
+
+@dataclass(frozen=True)
+class DepthwiseRow:
+    """Emits one row of output. Weights are packed as (vectors, taps, lanes)."""
+
+    down: Sweep
+    across: Sweep
+    channels: int  # of the output
+    lanes: int
+    pixel_stride: Index
+    height: Register
+    width: Register
+    top_pad: Register
+    left_pad: Register
+    zeros: Pointer
+    multiplier: int = 1  # it divides the lanes, or they divide it
+
+    def emit(
+        self,
+        y: Register,
+        left: Index,
+        count: Register,
+        row_at: Callable[[Register], Pointer],
+        weights: Pointer,
+        epilogue: Epilogue,
+    ) -> None:
+        """`count` pixels from column `left`, where `epilogue` stands."""
+        code, down, across = y.function, self.down, self.across
+        top = y * down.stride - self.top_pad
+        low, high = down.taps_within(top, self.height)
+        for start, length, _ in runs(code, count, run_length(across), 1):
+            x = (start + left) * across.stride - self.left_pad
+            for channel, real in vectors(code, self.channels, self.lanes):
+                here = epilogue.at(start, channel)
+                initial = here.initial(weights.dtype, self.lanes, 0, real)
+                sums = [Variable(initial) for _ in range(length)]
+                with code.loop(low, high) as tap:
+                    source = row_at(top + tap * down.dilation) + (x * self.pixel_stride + channel // self.multiplier)
+                    taps = weights + (channel * down.taps + tap * self.lanes) * across.taps
+                    if across.taps <= _MOST_UNROLLED_TAPS:
+                        self._accumulate(sums, source, x, taps, across.taps, real)
+                    else:
+                        with code.loop(0, across.taps) as column:
+                            shift = column * across.dilation
+                            moved = source + shift * self.pixel_stride
+                            self._accumulate(sums, moved, x + shift, taps + column * self.lanes, 1, real)
+                here.store([Sum(total.value, pixel, 0, real) for pixel, total in enumerate(sums)])
+
+    def _accumulate(
+        self,
+        sums: list[Variable[Register]],
+        source: Pointer,
+        x: Register,
+        weights: Pointer,
+        taps: int,
+        real: Index | None,
+    ) -> None:
+        across = self.across
+        factors = [(weights + tap * self.lanes).load(self.lanes) for tap in range(taps)]
+        users: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(len(sums)):
+            for tap in range(taps):
+                users.setdefault(pixel * across.stride + tap * across.dilation, []).append((pixel, tap))
+        # Every window of the run is a real one, so only columns as near its ends as the padding is wide can be outside.
+        safe = range(sizes.bounds(across.before)[1], max(users) + 1 - sizes.bounds(across.after)[1])
+        totals = [total.value for total in sums]
+        for column in sorted(users):
+            pointer = source + self.pixel_stride * column
+            if column not in safe:
+                pointer = pointer.only_if((x + column).within(self.width), self.zeros)
+            vector = self.load(pointer, real)
+            for pixel, tap in users[column]:
+                totals[pixel] = vector.multiply_add(factors[tap], totals[pixel])
+        for variable, total in zip(sums, totals):
+            variable.value = total
+
+    def load(self, pointer: Pointer, real: Index | None) -> Register:
+        if self.multiplier == 1:
+            return pointer.load(self.lanes, real)
+        count = math.ceil((real if isinstance(real, int) else self.lanes) / self.multiplier)
+        return pointer.load(self.lanes, count).shuffle([lane // self.multiplier for lane in range(self.lanes)])
+
+
+def is_depthwise(primitive: p.Primitive, weights_shape: sizes.Shape) -> bool:
+    return isinstance(primitive, p.Convolution) and primitive.groups > 1 and weights_shape[-2] == 1
+
+
+def _cost(task: Task) -> float | None:
+    weights = task.inputs[1]
+    if not is_plain(task) or not is_depthwise(task.primitive, weights.shape):
+        return None
+    vector_count = nominal(sizes.product(task.output.shape[:-1])) * math.ceil(nominal(weights.shape[-1]) / task.lanes)
+    return vector_count * nominal(sizes.product(weights.shape[:-1])) * 0.5
+
+
+@algorithm("depthwise", p.Convolution, _cost)
+def depthwise(task: Task) -> None:
+    image, down, across = sweeps(task)
+    channels, lanes, taps = nominal(task.output.shape[-1]), task.lanes, down.taps * across.taps
+    multiplier = max(channels // nominal(image.shape[3]), 1)
+    if lanes % multiplier and multiplier % lanes:  # no fixed shuffle spreads these channels over the lanes
+        repeated = image.with_unit_axis(4).broadcast((*image.shape, multiplier))
+        image, multiplier = task.reshape(repeated, (*image.shape[:3], channels)), 1
+    image = task.channels_last(image)
+    packed = pack(task, task.reshape(task.inputs[1], (taps, channels)), lanes)
+
+    strip_width, strips = even_blocks(across.positions, _MOST_PIXELS_IN_A_STRIP)
+    rows = image.shape[0] * down.positions
+    band_height, bands = even_blocks(rows, per_chunk(strip_width * channels * taps // lanes))
+    kernel = task.kernel(f"{down.taps}x{across.taps}", f"{run_length(across)}x{lanes}")
+    edges = [kernel.argument(dim) for dim in (down.size, across.size, down.before, across.before)]
+    zeros = kernel.pointer(task.constant(np.zeros(lanes, image.dtype)))
+    row = DepthwiseRow(
+        down,
+        across,
+        channels,
+        lanes,
+        kernel.size(image.strides[2]),
+        edges[0],
+        edges[1],
+        edges[2],
+        edges[3],
+        zeros,
+        multiplier,
+    )
+    band, strip = kernel.unravel(kernel.chunk, [kernel.argument(strips)])
+    left, right = kernel.span(strip, strip_width, across.positions)
+    epilogue, row_stride = Epilogue.of(task, kernel), kernel.argument(image.strides[1])
+    with kernel.loop(*kernel.span(band, band_height, rows)) as index:
+        sample, y = kernel.unravel(index, [kernel.argument(down.positions)])
+        source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
+        here = epilogue.at(index * kernel.argument(across.positions) + left, 0)
+        row.emit(y, left, right - left, lambda y: source + y * row_stride, kernel.pointer(packed), here)
+    reason = "each channel has a filter of its own, so vectors run along channels"
+    task.add(kernel, bands * strips, reason, flops=2 * taps * task.output.count, in_place=task.operands)

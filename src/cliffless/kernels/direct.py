@@ -1,0 +1,169 @@
+"""Convolution for any window, stride, dilation, padding and grouping.
+
+A thread copies a small block of the image into its scratch, with its border of zeros. The tiles then need
+no test for padding, and the copy is where a planar input becomes channels-last.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register, join
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.formula import INT64
+from cliffless.graph.sizes import nominal
+from cliffless.kernels.epilogue import Epilogue
+from cliffless.kernels.images import Sweep, sweeps
+from cliffless.kernels.matmul import is_plain
+from cliffless.kernels.packing import pack
+from cliffless.kernels.task import Task, algorithm
+from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
+from cliffless.kernels.views import View
+from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
+
+_MOST_PLANES = 4  # that the copy interleaves itself
+
+
+def _problem(task: Task) -> tuple[Tile, int, int, int, int]:
+    """(tile, groups, pixels, columns per group, depth)."""
+    assert isinstance(task.primitive, p.Convolution)
+    groups, weights = task.primitive.groups, task.inputs[1]
+    pixels, columns = nominal(sizes.product(task.output.shape[:-1])), nominal(weights.shape[-1]) // groups
+    depth = nominal(sizes.product(weights.shape[:-1]))
+    return choose_tile(task.target, weights.dtype, pixels, columns, depth), groups, pixels, columns, depth
+
+
+def _cost(task: Task) -> float | None:
+    if not is_plain(task):
+        return None
+    tile, groups, pixels, columns, depth = _problem(task)
+    return groups * tile.cycles(pixels, columns, depth) + nominal(task.inputs[0].count) / 4 + 1
+
+
+def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]:
+    """A strided window of one tap reads only some pixels: view just those."""
+    if sweep.taps > 1 or (sweep.before, sweep.after) != (0, 0):
+        return image, sweep
+    shape = [sweep.positions if index == axis else size for index, size in enumerate(image.shape)]
+    steps = [sweep.stride if index == axis else 1 for index in range(4)]
+    return image.sliced([0] * 4, shape, steps), replace(sweep, stride=1, size=sweep.positions)
+
+
+def _move(kernel: Kernel, source: Pointer | None, destination: Pointer, count: Index, lanes: int) -> None:
+    """Copies `count` elements, or writes zeros."""
+    start: Index = 0
+    for wide in (4 * lanes, lanes, 1):
+        stop = count // wide * wide
+        with kernel.loop(start, stop, wide) as index:
+            vector = kernel.constant(0, destination.dtype, wide) if source is None else (source + index).load(wide)
+            (destination + index).store(vector)
+        start = stop
+
+
+def _copy_pixels(kernel: Kernel, image: View, source: Pointer, destination: Pointer, count: Register) -> None:
+    channels, lanes = nominal(image.shape[3]), kernel.target.lanes(image.dtype)
+    pixel_stride, channel_stride = (kernel.size(stride) for stride in image.strides[2:])
+    if image.strides[2] == channels and (channels == 1 or image.strides[3] == 1):
+        _move(kernel, source, destination, count * channels, lanes)
+    elif channels > _MOST_PLANES:
+        with kernel.loop(0, count) as pixel:
+            _move(kernel, source + pixel * pixel_stride, destination + pixel * channels, channels, lanes)
+    else:
+        whole = count // lanes * lanes
+        for start, stop, wide in (0, whole, lanes), (whole, count, 1):
+            with kernel.loop(start, stop, wide) as pixel:
+                first = source + pixel * pixel_stride
+                planes = [(first + channel_stride * c).load_strided(wide, pixel_stride) for c in range(channels)]
+                order = [channel * wide + lane for lane in range(wide) for channel in range(channels)]
+                (destination + pixel * channels).store(join((planes * _MOST_PLANES)[:_MOST_PLANES]).shuffle(order))
+
+
+def _stage(
+    kernel: Kernel,
+    image: View,
+    source: Pointer,
+    block: Pointer,
+    corner: tuple[Register, Register],
+    extent: tuple[Register, Register],
+) -> None:
+    """Copies `extent` pixels from `corner`, which may lie outside the image."""
+    channels, lanes = nominal(image.shape[3]), kernel.target.lanes(image.dtype)
+    (top, left), (height, width) = corner, extent
+    first = (-left).at_least(0).at_most(width)
+    last = (kernel.argument(image.shape[2]) - left).at_most(width).at_least(first)
+    with kernel.loop(0, height) as row:
+        destination = block + row * width * channels
+        end = (top + row).within(kernel.argument(image.shape[1])).select(last, first)
+        start = source + (
+            (top + row) * kernel.argument(image.strides[1]) + (left + first) * kernel.size(image.strides[2])
+        )
+        _move(kernel, None, destination, first * channels, lanes)
+        _copy_pixels(kernel, image, start, destination + first * channels, end - first)
+        _move(kernel, None, destination + end * channels, (width - end) * channels, lanes)
+
+
+@algorithm("direct", p.Convolution, _cost)
+def direct(task: Task) -> None:
+    image, down, across = sweeps(task)
+    image, down = _skipping_unread(image, 1, down)
+    image, across = _skipping_unread(image, 2, across)
+    channels, item = nominal(image.shape[3]), image.dtype.itemsize
+    if channels > _MOST_PLANES:
+        image = task.channels_last(image)
+    tile, groups, pixels, columns, depth = _problem(task)
+    packed = pack(task, task.reshape(task.inputs[1], (depth, groups, columns)).transposed((1, 0, 2)), tile.width)
+
+    # A block is some whole rows or, of a very wide image, part of one. Large weights want many pixels per pass.
+    weight_bytes, target = depth * columns * groups * item, task.target
+    room = target.l2_bytes // (8 if weight_bytes < target.l2_bytes // 2 else 2)
+    pixel_bytes = max(channels * item * across.stride, 1)
+    block_width, strips = even_blocks(across.positions, max(target.l2_bytes // (pixel_bytes * down.span), 64))
+    most_rows = sizes.clamp(room // (block_width * pixel_bytes * down.stride), 48 // block_width, 1024 // block_width)
+    block_height, bands = even_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most_rows))
+    count = math.ceil(columns / tile.width)
+    together, parts = even_blocks(groups * count, per_chunk(block_height * block_width * depth * tile.vectors // 2))
+
+    kernel = task.kernel(f"{down.taps}x{across.taps}", tile)
+    staged = ((block_height - 1) * down.stride + down.span) * ((block_width - 1) * across.stride + across.span)
+    block, offsets = kernel.scratch(staged * channels, image.dtype), kernel.scratch(block_height * block_width, INT64)
+    part_count = kernel.argument(parts)
+    sample, band, strip, part = kernel.unravel(
+        kernel.chunk, [kernel.argument(bands), kernel.argument(strips), part_count]
+    )
+    top, bottom = kernel.span(band, block_height, down.positions)
+    left, right = kernel.span(strip, block_width, across.positions)
+    height, width = bottom - top, right - left
+    extent = (height - 1) * down.stride + down.span, (width - 1) * across.stride + across.span
+    row_size = extent[1] * channels
+    with kernel.when(~(kernel.previous - (kernel.chunk - part)).within(part_count)):
+        corner = top * down.stride - kernel.argument(down.before), left * across.stride - kernel.argument(across.before)
+        _stage(kernel, image, kernel.pointer(image) + sample * kernel.argument(image.strides[0]), block, corner, extent)
+        with kernel.loop(0, height) as y, kernel.loop(0, width) as x:
+            offsets[y * width + x] = y * down.stride * row_size + x * (across.stride * channels)
+
+    segments: list[tuple[int, Index]] = [(down.taps, row_size * down.dilation)]
+    run = channels // groups
+    if groups == 1 and across.dilation == 1:
+        run *= across.taps
+    else:
+        segments.append((across.taps, across.dilation * channels))
+    prefetches = prefetches_for(tile, nominal(block_height * block_width), weight_bytes, target)
+    product = Product(tile, run, segments, prefetches, prefetches_output=columns * groups > 2 * tile.width)
+    first_pixel = (sample * kernel.argument(down.positions) + top) * kernel.argument(across.positions) + left
+    epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
+    with kernel.loop(*kernel.span(part, together, groups * count)) as index:
+        group, within = kernel.unravel(index, [max(count, 1)])
+        source, weights = block + group * (channels // groups), kernel.pointer(packed) + index * product.panel_size
+        for panel, real in panels(kernel, within, within + 1, columns, tile.width):
+            here = epilogue.at(0, group * columns + panel * tile.width)
+            product.emit(height * width, lambda pixel, source=source: source + offsets[pixel], weights, real, here)  # type: ignore[misc]
+
+    reason = f"direct convolution; the {tile} tile wastes least on {pixels} pixels by {columns} channels"
+    slow = groups > 1 and 4 * columns <= tile.lanes
+    if slow:
+        reason += ", though its groups fill few of a vector's lanes"
+    chunks = image.shape[0] * bands * strips * parts
+    task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, slow=slow, in_place=task.operands)

@@ -1,0 +1,128 @@
+"""Elementwise maps over views of any strides. A copy is the simplest of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cliffless.codegen.function import Variable
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.sizes import Dim, Shape, nominal
+from cliffless.kernels import arithmetic
+from cliffless.kernels.task import Task, algorithm
+from cliffless.kernels.views import View
+from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
+
+_CONTIGUOUS_BLOCK, _STRIDED_BLOCK = 4096, 64  # a strided block's lines stay in L1 while its rows reuse them
+
+
+class Axis(NamedTuple):
+    size: Dim
+    strides: Shape  # of the output, then of each operand
+
+
+def _is_flat(stride: Dim) -> bool:
+    low, high = sizes.bounds(stride)
+    return low >= 0 and high <= 1
+
+
+def _merged_axes(views: Sequence[View]) -> list[Axis]:
+    """The axes in the output's memory order, with neighbours merged where every view allows it."""
+    axes = [Axis(size, tuple(view.strides[i] for view in views)) for i, size in enumerate(views[0].shape) if size != 1]
+    merged: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: -abs(nominal(axis.strides[0]))):
+        if merged and merged[-1].strides == tuple(stride * axis.size for stride in axis.strides):
+            merged[-1] = Axis(merged[-1].size * axis.size, axis.strides)
+        else:
+            merged.append(axis)
+    return merged
+
+
+def _loop_nest(views: Sequence[View], lanes: int) -> tuple[list[Axis], Axis, Axis]:
+    """(outer axes, the axis of rows, the vectorised axis)."""
+    unit = Axis(1, (1,) * len(views))
+    axes = _merged_axes(views) or [unit]
+    short = isinstance(axes[-1].size, int) and axes[-1].size < 4
+    inner = axes.pop(-2 if short and len(axes) > 1 and nominal(axes[-2].size) >= lanes else -1)
+    if not axes:
+        return [], unit, inner
+    strided = [index for index, stride in enumerate(inner.strides) if not _is_flat(stride)]
+    reusing = [axis for axis in axes if any(axis.strides[index] == 1 for index in strided)]
+    ample = [axis for axis in axes if nominal(axis.size * inner.size) >= 256]
+    rows = (reusing or ample or [max(axes, key=lambda axis: nominal(axis.size))])[-1]
+    return [axis for axis in axes if axis is not rows], rows, inner
+
+
+def _load(kernel: Kernel, pointer: Pointer, stride: Dim, lanes: int, count: int | None) -> Register:
+    step = kernel.size(stride)
+    if lanes == 1 or isinstance(step, int) or not _is_flat(stride):
+        return pointer.load_strided(lanes, step, count)
+    result = Variable(pointer.load().splat(lanes))  # broadcast or not, as the run's sizes have it
+    with kernel.when(step > 0):
+        result.value = pointer.load(lanes, count)
+    return result.value
+
+
+@algorithm("map", p.Map, writes_anywhere=True)
+def elementwise(task: Task) -> None:
+    assert isinstance(task.primitive, p.Map)
+    formula, output = task.primitive.formula, task.output
+    views = [output, *(view.broadcast(output.shape) for view in task.inputs)]
+    terms, work = formula.terms(), arithmetic.instructions(formula)
+    by_lane = any(term.operation in arithmetic.SCALAR_ONLY for term in terms)
+    lanes = 1 if by_lane else min(task.target.lanes(term.dtype) for term in terms)
+    outer, rows, inner = _loop_nest(views, lanes)
+    strided = not all(map(_is_flat, inner.strides))
+
+    most = _STRIDED_BLOCK if strided and rows.size != 1 else _CONTIGUOUS_BLOCK
+    whole = isinstance(inner.size, int) and inner.size <= most and rows.size != 1
+    width, column_blocks = (inner.size, 1) if whole else even_blocks(inner.size, most, 4 * lanes)
+    row_cycles = width * (work + len(views) * (8 if strided else 3)) // (2 * lanes) + 4
+    height, row_blocks = even_blocks(rows.size, per_chunk(row_cycles))
+    blocks = sizes.product(axis.size for axis in outer) * column_blocks * row_blocks
+    together = per_chunk(row_cycles * height + 40)
+
+    kernel = task.kernel(*(["strided"] if strided else []))
+    bases = [kernel.pointer(view) for view in views]
+
+    def apply(pointers: Sequence[Pointer], column: Index, wide: int, count: int | None = None) -> None:
+        here = [pointer + column * kernel.size(stride) for pointer, stride in zip(pointers, inner.strides)]
+        operands = [_load(kernel, pointer, stride, wide, count) for pointer, stride in zip(here[1:], inner.strides[1:])]
+        here[0].store_strided(arithmetic.compute(kernel, formula, operands, wide), kernel.size(inner.strides[0]), count)
+
+    def row(pointers: Sequence[Pointer], start: Index, stop: Index) -> None:
+        for wide in dict.fromkeys([lanes if strided or by_lane else 4 * lanes, lanes]):
+            end = start + (stop - start) // wide * wide
+            if not isinstance(end, int) or end != start:
+                with kernel.loop(start, end, wide) as column:
+                    apply(pointers, column, wide)
+            start = end
+        if not isinstance(rest := stop - start, int):
+            with kernel.loop(start, stop) as column:
+                apply(pointers, column, 1)
+        elif rest:
+            apply(pointers, start, lanes, rest)
+
+    with kernel.loop(*kernel.span(kernel.chunk, together, blocks)) as block:
+        counts = [kernel.argument(count) for count in (*(axis.size for axis in outer), column_blocks, row_blocks)]
+        *position, column_block, row_block = kernel.unravel(block, counts[1:])
+        for index, axis in zip(position, outer):
+            bases = [base + index * kernel.argument(stride) for base, stride in zip(bases, axis.strides)]
+        start, stop = (0, nominal(width)) if whole else kernel.span(column_block, width, inner.size)
+        with kernel.loop(*kernel.span(row_block, height, rows.size)) as index:
+            row([base + index * kernel.argument(stride) for base, stride in zip(bases, rows.strides)], start, stop)
+
+    reason = "a copy that no neighbour could absorb" if not work else f"elementwise: {formula}"
+    if by_lane:
+        reason += " (the C library, one element at a time)"
+    task.add(
+        kernel,
+        blocks if blocks == 0 else sizes.ceil_divide(blocks, together),
+        reason,
+        flops=output.count * work,
+        slow=by_lane,
+        in_place=views[1:],
+    )

@@ -1,0 +1,85 @@
+"""Matrix products, and the pointwise convolutions that are the same thing."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.sizes import Dim, nominal
+from cliffless.kernels.epilogue import Epilogue
+from cliffless.kernels.packing import pack
+from cliffless.kernels.task import Task, algorithm
+from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
+from cliffless.kernels.writer import even_blocks, per_chunk
+
+
+def is_plain(task: Task) -> bool:
+    """Whether the product has no zero points."""
+    return len(task.inputs) == 2
+
+
+def is_pointwise(convolution: p.Convolution) -> bool:
+    window = convolution.window
+    return convolution.groups == 1 and {*window.size, *window.strides} == {1} and {*window.before, *window.after} == {0}
+
+
+def rows_per_block(task: Task, tile: Tile, row_bytes: Dim, weight_bytes: Dim) -> Dim:
+    """Small weights stay in L2 while a few rows pass through L1. Large ones stream past as many rows as L2 holds."""
+    target = task.target
+    room = sizes.select(sizes.less(weight_bytes, target.l2_bytes // 2), target.l1_bytes // 2, target.l2_bytes * 3 // 8)
+    return sizes.clamp(room // sizes.maximum(row_bytes * tile.rows, 1), 4, 48) * tile.rows
+
+
+@algorithm("matmul", p.MatMul, lambda task: 0 if is_plain(task) else None)
+def matrix_product(task: Task) -> None:
+    (left, right), shape = task.inputs, task.output.shape
+    (depth, columns), item = right.shape[-2:], left.dtype.itemsize
+    if len(right.shape) == 2:
+        left, batch = task.rows(left), ()
+    else:
+        left, batch = task.channels_last(left), shape[:-2]
+    rows = left.shape[-2]
+    tile = choose_tile(task.target, left.dtype, nominal(rows), nominal(columns), nominal(depth))
+    packed = pack(task, right, tile.width)
+    left, packed = left.broadcast((*batch, rows, depth)), packed.broadcast((*batch, *packed.shape[-3:]))
+
+    weight_bytes, count = depth * columns * item, packed.shape[-3]
+    height, row_blocks = even_blocks(rows, rows_per_block(task, tile, depth * item, weight_bytes), tile.rows)
+    panel_cycles = sizes.maximum(sizes.minimum(height, rows), tile.rows) * (depth + 4) * tile.vectors // 2
+    together, groups = even_blocks(count, per_chunk(panel_cycles))
+
+    kernel = task.kernel(tile)
+    matrix, block, group = kernel.unravel(kernel.chunk, [kernel.argument(row_blocks), kernel.argument(groups)])
+    source, weights = kernel.pointer(left), kernel.pointer(packed)
+    for axis, index in zip(range(len(batch)), kernel.unravel(matrix, [kernel.argument(size) for size in batch[1:]])):
+        source += index * kernel.argument(left.strides[axis])
+        weights += index * kernel.argument(packed.strides[axis])
+    start, stop = kernel.span(block, height, rows)
+    stride = kernel.size(left.strides[-2])
+    source += start * stride
+    epilogue = Epilogue.of(task, kernel).at(matrix * kernel.argument(rows) + start, 0)
+    prefetches = prefetches_for(tile, min(nominal(height), nominal(rows)), nominal(weight_bytes), task.target)
+    product = Product(tile, kernel.size(depth), (), prefetches, prefetches_output=nominal(columns) > 2 * tile.width)
+    for panel, real in panels(kernel, *kernel.span(group, together, count), kernel.size(columns), tile.width):
+        here = epilogue.at(0, panel * tile.width)
+        product.emit(stop - start, lambda row: source + row * stride, weights + panel * product.panel_size, real, here)
+
+    reason = f"a matrix product; the {tile} tile wastes least on {nominal(rows)} rows by {nominal(columns)} columns"
+    chunks = sizes.product(batch) * row_blocks * groups
+    task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, in_place=task.operands)
+
+
+def _pointwise_cost(task: Task) -> float | None:
+    assert isinstance(task.primitive, p.Convolution)
+    if not is_plain(task) or not is_pointwise(task.primitive):
+        return None
+    rows, (depth, columns) = nominal(sizes.product(task.output.shape[:-1])), map(nominal, task.inputs[1].shape[-2:])
+    copying = 0 if task.inputs[0].as_rows() else rows * depth
+    return choose_tile(task.target, task.inputs[0].dtype, rows, columns, depth).cycles(rows, columns, depth) + copying
+
+
+@algorithm("pointwise", p.Convolution, _pointwise_cost)
+def pointwise(task: Task) -> None:
+    image, weights = task.inputs
+    matrix_product(replace(task, inputs=[image, task.reshape(weights, weights.shape[-2:])]))

@@ -1,0 +1,224 @@
+"""The register tile of a matrix product, which every convolution and product kernel is built on.
+
+Each sum adds its terms in order of depth, whichever tile it falls in. So results do not depend on how
+rows and columns are split among tiles, chunks and threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from cliffless.codegen.function import Function, Variable
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register, greatest
+from cliffless.codegen.targets import Target
+from cliffless.graph.formula import DType
+from cliffless.kernels.epilogue import Epilogue, Sum
+from cliffless.kernels.writer import CACHE_LINE
+
+_UNROLL = 4
+_FMA_LATENCY, _FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 4, 2, 2
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def last_rows(self) -> int:
+        """The height of the tile for leftover rows. A lower one would take as long, waiting for its FMAs."""
+        return max(self.rows // 2, 1)
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.width}"
+
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        """An estimate for a whole product, with its data in cache."""
+
+        def one(height: int, vectors: int) -> float:
+            sums = height * vectors
+            step = max(sums / _FMAS_PER_CYCLE, (height + vectors) / _LOADS_PER_CYCLE, _FMA_LATENCY)
+            return depth * (step + 0.04 * (height + 2 * vectors)) + sums / 2 + 4
+
+        def panel(vectors: int) -> float:
+            tall = tall_count(rows, self.rows)
+            short, rest = divmod(rows - tall * self.rows, max(self.rows - 1, 1))
+            counts = {self.rows: tall, self.rows - 1: short}
+            leftover = math.ceil(rest / self.last_rows) * one(self.last_rows, vectors)
+            return leftover + sum(count * one(height, vectors) for height, count in counts.items())
+
+        full, rest = divmod(columns, self.width)
+        return full * panel(self.vectors) + (panel(math.ceil(rest / self.lanes)) if rest else 0)
+
+
+def choose_tile(target: Target, dtype: DType, rows: int, columns: int, depth: int) -> Tile:
+    tiles = [Tile(height, vectors, target.lanes(dtype)) for height, vectors in target.tiles]
+
+    def cost(tile: Tile) -> float:
+        # Stores that split cache lines between panels cost more than the model sees.
+        splits_lines = columns > tile.width and tile.width * dtype.itemsize % CACHE_LINE != 0
+        return tile.cycles(max(rows, 1), max(columns, 1), depth) * (1.02 if splits_lines else 1)
+
+    return min(tiles, key=cost)
+
+
+def tall_count(count: int, size: int) -> int:
+    """How many runs of `size` to take, so that runs of `size - 1` cover the rest exactly if they can."""
+    tall, rest = divmod(count, size)
+    return tall - (size - 1 - rest) if rest and size - 1 - rest <= tall else tall
+
+
+def runs(code: Function, count: Register, size: int, last: int) -> Iterator[tuple[Register, int, bool]]:
+    """Emits loops that cover `count` items, yielding (start, length, may overshoot) for the body of each.
+
+    Runs of `size` and `size - 1` leave no remainder unless `count` is small; runs of `last` take that.
+    """
+    tall = count // size
+    spare = size - 1 - (count - tall * size)
+    tall = ((spare < size - 1) & (spare <= tall)).select(tall - spare, tall)
+    position = tall * size
+    with code.loop(0, position, size) as start:
+        yield start, size, False
+    if size - 1 > last:
+        end = position + (count - position) // (size - 1) * (size - 1)
+        with code.loop(position, end, size - 1) as start:
+            yield start, size - 1, False
+        position = end
+    with code.loop(position, count, last) as start:
+        yield start, last, last > 1
+
+
+def panels(code: Function, start: Index, stop: Index, columns: Index, width: int) -> Iterator[tuple[Register, Index]]:
+    """Emits a loop over panels, yielding (panel, its columns) for the body of the full ones, then of a partial one."""
+    full = columns // width
+    if not isinstance(full, int) or full:
+        with code.loop(start, code.index(stop).at_most(full)) as panel:
+            yield panel, width
+    if not isinstance(rest := columns % width, int) or rest:
+        with code.when(code.index(stop) > full):
+            yield code.index(full), rest
+
+
+def lane_counts(columns: Index, vectors: int, lanes: int) -> list[Index | None]:
+    """For each vector that holds any of `columns`, how many of its lanes do, or None for all."""
+    if isinstance(columns, Register):
+        return [greatest(columns - vector * lanes, 0) for vector in range(vectors)]
+    return [None if rest >= lanes else rest for rest in range(columns, 0, -lanes)]
+
+
+def _multiply_add(total: Register, left: Register, right: Register) -> Register:
+    return left.multiply_add(right, total)
+
+
+@dataclass(frozen=True)
+class Product:
+    """Rows times a packed panel of shape (all depth, tile width).
+
+    A row is `depth` contiguous elements at each offset of the nested `segments`, each (count, stride):
+    that is how a convolution walks its window.
+    """
+
+    tile: Tile
+    depth: Index
+    segments: Sequence[tuple[int, Index]] = ()
+    prefetches: int = 0  # lines of the next panel to ask for in each unrolled step
+    prefetches_output: bool = False
+    update: Callable[[Register, Register, Register], Register] = _multiply_add
+
+    @property
+    def panel_size(self) -> Index:
+        return self.depth * (math.prod(count for count, _ in self.segments) * self.tile.width)
+
+    def emit(
+        self, count: Register, row_at: Callable[[Index], Pointer], panel: Pointer, columns: Index, epilogue: Epilogue
+    ) -> None:
+        """All `count` rows against one panel, of which `columns` are real."""
+        code, tile = panel.function, self.tile
+        counts = lane_counts(columns, tile.vectors, tile.lanes)
+        # The tiles share out the next panel, so that it arrives evenly while this one is in use.
+        ahead = Variable(panel + self.panel_size)
+        pace = _UNROLL * tile.width // greatest(count // tile.rows * max(self.prefetches, 1), 1) + 1
+        for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
+            rows: Sequence[Index] = (
+                [(count - start - 1).at_most(i) for i in range(height)] if overshoots else range(height)
+            )
+            here = epilogue.at(start, 0)
+            if self.prefetches_output:
+                here.prefetch(rows, len(counts) * tile.lanes)
+            initial = [here.initial(panel.dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
+            sums = [[Variable(vector) for vector in initial] for _ in rows]
+            self._accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
+            here.store(
+                [
+                    Sum(total.value, row, vector * tile.lanes, counts[vector])
+                    for row, totals in zip(rows, sums)
+                    for vector, total in enumerate(totals)
+                ]
+            )
+
+    def _accumulate(
+        self,
+        sums: list[list[Variable[Register]]],
+        rows: list[Pointer],
+        panel: Pointer,
+        ahead: Variable[Pointer],
+        pace: Index,
+    ) -> None:
+        code, depth, width = panel.function, self.depth, self.tile.width
+        with ExitStack() as loops:
+            offset: Index = 0
+            segment: Index = 0
+            for count, stride in self.segments:
+                index = loops.enter_context(code.loop(0, count))
+                offset, segment = index * stride + offset, index + segment * count
+            weights = panel + segment * (depth * width)
+
+            def steps(first: Index, count: int) -> None:
+                self._steps(sums, [row + (first + offset) for row in rows], weights + first * width, count)
+                if self.prefetches and count > 1:
+                    for _ in range(self.prefetches):
+                        ahead.value.prefetch(level=2)
+                        ahead.value += pace
+
+            unrolled = 0 if isinstance(depth, int) and depth < 3 * _UNROLL else depth // _UNROLL * _UNROLL
+            if not isinstance(unrolled, int) or unrolled:
+                with code.loop(0, unrolled, _UNROLL) as first:
+                    steps(first, _UNROLL)
+            if isinstance(rest := depth - unrolled, int):
+                steps(unrolled, rest)
+            else:
+                with code.loop(unrolled, depth) as first:
+                    steps(first, 1)
+
+    def _steps(self, sums: list[list[Variable[Register]]], rows: list[Pointer], weights: Pointer, count: int) -> None:
+        lanes, width = self.tile.lanes, self.tile.width
+        totals = [[total.value for total in row] for row in sums]
+        by_lane = weights.function.target.multiplies_by_lane
+        held: list[Register] = []
+        for step in range(count):
+            if by_lane and step % lanes == 0:
+                held = [(row + step).load(lanes, count - step) for row in rows]
+            right = [(weights + (step * width + vector * lanes)).load(lanes) for vector in range(len(totals[0]))]
+            for index, row in enumerate(rows):
+                left = held[index].shuffle([step % lanes] * lanes) if by_lane else row[step].splat(lanes)
+                totals[index] = [self.update(total, left, vector) for total, vector in zip(totals[index], right)]
+        for variables, values in zip(sums, totals):
+            for variable, value in zip(variables, values):
+                variable.value = value
+
+
+def prefetches_for(tile: Tile, rows: int, weight_bytes: int, target: Target) -> int:
+    """Lines to ask for in each unrolled step, so that the tiles over `rows` fetch one panel between them."""
+    if weight_bytes <= target.l1_bytes:
+        return 0
+    lines = _UNROLL * tile.vectors * target.vector_bytes // CACHE_LINE
+    return math.ceil(lines / max(rows // tile.rows, 1))

@@ -1,0 +1,1 @@
+"""Layout, fusion and clean-up: graph in, graph out. Internal."""

@@ -1,0 +1,22 @@
+"""The passes, in order."""
+
+from cliffless.passes.affine import fold_scales_into_weights
+from cliffless.passes.fusion import fuse_epilogues, fuse_maps
+from cliffless.passes.layout import sink_transposes
+from cliffless.passes.padding import expand_padding
+from cliffless.passes.quantization import expand_quantization
+from cliffless.passes.rewriting import Pass
+from cliffless.passes.transposed import expand_transposed_convolutions
+from cliffless.passes.windows import absorb_padding, cascade_max_pools
+
+PASSES: list[Pass] = [
+    sink_transposes,
+    expand_quantization,
+    absorb_padding,
+    fold_scales_into_weights,
+    cascade_max_pools,
+    fuse_maps,
+    fuse_epilogues,
+    expand_transposed_convolutions,
+    expand_padding,
+]
