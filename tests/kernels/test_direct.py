@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from cliffless.graph.builder import Builder
+from cliffless.kernels.views import View
+from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor, weights, window
+from tests.kernels.harness import Compiled, every_target
+
+CASES = {
+    "first layer": (3, 32, 1, window(3, 2)),
+    "one channel": (1, 5, 1, window(5)),
+    "uneven padding": (9, 19, 1, window((3, 2), (2, 1), 1, (1, 0), (0, 3))),
+    "dilated": (6, 8, 1, window(3, 1, (2, 3))),
+    "grouped": (12, 30, 3, window(3)),
+    "strided pointwise": (20, 24, 1, window(1, 2)),
+    "padding wider than the window": (5, 4, 1, window(1, 3, 1, 4)),
+}
+
+
+@pytest.mark.parametrize(("channels", "outputs", "groups", "moves"), CASES.values(), ids=CASES)
+@every_target
+def test_matches_numpy_at_any_image_size(target, channels, outputs, groups, moves):
+    b = Builder()
+    x = b.convolve(tensor(BATCH, HEIGHT, WIDTH, channels), weights(*moves.size, channels // groups, outputs), moves, groups)
+    kernel = Compiled(fused_node(b, b.add(b.add(x, weights(outputs)), tensor(*x.shape))), "direct", target, gap=channels % 2)
+    for shape in [(1, 2, 1), (2, 7, 5), (1, 40, 61), (0, 4, 4)]:
+        kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))
+
+
+@every_target
+def test_reads_a_planar_image_without_a_copying_step(target):
+    b = Builder()
+    node = fused_node(b, b.convolve(tensor(1, HEIGHT, WIDTH, 3), weights(7, 7, 3, 16), window(7, 2)))
+    planar = View.new((1, 3, HEIGHT, WIDTH), np.dtype(np.float32)).transposed((0, 2, 3, 1))
+    kernel = Compiled(node, "direct", target, views=[planar, View.of_constant(node.inputs[1].constant)])
+    assert len(kernel.steps) == 1
+    for side in (1, 16, 37):
+        kernel.check({HEIGHT: side, WIDTH: side})
+
+
+@every_target
+def test_a_long_signal_goes_in_strips_with_weights_from_an_input(target):
+    b = Builder()
+    kernel = Compiled(fused_node(b, b.convolve(tensor(2, WIDTH, 64), tensor(5, 64, 3), window((5,), 2))), "direct", target)
+    kernel.check({WIDTH: 9001})
