@@ -23,7 +23,11 @@ FUNCTIONS = {
     "erf": (lambda b, x: b.map("erf", x), np.vectorize(math.erf), 4e-7),
     "sigmoid": (lambda b, x: b.map("sigmoid", x), lambda x: 1 / (1 + np.exp(-x)), 6e-7),
     "silu": (lambda b, x: b.multiply(x, b.map("sigmoid", x)), lambda x: x / (1 + np.exp(-x)), 6e-7),
-    "mish": (lambda b, x: b.multiply(x, b.map("tanh", softplus(b, x))), lambda x: x * np.tanh(np.logaddexp(0, x)), 8e-7),
+    "mish": (
+        lambda b, x: b.multiply(x, b.map("tanh", softplus(b, x))),
+        lambda x: x * np.tanh(np.logaddexp(0, x)),
+        8e-7,
+    ),
 }
 
 

@@ -21,8 +21,12 @@ CASES = {
 @every_target
 def test_matches_numpy_at_any_image_size(target, channels, outputs, groups, moves):
     b = Builder()
-    x = b.convolve(tensor(BATCH, HEIGHT, WIDTH, channels), weights(*moves.size, channels // groups, outputs), moves, groups)
-    kernel = Compiled(fused_node(b, b.add(b.add(x, weights(outputs)), tensor(*x.shape))), "direct", target, gap=channels % 2)
+    x = b.convolve(
+        tensor(BATCH, HEIGHT, WIDTH, channels), weights(*moves.size, channels // groups, outputs), moves, groups
+    )
+    kernel = Compiled(
+        fused_node(b, b.add(b.add(x, weights(outputs)), tensor(*x.shape))), "direct", target, gap=channels % 2
+    )
     for shape in [(1, 2, 1), (2, 7, 5), (1, 40, 61), (0, 4, 4)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))
 
@@ -41,5 +45,7 @@ def test_reads_a_planar_image_without_a_copying_step(target):
 @every_target
 def test_a_long_signal_goes_in_strips_with_weights_from_an_input(target):
     b = Builder()
-    kernel = Compiled(fused_node(b, b.convolve(tensor(2, WIDTH, 64), tensor(5, 64, 3), window((5,), 2))), "direct", target)
+    kernel = Compiled(
+        fused_node(b, b.convolve(tensor(2, WIDTH, 64), tensor(5, 64, 3), window((5,), 2))), "direct", target
+    )
     kernel.check({WIDTH: 9001})

@@ -31,7 +31,9 @@ def test_each_operation_matches_numpy_on_awkward_values(operation):
             node = fused_node(b, b.map(operation, *(tensor(array.size, dtype=dtype) for array in arrays)))
             kernel = Compiled(node, "map", host_target())
             expected = b.map(operation, *map(constant, arrays)).constant
-            np.testing.assert_allclose(kernel.run(arrays, {}, 1, at_end=True), expected, rtol=5e-7 * (dtype.kind == "f"))
+            np.testing.assert_allclose(
+                kernel.run(arrays, {}, 1, at_end=True), expected, rtol=5e-7 * (dtype.kind == "f")
+            )
 
 
 @every_target

@@ -26,7 +26,9 @@ def test_every_tile_is_right_across_its_edges(target):
 @every_target
 def test_every_size_may_be_dynamic_and_batches_broadcast(target):
     b, other = Builder(), sizes.symbol("other", 1)
-    kernel = Compiled(fused_node(b, b.matmul(tensor(BATCH, 2, HEIGHT, DEPTH), tensor(other, 1, DEPTH, WIDTH))), "matmul", target)
+    kernel = Compiled(
+        fused_node(b, b.matmul(tensor(BATCH, 2, HEIGHT, DEPTH), tensor(other, 1, DEPTH, WIDTH))), "matmul", target
+    )
     assert [step.kernel.split("_")[0] for step in kernel.steps] == ["pack", "matmul"]
     for shape in [(1, 1, 1, 1, 1), (3, 1, 7, 5, 17), (1, 2, 9, 0, 3), (2, 2, 13, 33, 64), (1, 1, 2, 4, 131)]:
         kernel.check(dict(zip((BATCH, other, HEIGHT, DEPTH, WIDTH), shape)))

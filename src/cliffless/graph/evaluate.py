@@ -23,6 +23,8 @@ def _divide(a: Array, b: Array) -> Any:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": np.vectorize(math.erf, otypes=[float]),
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "silu": lambda x: x * np.exp(-np.logaddexp(0, -x)),
+    "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
     "round": np.rint,
     "neg": np.negative,
     "not": np.invert,

@@ -64,7 +64,6 @@ _OPERATIONS: dict[str, Callable[..., Register]] = {
     "sigmoid": lambda x: 1 / mathematics.one_plus_exp_of_minus(x),
     "silu": lambda x: x / mathematics.one_plus_exp_of_minus(x),
     "mish": lambda x: x * mathematics.tanh_of_softplus(x),
-    "multiply_add": Register.multiply_add,
     "div": _divide,
     "rem": _remainder,
     "and": operator.and_,
