@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cliffless.cli import bench, bisect, compare, profile
+from cliffless.cli import bench, bisect, cache, compare, compile, execute, explain, profile, run
 from cliffless.errors import CliffError
 from cliffless.version import __version__
 
@@ -32,6 +32,11 @@ def _root(
     """Run neural networks without performance cliffs, and find the cliffs of any runtime."""
 
 
+app.command()(run.run)
+app.command()(explain.explain)
+app.command("compile")(compile.compile_ahead)
+app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
+app.add_typer(cache.app, name="cache")
 app.command()(bench.bench)
 app.command()(profile.profile)
 app.command()(compare.compare)

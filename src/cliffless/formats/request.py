@@ -48,8 +48,9 @@ class VariantNeededError(Exception):
         reason: str,
         inputs: Sequence[Port] = (),
         outputs: Sequence[Port] = (),
+        metadata: Mapping[str, object] | None = None,
     ):
         super().__init__(reason)
         self.values, self.shapes, self.reason = tuple(values), tuple(shapes), reason
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-        self.metadata: dict[str, object] = {}  # as `Model.metadata`
+        self.metadata = dict(metadata or {})

@@ -65,14 +65,18 @@ def parse_shape(text: str) -> tuple[str | None, Shape]:
 
 
 def make_feeds(
-    specs: Sequence[InputSpec], shapes: Sequence[str] = (), inputs: Sequence[str] = (), seed: int = 0
+    specs: Sequence[InputSpec],
+    shapes: Sequence[str] = (),
+    inputs: Sequence[str] = (),
+    seed: int = 0,
+    arrays: dict[str, list[Array]] | None = None,
 ) -> list[Feed]:
     """Return one feed for each turn: an input that is given several shapes or files takes them in order.
 
     `shapes` and `inputs` are the texts of `--shape` and `--input`. A free axis that neither settles takes
-    the size of another input's axis of the same name, or else a usual one.
+    the size of another input's axis of the same name, or else a usual one. `arrays` count as files.
     """
-    given: dict[str, list[Array | Shape]] = {}
+    given: dict[str, list[Array | Shape]] = {name: list(values) for name, values in (arrays or {}).items()}
     for text in inputs:
         for name, array in load_input(text, specs).items():
             given.setdefault(name, []).append(array)

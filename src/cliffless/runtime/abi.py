@@ -24,7 +24,7 @@ POOL_WORKERS = 0
 POOL_RECORD_WORDS = 1
 POOL_HEADER_WORDS = 16
 RECORD_POOL = 0  # the pool's address
-MOST_THREADS = 1024
+MOST_THREADS = 256
 
 
 def record_words(workers: int) -> int:

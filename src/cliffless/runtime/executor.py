@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from cliffless.errors import InputError
+from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi
 from cliffless.runtime.context import Array, Context, Span, Stop
 from cliffless.runtime.memory import Blocks, memory_limit
@@ -17,6 +17,13 @@ from cliffless.runtime.program import Program
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)  # releases the GIL
 _MOST_PREPARED_BYTES = 2**30
+
+
+class Trace(NamedTuple):
+    """Lists for a call to fill: when each step ran, and the registers as they ended."""
+
+    spans: list[Span]
+    registers: list[int]
 
 
 class Executor:
@@ -48,29 +55,23 @@ class Executor:
         with suppress(InputError):
             self._idle[0].prepare([port["nominal"] for port in self.program.inputs], _MOST_PREPARED_BYTES)
 
-    def _take_context(self) -> Context:
+    def run(
+        self, inputs: Sequence[Array], objects: list[Any], stop: Stop | None = None, trace: Trace | None = None
+    ) -> list[Array]:
+        """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
         if not self._pool.complete:
             self._pool.start_workers()
         try:
-            return self._idle.pop()
+            context = self._idle.pop()
         except IndexError:
-            return self.new_context()
-
-    def run(self, inputs: Sequence[Array], objects: list[Any], stop: Stop | None = None) -> list[Array]:
-        """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
-        context = self._take_context()
+            context = self.new_context()
+        # Anything but our own errors, such as Ctrl-C, may strike while a block is moving, so the context is dropped.
         try:
-            return context.run(inputs, objects, None, stop)
-        finally:
+            outputs = context.run(inputs, objects, None if trace is None else trace.spans, stop)
+        except CliffError:
             self._idle.append(context)
-
-    def trace(
-        self, inputs: Sequence[Array], objects: list[Any], stop: Stop | None = None
-    ) -> tuple[list[Array], list[Span], list[int]]:
-        """Like `run`, but also returns when each step ran, and the registers as they ended."""
-        context = self._take_context()
-        spans: list[Span] = []
-        try:
-            return context.run(inputs, objects, spans, stop), spans, context.registers.tolist()
-        finally:
-            self._idle.append(context)
+            raise
+        if trace is not None:
+            trace.registers.extend(context.registers)
+        self._idle.append(context)
+        return outputs

@@ -46,9 +46,13 @@ class Need(NamedTuple):
 NO_VARIANT = Variant({}, {})
 
 
-def open_compiled(source: Source, settings: Settings) -> Program:
+def read_compiled(source: Source) -> Program:
     with open_model(source.name) as file:
-        program = container.read(file.fileno(), source.name)
+        return container.read(file.fileno(), source.name)
+
+
+def _open_compiled(source: Source, settings: Settings) -> Program:
+    program = read_compiled(source)
     require_target(program.target, source.name)
     missing = set(settings.extra_outputs) - {port["name"] for port in program.outputs}
     if missing or settings.disabled:
@@ -59,7 +63,7 @@ def open_compiled(source: Source, settings: Settings) -> Program:
 
 def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO_VARIANT) -> Program | Need:
     if source.is_compiled:
-        return open_compiled(source, settings)
+        return _open_compiled(source, settings)
     values = {name: [array.dtype.str, array.shape, array.tobytes().hex()] for name, array in variant.values.items()}
     key = make_key(source.digest, settings, values, variant.shapes)
     if found := _look_up(key, source, cache):

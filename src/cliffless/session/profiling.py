@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cliffless.errors import InputError
-from cliffless.runtime.context import Array, Span, Stop
-from cliffless.runtime.executor import Executor
+from cliffless.runtime.context import Array, Stop
+from cliffless.runtime.executor import Executor, Trace
 from cliffless.runtime.program import Json
 
 _MOST_EVENTS = 1_000_000  # as in onnxruntime: later calls go unrecorded
@@ -22,8 +22,7 @@ class _Call(NamedTuple):
     start: int
     end: int
     steps: list[Json]
-    spans: list[Span]
-    registers: list[int]
+    trace: Trace
 
 
 class Profile:
@@ -36,20 +35,19 @@ class Profile:
     def run(self, executor: Executor, inputs: Sequence[Array], objects: list[Any], stop: Stop | None) -> list[Array]:
         if self._events >= _MOST_EVENTS:
             return executor.run(inputs, objects, stop)
-        start = time.monotonic_ns()
-        results, spans, registers = executor.trace(inputs, objects, stop)
-        self._calls.append(_Call(get_native_id(), start, time.monotonic_ns(), executor.program.steps, spans, registers))
-        self._events += len(spans) + 1
+        trace, start = Trace([], []), time.monotonic_ns()
+        results = executor.run(inputs, objects, stop, trace)
+        self._calls.append(_Call(get_native_id(), start, time.monotonic_ns(), executor.program.steps, trace))
+        self._events += len(trace.spans) + 1
         return results
 
     def _event(self, call: _Call, category: str, name: str, start: int, end: int, arguments: Json) -> Json:
         times = {"ts": (start - self._origin) / 1e3, "dur": (end - start) / 1e3}
-        return {"cat": category, "pid": os.getpid(), "tid": call.thread, **times, "ph": "X", "name": name} | {
-            "args": arguments
-        }
+        thread = {"pid": os.getpid(), "tid": call.thread}
+        return {"cat": category, **thread, **times, "ph": "X", "name": name, "args": arguments}
 
     def _call_events(self, call: _Call) -> Iterator[Json]:
-        for index, start, end in call.spans:
+        for index, start, end in call.trace.spans:
             step = call.steps[index]
             name, operator = step["nodes"][0] if step["nodes"] else (step["kernel"], step["kernel"])
             arguments = {
@@ -58,8 +56,8 @@ class Profile:
                 "step": index,
                 "nodes": [node for node, _ in step["nodes"]],
                 "kernel": step["kernel"],
-                "flops": call.registers[step["flops"]],
-                "live_bytes": call.registers[step["live_bytes"]],
+                "flops": call.trace.registers[step["flops"]],
+                "live_bytes": call.trace.registers[step["live_bytes"]],
                 "host": step["host"],
             }
             yield self._event(call, "Node", f"{name}_kernel_time", start, end, arguments)

@@ -42,7 +42,7 @@ def read(data: bytes, request: Request) -> Model:
         values = list(dict.fromkeys([*request.fixed_values, *error.values]))
         shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
         outputs = [_declared_port(name, declared.get(name, onnx.TypeProto())) for name in body.outputs]
-        raise VariantNeededError(values, shapes, error.reason, ports, outputs) from None
+        raise VariantNeededError(values, shapes, error.reason, ports, outputs, _metadata(proto)) from None
     outputs = [_output_port(name, value, b.kind(value), declared) for name, value in zip(body.outputs, results)]
     results = [b.cast(value, np.float16) if b.kind(value).name == "float16" else value for value in results]
     metadata = _metadata(proto) | {"external_files": list(tensors.external_files)}

@@ -1,0 +1,34 @@
+"""`cliffless cache`."""
+
+import typer
+
+from cliffless.cli.printing import byte_count
+from cliffless.runtime.cache import Cache
+
+app = typer.Typer(no_args_is_help=True, help="Look at or empty the cache of compiled models.")
+
+
+def _contents(cache: Cache) -> str:
+    entries = cache.entries()
+    count = sum(entry.is_program for entry in entries)
+    return f"{count} compiled model{'s' * (count != 1)}, {byte_count(sum(entry.size for entry in entries))}"
+
+
+@app.command()
+def info() -> None:
+    """Print the cache's folder, its size and its limit."""
+    cache = Cache()
+    problem = cache.problem()
+    print(f"folder  {cache.folder}")
+    print(f"holds   {_contents(cache)}")
+    print(f"limit   {byte_count(cache.limit)}")
+    print(f"state   {'off' if not cache.enabled else f'ignored, since {problem}' if problem else 'on'}")
+
+
+@app.command()
+def clear() -> None:
+    """Delete every compiled model. Programs that are running are not affected."""
+    cache = Cache()
+    contents = _contents(cache)
+    cache.clear()
+    print(f"deleted {contents}")

@@ -1,0 +1,91 @@
+"""`cliffless explain`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cliffless.cli import compiling as flags
+from cliffless.cli.options import Inputs, Model, Shapes
+from cliffless.cli.printing import byte_count, printable, shape_text
+from cliffless.measure import feeds
+from cliffless.measure.models import resolve_model, usual_shapes
+from cliffless.runtime.cpu import usable_cores
+from cliffless.runtime.program import Json, Program
+from cliffless.session import loading
+from cliffless.session.runners import narrow
+from cliffless.session.source import Source
+from cliffless.session.values import NodeArg
+
+if TYPE_CHECKING:
+    from cliffless.compiler.pipeline import Compilation
+
+
+def explain(
+    model: Model,
+    shapes: Shapes = None,
+    inputs: Inputs = None,
+    threads: Annotated[int, typer.Option(min=0, help="The threads to size the arena for. 0 takes every core.")] = 0,
+    target: flags.TargetName = "host",
+    hints: flags.Hints = None,
+    disabled: flags.Disabled = None,
+) -> None:
+    """Show each step of a compiled model: the nodes fused into it, its kernel and why, its shape, and the memory."""
+    source, settings = Source.of(resolve_model(model)), flags.settings(hints, disabled)
+    if source.is_compiled:
+        _print_program(model, loading.read_compiled(source))
+        return
+    from cliffless.compiler.cross import find_target
+    from cliffless.session import compiling
+
+    chosen, variant = find_target(target), loading.NO_VARIANT
+    shapes, inputs = shapes or ([] if inputs else usual_shapes(model)), inputs or []
+    while isinstance(found := compiling.read(source, settings, variant), loading.Need):
+        print(f"{model} is compiled once for each variant that a call brings: {printable(found.reason)}.")
+        specs = feeds.session_inputs(map(NodeArg, found.inputs))
+        given = {name for text in inputs for name in feeds.load_input(text, specs)}
+        if not given.issuperset(found.values) or not (shapes or inputs):
+            wanted = [f"--input {name}=FILE" for name in found.values] + [f"--shape {n}=SHAPE" for n in found.shapes]
+            print(f"It cannot be compiled ahead of time. To see one variant, give {printable(' '.join(wanted))}.")
+            return
+        variant = narrow(variant, found, found.inputs, feeds.make_feeds(specs, shapes, inputs)[0])
+    compilation = compiling.compile_with_progress(found, settings, source, chosen)
+    _print_program(model, compilation.program)
+    ports = compilation.program.inputs
+    turns = [[tuple(port["nominal"]) for port in ports]]
+    if shapes or inputs:
+        made = feeds.make_feeds(feeds.session_inputs(map(NodeArg, ports)), shapes, inputs)
+        turns = [
+            [feed[port["name"]].shape if None in port["dims"] else tuple(port["dims"]) for port in ports]
+            for feed in made
+        ]
+    for turn in turns:
+        _print_memory(compilation, turn, threads or usable_cores())
+
+
+def _print_program(model: str, program: Program) -> None:
+    print(f"{model}, for {' +'.join([program.target['name'], *program.target['features']])}")
+    for side, ports in ("input ", program.inputs), ("output", program.outputs):
+        for port in ports:
+            print(printable(f"  {side}  {port['name']}  {port['type']}  {shape_text(port['shape'])}"))
+    print()
+    for index, step in enumerate(program.steps):
+        print(*map(printable, _step_lines(index, step)), sep="\n")
+    slow = [str(index) for index, step in enumerate(program.steps) if step["slow"] or step["host"]]
+    summary = f"off the fast path: {', '.join(slow)}" if slow else "all on the fast path"
+    print(f"\n{len(program.steps)} step{'s' * (len(program.steps) != 1)}, {summary}")
+    print(f"weights {byte_count(len(program.weights))}, code {byte_count(len(program.image.code))}")
+
+
+def _step_lines(index: int, step: Json) -> list[str]:
+    mark = "  [HOST STEP]" if step["host"] else "  [SLOW PATH]" if step["slow"] else ""
+    nodes = ", ".join(f"{name} ({operator})" if name else operator for name, operator in step["nodes"])
+    fields = {"nodes": nodes, "shape": step["shape"], "why": step["reason"]}
+    return [f"{index:4}  {step['kernel']}{mark}", *(f"        {key:7}{text}" for key, text in fields.items() if text)]
+
+
+def _print_memory(compilation: Compilation, shapes: list[tuple[int, ...]], threads: int) -> None:
+    arena, live = compilation.arena_bytes(shapes, threads), compilation.peak_live_bytes(shapes, threads)
+    ratio = f", {arena / live:.2f} times the most that is alive at once" if live else ""
+    print(f"arena {byte_count(arena)} at {', '.join(map(shape_text, shapes))} on {threads} threads{ratio}")

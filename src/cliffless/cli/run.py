@@ -1,0 +1,121 @@
+"""`cliffless run`."""
+
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from cliffless.cli import pictures
+from cliffless.cli.options import Inputs, Model, Shapes
+from cliffless.cli.printing import printable, shape_text
+from cliffless.errors import InputError
+from cliffless.measure import feeds
+from cliffless.measure.models import resolve_model, usual_shapes
+from cliffless.session.inference import InferenceSession
+from cliffless.session.options import SessionOptions
+
+_PICTURES = "Pictures, given as --input"
+
+
+def run(
+    model: Model,
+    shapes: Shapes = None,
+    inputs: Inputs = None,
+    threads: Annotated[int, typer.Option(min=0, help="The most threads to use. 0 takes every core.")] = 0,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Class names, one a line: print the top five.")
+    ] = None,
+    layout: Annotated[
+        str | None,
+        typer.Option(metavar="nchw|nhwc", help="If the input's shape does not tell.", rich_help_panel=_PICTURES),
+    ] = None,
+    mean: Annotated[
+        str | None, typer.Option(metavar="R,G,B", help="Subtracted from the pixels.", rich_help_panel=_PICTURES)
+    ] = None,
+    std: Annotated[
+        str | None,
+        typer.Option(
+            metavar="R,G,B",
+            help="Divides the pixels. They lie in 0..1, or in 0..255 if a mean or std is above 1.",
+            rich_help_panel=_PICTURES,
+        ),
+    ] = None,
+    bgr: Annotated[bool, typer.Option("--bgr", help="Feed blue first.", rich_help_panel=_PICTURES)] = False,
+) -> None:
+    """Run a model once, on files, a picture or seeded noise, and summarise its outputs."""
+    options = SessionOptions()
+    options.intra_op_num_threads = threads
+    file = resolve_model(model)
+    began = time.perf_counter()
+    session = InferenceSession(file, options)
+    print(f"loaded {model} in {(time.perf_counter() - began) * 1e3:,.0f} ms")
+    specs = feeds.session_inputs(session.get_inputs())
+    shapes = shapes or ([] if inputs else usual_shapes(model))
+    turns = _make_turns(specs, shapes, inputs or [], pictures.Recipe(layout, mean, std, bgr), usual_shapes(model))
+    saved: dict[str, Any] = {}
+    for turn, feed in enumerate(turns):
+        began = time.perf_counter()
+        results = dict(zip([port.name for port in session.get_outputs()], session.run(None, feed)))
+        print(f"ran in {(time.perf_counter() - began) * 1e3:,.2f} ms")
+        for side, values in ("input ", feed), ("output", results):
+            for name, value in values.items():
+                print(f"  {side}  {printable(name)}  {_summary(value)}")
+        if labels:
+            arrays = [value for value in results.values() if isinstance(value, np.ndarray)]
+            for best in pictures.top_classes(arrays, labels):
+                print("".join(f"\n  {score:9.4g}  {printable(label)}" for label, score in best))
+        saved |= {f"{turn}/{name}" if len(turns) > 1 else name: value for name, value in results.items()}
+    if output:
+        _save(output, saved)
+        print(f"wrote {output}")
+
+
+def _make_turns(
+    specs: Sequence[feeds.InputSpec], shapes: list[str], inputs: list[str], recipe: pictures.Recipe, usual: list[str]
+) -> list[feeds.Feed]:
+    """As `make_feeds`, but an input may be a picture, which `--shape` then resizes."""
+    files = [text for text in inputs if Path(text).suffix.lower() not in pictures.SUFFIXES]
+    if files == inputs:
+        if recipe != pictures.Recipe():
+            raise InputError("--layout, --mean, --std and --bgr apply to a picture; give one with --input")
+        return feeds.make_feeds(specs, shapes, inputs)
+    sizes = [feeds.parse_shape(text) for text in shapes or usual]
+    loaded: dict[str, list[feeds.Array]] = {}
+    for text in inputs:
+        if text not in files:
+            name, file = feeds.split_input(text, specs)
+            owners = [spec for spec in specs if spec.name == name or (not name and len(spec.shape or ()) in (3, 4))]
+            if len(owners := owners or list(specs)) != 1:
+                raise InputError(f"--input {text}: say which input it is, as NAME={text}")
+            spec = owners[0]
+            wanted = [shape for owner, shape in sizes if owner == spec.name or (not owner and spec.accepts(shape))]
+            for shape in wanted or [()]:
+                loaded.setdefault(spec.name, []).append(pictures.load_picture(file, spec, shape, recipe))
+    return feeds.make_feeds(specs, shapes, files, arrays=loaded)
+
+
+def _summary(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return "none" if value is None else f"{type(value).__name__} of {len(value)}"
+    text = f"{value.dtype} {shape_text(value.shape)}"
+    if value.size and value.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            text += f"  min {value.min():.4g}  mean {value.mean(dtype=np.float64):.4g}  max {value.max():.4g}"
+    return text
+
+
+def _save(file: Path, values: dict[str, Any]) -> None:
+    """As `numpy.savez`, which cannot take every name. A sequence's items are saved as NAME/0, NAME/1 and so on."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, value in values.items():
+            items = {f"{name}/{i}": item for i, item in enumerate(value)} if isinstance(value, list) else {name: value}
+            for key, item in items.items():
+                if item is not None:
+                    array = np.asarray(item)
+                    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array.astype(str) if array.dtype == object else array)
