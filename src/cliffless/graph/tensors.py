@@ -180,12 +180,13 @@ class TensorBuilder(Recorder):
         fill = self.reshape(fill, ()) if isinstance(fill, Value) else constant(fill, x.dtype)
         if not len(before) == len(after) == x.rank or fill.dtype != x.dtype:
             self.fail(f"cannot pad {x} by {list(before)} and {list(after)} with {fill}")
-        for axis, (first, last) in enumerate(zip(before, after)):
-            start, end = sizes.maximum(-first, 0), sizes.maximum(-last, 0)
-            x = self.slice(x, axis, start, x.shape[axis] - start - end)
-        before, after = ([sizes.maximum(width, 0) for width in side] for side in (before, after))
-        shape = tuple(a + size + b for a, size, b in zip(before, x.shape, after))
-        return x if shape == x.shape else self.emit(p.Pad(tuple(before), tuple(after)), [x, fill], shape, x.dtype)
+        first, last = (tuple(map(self.at_least_zero, side)) for side in (before, after))
+        final = tuple(a + size + b for a, size, b in zip(before, x.shape, after))
+        shape = tuple(a + size + b for a, size, b in zip(first, x.shape, last))
+        x = x if shape == x.shape else self.emit(p.Pad(first, last), [x, fill], shape, x.dtype)
+        for axis, size in enumerate(final):  # cropping comes second, since it may reach into the other side's border
+            x = self.slice(x, axis, first[axis] - before[axis], size)
+        return x
 
     def iota(self, count: Dim) -> Value:
         self.require_sizes((count,))

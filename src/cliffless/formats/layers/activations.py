@@ -54,4 +54,8 @@ def gelu(b: Builder, x: Value, *, approximate: bool = False) -> Value:
 
 def log_softmax(b: Builder, x: Value, axis: int) -> Value:
     shifted = b.subtract(x, b.reduce("max", x, [axis]))
-    return b.subtract(shifted, b.map("log", b.reduce("sum", b.map("exp", shifted), [axis])))
+    # The sum leaves out one term of 1, against which the small ones would be rounded away.
+    is_peak = b.map("equal", shifted, 0)
+    ties = b.subtract(b.reduce("sum", b.cast(is_peak, x.dtype), [axis]), 1)
+    rest = b.reduce("sum", b.map("select", is_peak, 0, b.map("exp", shifted)), [axis])
+    return b.subtract(shifted, b.map("log1p", b.add(rest, ties)))

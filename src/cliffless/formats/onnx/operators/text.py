@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def tf_idf_vectorizer(
         b.fail(f"expected one or two axes and rising ngram_counts within the pool, got {x} and {list(ngram_counts)}")
     if not 0 <= min(ngram_indexes) <= max(ngram_indexes) < _MOST_COLUMNS:
         b.fail(f"ngram_indexes must be from 0 to {_MOST_COLUMNS}")
-    spans = enumerate(zip(bounds, bounds[1:]), 1)
+    spans = enumerate(pairwise(bounds), 1)
     grams = [pool[start : start + length] for length, (first, end) in spans for start in range(first, end, length)]
     used = [pair for pair in zip(grams, ngram_indexes) if min_gram_length <= len(pair[0]) <= max_gram_length]
     rows, width = b.with_rank(x, 2), max(ngram_indexes) + 1
