@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import onnx
 
@@ -61,7 +62,7 @@ def _check_node(
         b.fail(f"expected {schema.min_input} to {schema.max_input} inputs, got {sum(map(bool, inputs))}")
     if not schema.min_output <= len(b.wanted) <= schema.max_output:
         b.fail(f"expected {schema.min_output} to {schema.max_output} outputs, got {len(b.wanted)}")
-    declared = schema.attributes
+    declared: Mapping[str, Any] = schema.attributes
     for name, attribute in attributes.items():
         if name not in declared:
             b.unsupported(f"attribute {name!r} is not supported")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from cliffless.errors import CliffError, InputError, ModelError
 from cliffless.formats.onnx.context import Context
@@ -42,16 +42,17 @@ def read(data: bytes, request: Request) -> Model:
         values = list(dict.fromkeys([*request.fixed_values, *error.values]))
         shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
         outputs = [_declared_port(name, declared.get(name, onnx.TypeProto())) for name in body.outputs]
-        raise VariantNeededError(values, shapes, error.reason, ports, outputs, _metadata(proto)) from None
+        needed = VariantNeededError(values, shapes, error.reason, ports, outputs)
+        needed.metadata = _metadata(proto, tensors)
+        raise needed from None
     outputs = [_output_port(name, value, b.kind(value), declared) for name, value in zip(body.outputs, results)]
     results = [b.cast(value, np.float16) if b.kind(value).name == "float16" else value for value in results]
-    metadata = _metadata(proto) | {"external_files": list(tensors.external_files)}
-    return Model(b.finish(list(b.model_inputs), results), ports, tuple(outputs), metadata)
+    return Model(b.finish(list(b.model_inputs), results), ports, tuple(outputs), _metadata(proto, tensors))
 
 
 def _parse(data: bytes) -> onnx.ModelProto:
     try:
-        proto = onnx.ModelProto.FromString(data)
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         if data[:1] == b"\x08":  # how every ONNX file starts
             raise ModelError(f"this ONNX file is cut off or damaged at {len(data)} bytes: download it again") from error
@@ -108,8 +109,8 @@ def _open_inputs(b: Context, ports: Sequence[Port], kinds: dict[str, Kind], requ
     return scope
 
 
-def _metadata(proto: onnx.ModelProto) -> dict[str, object]:
-    """Under the names of ONNX Runtime's `ModelMetadata`."""
+def _metadata(proto: onnx.ModelProto, tensors: TensorReader) -> dict[str, object]:
+    """What ONNX Runtime's `ModelMetadata` has, and the other files that were read."""
     return {
         "producer_name": text(proto.producer_name),
         "graph_name": text(proto.graph.name),
@@ -118,4 +119,5 @@ def _metadata(proto: onnx.ModelProto) -> dict[str, object]:
         "graph_description": text(proto.graph.doc_string),
         "version": proto.model_version if proto.HasField("model_version") else sizes.INT64_MAX,
         "custom_metadata_map": {text(entry.key): text(entry.value) for entry in proto.metadata_props},
+        "external_files": list(tensors.external_files),
     }

@@ -51,7 +51,7 @@ def _scatter(x: Array, places: tuple[Array, ...], updates: Array, reduction: str
 
 
 def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int, reduction: str) -> Array:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = _checked(indices, x.shape[axis])
     return _scatter(x, tuple(places), updates, reduction)
 

@@ -29,7 +29,9 @@ def string_concat(objects: Objects, x: Array, y: Array) -> Array:
 
 
 def string_split(objects: Objects, x: Array, *, delimiter: str, most: int) -> tuple[Array, Array]:
-    rows = [text.split(delimiter or None, most) if text else [] for text in string_array(objects, x).flat]
+    rows: list[list[str]] = [
+        text.split(delimiter or None, most) if text else [] for text in string_array(objects, x).flat
+    ]
     width = max(map(len, rows), default=0)
     padded = [part for row in rows for part in row + [""] * (width - len(row))]
     return keep_strings(objects, padded, (*x.shape, width)), np.array(list(map(len, rows)), np.int64).reshape(x.shape)

@@ -10,7 +10,7 @@ import numpy as np
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.kinds import STRING, Kind, element_kind
 from cliffless.formats.onnx.registry import operator
-from cliffless.graph.formula import FLOAT32, INT32
+from cliffless.graph.formula import FLOAT32, INT32, DType
 from cliffless.graph.model import Value
 
 
@@ -31,6 +31,7 @@ _FORMATS = {
     "float4e2m1": _Format(1, 0, 6, None),
 }
 NARROW_INTEGERS = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+_BIT_PATTERNS: dict[str, DType] = {"float16": np.dtype(np.float16), "bool": np.dtype(np.uint8)}
 _EXPONENT_BITS = 0x7F800000
 
 
@@ -108,8 +109,8 @@ def bit_cast(b: Context, x: Value, *, to: int) -> Value:
             b.map("shift_right", b.bitcast(convert(b, b.as_kind(x, Kind("float")), source), INT32), 16), np.int16
         )
     else:
-        x = b.cast(x, {"float16": np.dtype(np.float16), "bool": np.dtype(np.uint8)}.get(source.name, x.dtype))
+        x = b.cast(x, _BIT_PATTERNS.get(source.name, x.dtype))
     if kind.name == "bfloat16":
         return b.as_kind(b.bitcast(b.map("shift_left", b.cast(b.bitcast(x, np.int16), INT32), 16), FLOAT32), kind)
-    bits = b.bitcast(x, {"float16": np.dtype(np.float16), "bool": np.dtype(np.uint8)}.get(kind.name, kind.storage))
+    bits = b.bitcast(x, _BIT_PATTERNS.get(kind.name, kind.storage))
     return b.as_kind(b.cast(bits, kind.storage), kind)

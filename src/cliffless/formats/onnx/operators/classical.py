@@ -79,10 +79,25 @@ def label_encoder(
 ) -> Value:
     if classes_strings:
         numbers = range(len(classes_strings))
-        return category_mapper(b, x, cats_strings=classes_strings, cats_int64s=numbers, default_int64=default_int64, default_string=default_string)
+        return category_mapper(
+            b,
+            x,
+            cats_strings=classes_strings,
+            cats_int64s=numbers,
+            default_int64=default_int64,
+            default_string=default_string,
+        )
     keys = keys_tensor.array.ravel().tolist() if keys_tensor else [*keys_floats, *keys_int64s, *keys_strings]
-    kind = values_tensor.kind if values_tensor else STRING if values_strings else Kind("float" if values_floats else "int64")
-    values = values_tensor.array.ravel().tolist() if values_tensor else [*values_floats, *values_int64s, *values_strings]
+    kind = (
+        values_tensor.kind
+        if values_tensor
+        else STRING
+        if values_strings
+        else Kind("float" if values_floats else "int64")
+    )
+    values = (
+        values_tensor.array.ravel().tolist() if values_tensor else [*values_floats, *values_int64s, *values_strings]
+    )
     default = default_string if kind == STRING else default_float if kind.storage.kind == "f" else default_int64
     table = np.array([*values, default_tensor.array.item() if default_tensor else default], object)
     return _translated(b, x, keys, b.stored(Tensor(table if kind == STRING else table.astype(kind.storage), kind)))
@@ -90,7 +105,13 @@ def label_encoder(
 
 @operator("CategoryMapper", domain=ML, host="always", sets_kinds=True)
 def category_mapper(
-    b: Context, x: Value, *, cats_int64s: Ints, cats_strings: Strings, default_int64: int = -1, default_string: str = "_Unused"
+    b: Context,
+    x: Value,
+    *,
+    cats_int64s: Ints,
+    cats_strings: Strings,
+    default_int64: int = -1,
+    default_string: str = "_Unused",
 ) -> Value:
     if b.kind(x) == STRING:
         return _translated(b, x, cats_strings, constant([*cats_int64s, default_int64], INT64))
@@ -98,7 +119,9 @@ def category_mapper(
 
 
 @operator("OneHotEncoder", domain=ML, host="on strings", sets_kinds=True)
-def one_hot_encoder(b: Context, x: Value, *, cats_int64s: Ints = (), cats_strings: Strings = (), zeros: int = 1) -> Value:
+def one_hot_encoder(
+    b: Context, x: Value, *, cats_int64s: Ints = (), cats_strings: Strings = (), zeros: int = 1
+) -> Value:
     if b.kind(x) == STRING:
         x, cats_int64s = _translated(b, x, cats_strings, b.iota(len(cats_strings) + 1)), range(len(cats_strings))
     ones = b.map("equal", b.reshape(b.cast(x, INT64), (*x.shape, 1)), constant(cats_int64s, INT64))
@@ -179,7 +202,13 @@ def _linear(b: Context, x: Value, coefficients: Floats, intercepts: Floats, coun
 
 @operator("LinearRegressor", domain=ML)
 def linear_regressor(
-    b: Context, x: Value, *, coefficients: Floats, intercepts: Floats = (), post_transform: str = "NONE", targets: int = 1
+    b: Context,
+    x: Value,
+    *,
+    coefficients: Floats,
+    intercepts: Floats = (),
+    post_transform: str = "NONE",
+    targets: int = 1,
 ) -> Value:
     return transformed(b, _linear(b, x, coefficients, intercepts, targets), post_transform)
 

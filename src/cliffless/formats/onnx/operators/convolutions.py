@@ -92,7 +92,7 @@ def conv_transpose(
         b.fail(f"output_padding, output_shape or group does not fit weights of {weights}")
     if output_shape or auto_pad in _SAME:
         full = [(n - 1) * step + span + more for n, step, span, more in zip(image, window.strides, window.spans, extra)]
-        wanted = output_shape[-len(image) :] or [n * step for n, step in zip(image, window.strides)]
+        wanted: Shape = tuple(output_shape[-len(image) :]) or tuple(n * step for n, step in zip(image, window.strides))
         totals = [have - want for have, want in zip(full, wanted)]
         halves = [sizes.maximum(total if auto_pad == "SAME_UPPER" else total + 1, 0) // 2 for total in totals]
         window = replace(window, before=tuple(halves), after=tuple(t - half for t, half in zip(totals, halves)))

@@ -101,7 +101,7 @@ def _skip_normalization(
     b: Context, total: Value, scale: Value, shift: Value | None, epsilon: float, centered: bool
 ) -> list[Value | None]:
     result, *statistics = normalize_layer(b, total, scale, shift, -1, epsilon, centered=centered)
-    return [result, *(statistics or [None, None]), total]
+    return [result, *statistics, total] if statistics else [result, None, None, total]
 
 
 @operator("SkipLayerNormalization", domain=MICROSOFT)

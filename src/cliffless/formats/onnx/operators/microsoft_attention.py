@@ -45,14 +45,22 @@ def _allowed_keys(b: Context, mask: Value, batch: Dim, keys: Dim) -> Value:
 
 
 def _attend_masked(
-    b: Context, heads: Sequence[Value], mask: Value | None, bias: Value | None, causal: int, penalty: float, scale: float
+    b: Context,
+    heads: Sequence[Value],
+    mask: Value | None,
+    bias: Value | None,
+    causal: int,
+    penalty: float,
+    scale: float,
 ) -> Value:
     query, key, value = heads
     queries, keys, biases = query.shape[2], key.shape[2], [bias] if bias else []
     if mask is not None:
         biases.append(as_bias(b, _allowed_keys(b, mask, query.shape[0], keys), query, penalty))
     if causal:
-        biases.append(as_bias(b, b.map("less_equal", key_distances(b, queries, keys, b.scalar(keys - queries)), 0), query))
+        biases.append(
+            as_bias(b, b.map("less_equal", key_distances(b, queries, keys, b.scalar(keys - queries)), 0), query)
+        )
     return join_heads(b, attend(b, query, key, value, biases, scale or None)[0])
 
 
@@ -142,7 +150,11 @@ def multi_head_attention(
         parts = [b.add(part, share) if part.rank == 3 else part for part, share in zip(parts, shares)]
     query, key, value = (split_heads(b, part, num_heads) for part in parts)
     key, value = with_past(b, past_key, key), with_past(b, past_value, value)
-    return [_attend_masked(b, [query, key, value], mask, score_bias, unidirectional, mask_filter_value, scale), key, value]
+    return [
+        _attend_masked(b, [query, key, value], mask, score_bias, unidirectional, mask_filter_value, scale),
+        key,
+        value,
+    ]
 
 
 @operator("RotaryEmbedding", domain=MICROSOFT)

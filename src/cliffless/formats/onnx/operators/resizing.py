@@ -54,13 +54,13 @@ def _by_sizes(b: Context, x: Value, axes: Sequence[int], given: Value, policy: s
 @operator("Upsample")
 def upsample(b: Context, x: Value, given: Value | None, *, mode: str = "nearest", scales: Floats = ()) -> Value:
     mode = b.choice("mode", "linear" if mode == "bilinear" else mode, ("nearest", "linear"))
-    method, result = Method(mode, "asymmetric", "floor"), x
-    for_growing, for_shrinking = [], []
+    shrinking: list[Target] = []
+    growing: list[Target] = []
     for target in _by_scales(b, x, range(x.rank), given or constant(scales, np.float32)):
         scale = target.scale.constant if target.scale else None
-        (for_shrinking if scale is not None and scale < 1 else for_growing).append(target)
-    result = layer.resize(b, result, for_shrinking, replace(method, rounding="ceil"))  # as ONNX Runtime does
-    return layer.resize(b, result, for_growing, method)
+        (shrinking if scale is not None and scale < 1 else growing).append(target)
+    x = layer.resize(b, x, shrinking, Method(mode, "asymmetric", "ceil"))  # as ONNX Runtime rounds
+    return layer.resize(b, x, growing, Method(mode, "asymmetric", "floor"))
 
 
 @operator("Resize")

@@ -81,7 +81,7 @@ def _scores(b: Context, x: Value, forest: _Forest, votes: tuple[Any, Any, Any], 
         b.fail(f"expected from 1 to {_MOST_WEIGHTS} nodes times targets, and no negative target")
     combine, nothing = {"MIN": (np.minimum, math.inf), "MAX": (np.maximum, -math.inf)}.get(aggregate, (np.add, 0.0))
     weights = np.full((len(forest.modes), targets), nothing, dtype)
-    combine.at(weights, (votes[0], votes[1]), votes[2])  # type: ignore[attr-defined]
+    combine.at(weights, (votes[0], votes[1]), votes[2])
     reached = b.gather(constant(weights), _leaves(b, x, forest), 0)
     scores = b.reduce("mean" if aggregate == "AVERAGE" else aggregate.lower(), reached, [1], keep=False)
     return b.map("select", b.map("equal", scores, nothing), 0, scores) if nothing else scores
@@ -141,7 +141,9 @@ def tree_regressor(
     **nodes: Any,
 ) -> Value:
     weights = target_weights_as_tensor.array if target_weights_as_tensor else target_weights
-    scores = _listed_scores(b, x, (target_treeids, target_nodeids, target_ids, weights), n_targets, aggregate_function, **nodes)
+    scores = _listed_scores(
+        b, x, (target_treeids, target_nodeids, target_ids, weights), n_targets, aggregate_function, **nodes
+    )
     return b.cast(transformed(b, scores, post_transform), FLOAT32)
 
 
