@@ -1,16 +1,14 @@
 """Importing this module registers every algorithm."""
 
-from cliffless.kernels import depthwise, direct, elementwise, indexing, matmul, normalization, pooling, reductions
+import cliffless.kernels.depthwise
+import cliffless.kernels.direct
+import cliffless.kernels.elementwise
+import cliffless.kernels.indexing
+import cliffless.kernels.matmul
+import cliffless.kernels.normalization
+import cliffless.kernels.pooling
+import cliffless.kernels.reductions
+import cliffless.kernels.winograd  # noqa: F401
 from cliffless.kernels.task import ALGORITHMS
 
-__all__ = [
-    "ALGORITHMS",
-    "depthwise",
-    "direct",
-    "elementwise",
-    "indexing",
-    "matmul",
-    "normalization",
-    "pooling",
-    "reductions",
-]
+__all__ = ["ALGORITHMS"]

@@ -1,0 +1,104 @@
+"""Winograd's minimal filters along one axis: outputs = A ((G taps) * (B inputs)).
+
+A stride splits the taps and the inputs into phases, each an ordinary filter with Toom-Cook matrices of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from cliffless.codegen.registers import Register
+from cliffless.graph.formula import Array
+
+# The finite points for each number of products. Opposite points share work, and these, all exact in binary,
+# give about a third of the error of the usual 0, 1, -1, 2, -2. More than six products would lose too many digits.
+_POINTS = {3: (0, 1), 4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+MOST_PRODUCTS = max(_POINTS)
+
+
+@dataclass(frozen=True)
+class Filter:
+    inputs: Array  # B: products by input pixels
+    weights: Array  # G: distinct weights by taps
+    weight_of: tuple[int, ...]  # for each product, its row of G
+    outputs: Array  # A: output pixels by products
+
+
+def _toom_cook(outputs: int, taps: int) -> Filter:
+    if taps == 1:
+        return Filter(np.eye(outputs), np.ones((1, 1)), (0,) * outputs, np.eye(outputs))
+    if outputs == 1:
+        return Filter(np.eye(taps), np.eye(taps), tuple(range(taps)), np.ones((1, taps)))
+    count = outputs + taps - 1
+
+    def evaluation(terms: int) -> Array:
+        return np.vstack([np.vander(np.array(_POINTS[count], float), terms, increasing=True), np.eye(terms)[-1]])
+
+    inputs = np.linalg.inv(evaluation(count)).T
+    inputs[np.abs(inputs) < 1e-9] = 0
+    scales = np.array([[row[np.flatnonzero(row)[-1]]] for row in inputs])  # moved to the weights, where they are free
+    return Filter((inputs / scales).round(10), evaluation(taps) * scales, tuple(range(count)), evaluation(outputs).T)
+
+
+@cache
+def minimal_filter(outputs: int, taps: int, stride: int) -> Filter | None:
+    """None where a phase would need more than `MOST_PRODUCTS`."""
+    if outputs + -(-taps // stride) - 1 > MOST_PRODUCTS or stride > taps:
+        return None
+    inputs, weights, weight_of, results = [], [], [], []
+    for phase in range(stride):
+        part = _toom_cook(outputs, len(range(phase, taps, stride)))
+        weight_of += [row + sum(map(len, weights)) for row in part.weight_of]
+        inputs.append(part.inputs @ np.eye((outputs - 1) * stride + taps)[phase::stride])
+        weights.append(part.weights @ np.eye(taps)[phase::stride])
+        results.append(part.outputs)
+    return Filter(np.vstack(inputs), np.vstack(weights), tuple(weight_of), np.hstack(results))
+
+
+def _add(total: Register, factor: float, term: Register) -> Register:
+    return total + term if factor == 1 else total - term if factor == -1 else term.multiply_add(factor, total)
+
+
+def _weighted_sum(factors: Array, terms: Sequence[Register]) -> Register:
+    first, *others = sorted(np.flatnonzero(factors), key=lambda index: factors[index] != 1)
+    total = terms[first] if factors[first] == 1 else terms[first] * float(factors[first])
+    for index in others:
+        total = _add(total, float(factors[index]), terms[index])
+    return total
+
+
+def _mirrored(first: Array, second: Array) -> bool:
+    """Whether the two differ only in some of their signs, as those of opposite points do."""
+    return bool(
+        np.allclose(np.abs(first), np.abs(second)) and (first * second > 0).any() and (first * second < 0).any()
+    )
+
+
+def transform_inputs(matrix: Array, pixels: Sequence[Register]) -> list[Register]:
+    """Mirrored rows are the sum and the difference of the same two halves."""
+    results: list[Register] = []
+    while len(results) < len(matrix):
+        row, *later = matrix[len(results) :]
+        if later and _mirrored(row, later[0]):
+            even, odd = np.where(row * later[0] > 0, row, 0), np.where(row * later[0] < 0, row, 0)
+            scale = float(odd[np.flatnonzero(odd)[-1]])
+            halves = _weighted_sum(even, pixels), _weighted_sum(odd / scale, pixels)
+            results += [_add(halves[0], sign * scale, halves[1]) for sign in (1, -1)]
+        else:
+            results.append(_weighted_sum(row, pixels))
+    return results
+
+
+def transform_outputs(matrix: Array, products: Sequence[Register]) -> list[Register]:
+    """Mirrored columns are replaced by their sum and their difference, of which each row needs one."""
+    matrix, terms = matrix.copy(), list(products)
+    for index in range(len(terms) - 1):
+        first, second = matrix[:, index].copy(), matrix[:, index + 1].copy()
+        if _mirrored(first, second):
+            matrix[:, index], matrix[:, index + 1] = (first + second) / 2, (first - second) / 2
+            terms[index : index + 2] = terms[index] + terms[index + 1], terms[index] - terms[index + 1]
+    return [_weighted_sum(row, terms) for row in matrix]

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from cliffless.graph.builder import Builder
+from cliffless.graph.recorder import constant
+from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor, weights, window
+from tests.kernels.harness import Compiled, every_target
+
+CASES = {
+    "F(2,3)": (2, 5, 7, window(3)),
+    "F(3,3) without padding on one side": (3, 16, 24, window(3, 1, 1, 0, 2)),
+    "F(4,3)": (4, 19, 150, window(3)),
+    "stride 2": (4, 8, 16, window(3, 2)),
+    "5x5": (2, 4, 3, window(5)),
+    "1x3": (4, 9, 9, window((1, 3))),
+}
+
+
+@pytest.mark.parametrize(("outputs", "channels", "columns", "moves"), CASES.values(), ids=CASES)
+@every_target
+def test_matches_numpy_at_any_image_size(target, outputs, channels, columns, moves):
+    b = Builder()
+    x = b.convolve(tensor(BATCH, HEIGHT, WIDTH, channels), weights(*moves.size, channels, columns), moves)
+    node = fused_node(b, b.add(b.add(x, weights(columns)), tensor(*x.shape)))
+    kernel = Compiled(node, f"winograd{outputs}", target, gap=channels % 2)
+    for shape in [(1, 1, 1), (2, 7, 6), (1, 4, 8), (1, 33, 45)]:
+        kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)), tolerance=5e-6)
+
+
+@every_target
+def test_a_deep_layer_errs_by_less_than_one_part_in_100000(target):
+    b, random = Builder(), np.random.default_rng(0)
+    filters = constant(random.standard_normal((3, 3, 256, 16)), np.float32)
+    kernel = Compiled(fused_node(b, b.convolve(tensor(1, 12, 12, 256), filters, window(3))), "winograd4", target)
+    kernel.check(arrays=[random.random((1, 12, 12, 256), np.float32), filters.constant], tolerance=1e-5)
