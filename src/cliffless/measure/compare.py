@@ -71,14 +71,16 @@ def compare(old: Subject, new: Subject, settings: Settings) -> Comparison:
                 raise InputError(f"{worker.subject.engine.text} gives no figure for {settings.metric} here{cure}")
 
     budget = settings.duration or DEFAULT_SECONDS
-    seconds = min(_PAIR_SECONDS, budget / 12) / (1 if settings.metric == "latency" else 4)
+    seconds, patience = min(_PAIR_SECONDS, budget / 12), budget / 12
+    if settings.metric != "latency":  # these have one value for each process, so processes matter more than turns
+        seconds, patience = seconds / 4, 0
+    if settings.runs and not settings.duration:
+        seconds = math.inf
     start, standing = time.monotonic(), ""
     for pairs, order in enumerate(sampling.balanced_orders(2), 1):
         settings.progress(f"measuring pair {pairs}{standing}")
         with sampling.started(subjects, settings, order) as workers:
-            sampling.take_turns(
-                workers, math.inf if settings.runs and not settings.duration else seconds, settings.runs
-            )
+            sampling.take_turns(workers, seconds, settings.runs, patience=patience)
             sampling.record(workers, sides)
         # Running out of time brings the next look forward; it never adds one.
         final = pairs == LOOKS[-1] or (pairs >= LOOKS[0] and time.monotonic() - start >= budget)

@@ -16,7 +16,7 @@ from cliffless.errors import InputError
 from cliffless.folders import cache_folder
 from cliffless.measure import releases
 from cliffless.measure.engines import Engine, parse_engine
-from cliffless.measure.process import EngineError, end_process
+from cliffless.measure.process import EngineError, supervised
 from cliffless.measure.subject import quoted
 
 # Inside a hook or `git rebase --exec`, these would point every git command at the user's own checkout.
@@ -72,7 +72,7 @@ class Releases(History):
         self.parents = {name: [before] for before, name in pairwise(names)}
 
     def engine(self, version: str, progress: Callable[[str], None]) -> Engine:
-        progress(f"installing {version}")
+        progress(f"setting up {version}")
         releases.interpreter(self._engines[version])
         return self._engines[version]
 
@@ -151,10 +151,8 @@ class Commits(History):
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-            try:
+            with supervised(process):
                 status = process.wait()
-            finally:
-                end_process(process)
         if status:
             ending = log.read_text(errors="replace").strip()[-600:]
             raise EngineError(f"the build of {commit[:10]} exited with {status}; see {log}\n{ending}".strip())

@@ -52,7 +52,24 @@ def _pinned(cpus: list[int]) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
-def end_process(process: subprocess.Popen[Any]) -> None:
+@contextlib.contextmanager
+def supervised(process: subprocess.Popen[Any]) -> Iterator[None]:
+    """End a process that leads its own session on the way out, and even if we are killed before that."""
+    guard = None
+    try:
+        with contextlib.suppress(OSError):  # Windows has no /bin/sh; there a worker leaves when its pipe closes
+            script = f"read _; kill -s KILL -- -{process.pid}"
+            quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            guard = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True, **quiet)
+        yield
+    finally:
+        _end(process)
+        if guard:
+            guard.kill()
+            guard.communicate()
+
+
+def _end(process: subprocess.Popen[Any]) -> None:
     """Kill a process that leads a session of its own, with everything that it started."""
     family: list[Any] = []
     with contextlib.suppress(Exception):  # psutil fails in many ways where there is no /proc
@@ -88,6 +105,8 @@ class Process:
                 )
             except OSError as error:
                 raise EngineError(f"{engine.text}: cannot start {python}: {error.strerror}") from error
+        self._supervision = contextlib.ExitStack()
+        self._supervision.enter_context(supervised(self._process))
         threading.Thread(target=self._listen, daemon=True).start()
 
     def ask(self, request: str, doing: str = "running", **arguments: Any) -> Any:
@@ -99,7 +118,7 @@ class Process:
         try:
             line = self._replies.get(timeout=self._timeout)
         except queue.Empty:
-            end_process(self._process)
+            _end(self._process)
             problem = f"hung while {doing}: no answer in {self._timeout:g} s, so it was stopped (see --timeout)"
             raise EngineError(f"{self._name} {problem}{self._last_words()}") from None
         if line is None:
@@ -123,7 +142,7 @@ class Process:
         return {key: getattr(usage, name) / 2**20 for key, name in fields.items() if hasattr(usage, name)}
 
     def close(self) -> None:
-        end_process(self._process)
+        self._supervision.close()
         assert self._process.stdin
         with contextlib.suppress(OSError):
             self._process.stdin.close()
@@ -140,7 +159,7 @@ class Process:
     def _exit_status(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
-        end_process(self._process)
+        _end(self._process)
         code = self._process.returncode
         return f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
 

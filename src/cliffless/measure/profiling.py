@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 
 from cliffless.measure import attribution, sampling
@@ -46,7 +46,7 @@ class Profile:
             for key, _, ms, _ in (step for call in calls for step in call.steps):
                 total[key] += ms
             totals.append(total)
-        middle = fmean if self.averaged else median
+        middle = fmean if self.averaged else _trimmed_mean
         return {key: max(middle([total[key] for total in totals]), 0) for key in totals[0]}
 
     def described(self, key: str) -> Layer:
@@ -92,7 +92,7 @@ def collect(worker: Worker) -> Profile:
 
 
 def summarize(profiles: Sequence[Profile]) -> list[Layer]:
-    """Return each layer with its first and steady times, as medians over processes of one subject."""
+    """Return each layer with its first and steady times, over several processes of one subject."""
     profile = profiles[0]
     if not profile.layers:
         return []
@@ -104,8 +104,8 @@ def summarize(profiles: Sequence[Profile]) -> list[Layer]:
     return [
         replace(
             profile.described(key),
-            ms=median(times[key] for times in steady if key in times),
-            first_ms=median(times[key] for times in first if key in times),
+            ms=fmean(times[key] for times in steady if key in times),
+            first_ms=fmean(times[key] for times in first if key in times),
             flops=flops[key] or None,
         )
         for key in steady[0]
@@ -129,6 +129,12 @@ def chrome_trace(profiles: Sequence[Profile], names: Sequence[str]) -> list[dict
                 events.append({**span, "cat": "Layer", "name": layer.name, **timing, "args": details})
             now += length
     return events
+
+
+def _trimmed_mean(values: Sequence[float]) -> float:
+    """On a machine with a fast and a slow state, two sides' medians may land in different ones; their means cannot."""
+    cut = math.ceil(len(values) / 10) if len(values) > 2 else 0
+    return fmean(sorted(values)[cut : len(values) - cut])
 
 
 def _call(entry: dict[str, Any], layers: dict[str, Layer], kind: str) -> Call:

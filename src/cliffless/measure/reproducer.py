@@ -161,7 +161,7 @@ def _hand_over(
         found.summary = f"{found.folder} holds {what}, which shows the change by itself: {result.estimate}."
     else:
         found.summary = (
-            f"None of the {len(found.attempts)} subgraphs tried showed the change. {found.folder} holds the smallest."
+            f"No subgraph showed the change, of {len(found.attempts)} tried. {found.folder} holds the smallest."
         )
     old, new = (side.engine for side in whole.sides)
     contrast = f"in {new} than in {old}" if old != new else f"as {pieces[1].model} than as {pieces[0].model} in {new}"

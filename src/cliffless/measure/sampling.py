@@ -11,6 +11,7 @@ from cliffless.measure.subject import Settings, Subject, Worker
 
 _TURN_MS = 20
 _MOST_PASSES_IN_A_TURN = 100
+_STEADY_ROUNDS = 8
 _WARMUP_PASSES, _WARMUP_MS = 3, 300
 
 
@@ -51,8 +52,13 @@ def warm_up(worker: Worker) -> float:
     return float(min(sum(worker.samples.first_ms), *times, math.inf))
 
 
-def take_turns(workers: Sequence[Worker], seconds: float, runs: int | None, most_in_a_turn: int | None = None) -> None:
-    """Sample every worker until it has `runs` passes or `seconds` are over, after two rounds at least."""
+def take_turns(
+    workers: Sequence[Worker], seconds: float, runs: int | None, most_in_a_turn: int | None = None, patience: float = 0
+) -> None:
+    """Sample every worker until it has `runs` passes or `seconds` are over, after two rounds at least.
+
+    Slow passes get up to `patience` seconds to reach a number of rounds whose median can shrug off a disturbed one.
+    """
     slowest = max(max(warm_up(worker) for worker in workers), 1e-6)
     passes = max(1, min(round(_TURN_MS / slowest), most_in_a_turn or _MOST_PASSES_IN_A_TURN, (runs or 10**9) // 4))
     # The other side has emptied the caches. A long pass refills them itself, at no cost that shows.
@@ -69,7 +75,9 @@ def take_turns(workers: Sequence[Worker], seconds: float, runs: int | None, most
                 worker.settle()
         if runs and min(sum(map(len, worker.samples.turns)) for worker in workers) >= runs:
             break
-        if rounds % 2 == 0 and max(time.monotonic() - start, reported) >= seconds:
+        if rounds % 2 == 0 and max(time.monotonic() - start, reported) >= max(
+            seconds, patience * (rounds < _STEADY_ROUNDS)
+        ):
             break
     for worker in workers:
         worker.samples.phases["steady"] = worker.phase(worker.samples.figure("latency"))

@@ -12,6 +12,7 @@ from cliffless.measure.report import summary
 from cliffless.measure.subject import describe_shapes
 
 MISSING = "-"
+_IN_MEMORY = {"slower": " (larger)", "faster": " (smaller)"}
 _STATISTICS = ("median", "mean", "deviation", "geometric_mean", "min", "max", "p90", "p99")
 
 
@@ -147,7 +148,8 @@ def comparison_tables(comparison: Comparison, most: int | None) -> list[Table]:
     metrics = Table("Metrics", ["", ">old", ">new", ">new / old", "verdict"], caption=f"From {counts} fresh processes.")
     for name, each in comparison.metrics.items():
         title = f"{name.replace('_', ' ')}, {'peak MB' if name == 'memory' else 'ms'}"
-        metrics.rows.append([title, number(each.old), number(each.new), str(each.estimate), each.verdict])
+        verdict = each.verdict + (_IN_MEMORY.get(each.verdict, "") if name == "memory" else "")
+        metrics.rows.append([title, number(each.old), number(each.new), str(each.estimate), verdict])
     tables = [sides.without_empty_columns(), metrics]
     return [*tables, *_blame_tables(comparison, most)] if comparison.layers else tables
 

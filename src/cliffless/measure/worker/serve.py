@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import json
 import os
 import queue
-import signal
 import sys
 import threading
 import traceback
 from typing import IO, Any
 
 from . import REPLY_MARK
-
-_SET_PARENT_DEATH_SIGNAL = 1
 
 
 def serve(kind: str) -> None:
@@ -26,8 +22,6 @@ def serve(kind: str) -> None:
     os.dup2(2, 1)
     waiting: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, waiting), daemon=True).start()
-    if kind != "command":
-        _die_with_parent()
     runner = importlib.import_module(f"{__package__}.{kind}").Runner()
     while True:
         name, arguments = json.loads(waiting.get())
@@ -40,18 +34,10 @@ def serve(kind: str) -> None:
 
 
 def _listen(requests: IO[str], waiting: queue.SimpleQueue[str]) -> None:
+    """Read on a thread of its own, so that even a busy worker sees the driver go."""
     for line in requests:
         waiting.put(line)
-    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGKILL)
     os._exit(0)
-
-
-def _die_with_parent() -> None:
-    """An engine that hangs while it holds the GIL would outlive a killed driver; Linux can prevent that."""
-    if sys.platform == "linux":
-        with contextlib.suppress(ImportError, OSError, AttributeError):
-            importlib.import_module("ctypes").CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def _plain(value: Any) -> Any:

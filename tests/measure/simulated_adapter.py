@@ -1,0 +1,73 @@
+"""An engine with a simulated clock for the model of `support.write_model`. The option `fault` plants a cliff."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+LAYERS = {"stem": 2.0, "depthwise": 1.0, "activation": 0.5, "pointwise": 1.5}
+now = 0.0
+
+
+def clock():
+    return now
+
+
+def load(model, settings):
+    global now
+    now += 0.020
+    settings.loaded()
+    now += 0.030
+    return Engine(Path(model).read_bytes(), settings.options)
+
+
+class Engine:
+    def __init__(self, model, options):
+        self.fault, self.options = options.get("fault"), options
+        self.names = [name for name in LAYERS if name.encode() in model]
+        self.dynamic = b"height" in model
+        self.scratch = [np.ones(40 * 2**20, np.uint8)] if self.fault == "scratch" else []
+        self.seen = []
+
+    def run(self, feed):
+        global now
+        x = next(iter(feed.values()))
+        self.misbehave(x)
+        self.last = [self.layer(name, x.shape) for name in self.names]
+        self.seen.append(x.shape)
+        now += (sum(layer["ms"] for layer in self.last) + (4.1 if self.fault == "overhead" else 0.1)) / 1e3
+        return [x + (self.fault == "wrong")]
+
+    def layers(self):
+        return self.last
+
+    def layer(self, name, shape):
+        faults = {
+            ("lost-kernel", "depthwise"): True,
+            ("first-call", "stem"): not self.seen,
+            ("repack", "pointwise"): True,
+            ("resize", "stem"): self.seen[-1:] != [shape],
+            ("unseen", "depthwise"): shape not in self.seen,
+            ("dynamic", "activation"): self.dynamic,
+            ("neighbour", "depthwise"): "stem" in self.names,
+        }
+        slow = faults.get((self.fault, name), False)
+        kernel = "generic" if slow and self.fault == "lost-kernel" else "tuned"
+        return {"name": name, "ms": LAYERS[name] + 15 * slow, "kernel": kernel}
+
+    def misbehave(self, x):
+        if self.fault == "unseen" and x.shape not in self.seen:
+            self.scratch.append(np.ones(2**20, np.uint8))
+        if self.fault == "raise":
+            raise ValueError("planted")
+        if self.fault == "crash":
+            print("last words", flush=True)
+            os._exit(7)
+        if self.fault == "hang":
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+            Path(self.options["ids"] + ".part").write_text(f"{os.getpid()} {child.pid}")
+            os.replace(self.options["ids"] + ".part", self.options["ids"])
+            time.sleep(600)
