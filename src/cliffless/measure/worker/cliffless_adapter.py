@@ -27,14 +27,26 @@ class Engine:
         self.session = InferenceSession(model, options)
 
     def describe(self) -> dict[str, Any]:
-        version = importlib.import_module("cliffless.version").__version__
-        return {"version": version, "provider": self.session.get_providers()[0], "location": cliffless.__file__}
+        return {"version": cliffless.__version__, "provider": self.session.get_providers()[0], "location": cliffless.__file__}
 
     def inputs(self) -> list[tuple[str, str, Any]]:
         return [(each.name, each.type, each.shape) for each in self.session.get_inputs()]
 
     def run(self, feed: dict[str, Any]) -> Any:
         return self.session.run(None, feed)
+
+    def set_inputs(self, feed: dict[str, Any]) -> None:
+        self.binding = self.session.io_binding()
+        for name, array in feed.items():
+            self.binding.bind_cpu_input(name, array)
+        for output in self.session.get_outputs():
+            self.binding.bind_output(output.name)
+
+    def invoke(self) -> None:
+        self.session.run_with_iobinding(self.binding)
+
+    def get_outputs(self) -> Any:
+        return self.binding.copy_outputs_to_cpu()
 
     def trace(self) -> Any:
         return self.session.end_profiling()
