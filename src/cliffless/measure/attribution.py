@@ -9,6 +9,12 @@ from cliffless.measure.sources import Node, Source
 # An engine's own changes of layout compute no node, though they are named after one or write its tensor.
 _LAYOUT_OPS = {"ReorderInput", "ReorderOutput", "Reorder", "MemcpyFromHost", "MemcpyToHost"}
 _MAIN_OPS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_OPENVINO_OPS = {
+    "Convolution": ("Conv",),
+    "GroupConvolution": ("Conv",),
+    "ConvolutionBackpropData": ("ConvTranspose",),
+    "FullyConnected": ("Gemm", "MatMul"),
+}
 _SHAPE_OPS = {"Shape", "Size"}
 _DECORATIONS = re.compile(r"^(Fused|QLinear|Nhwc|DynamicQuantize|Q(?=Gemm))+|Integer(ToFloat)?$")
 
@@ -16,11 +22,9 @@ _DECORATIONS = re.compile(r"^(Fused|QLinear|Nhwc|DynamicQuantize|Q(?=Gemm))+|Int
 def attribute(layers: list[Layer], source: Source, kind: str, fused: Mapping[str, Node]) -> None:
     """Give each layer the model's own node names and operator. `fused` is the engine's graph, where it is known."""
     if kind == "onnxruntime":
-        _trace_fusions(layers, source, fused)
+        _complete_fusions(layers, [_onnxruntime_anchors(layer, source, fused) for layer in layers], source, fused)
     elif kind == "openvino":
-        for layer in layers:
-            found = [] if layer.op in _LAYOUT_OPS else [_find(name, source) for name in layer.nodes or [layer.name]]
-            layer.nodes = list(dict.fromkeys(node.name for node in found if node and _is_variable(node, source)))
+        _complete_fusions(layers, [_openvino_anchors(layer, source) for layer in layers], source, {})
     else:
         for layer in layers:
             layer.nodes = layer.nodes or [layer.name] * (layer.name in source.by_name)
@@ -49,28 +53,49 @@ def _find(name: str, source: Source, tensors_first: bool = False) -> Node | None
     return None
 
 
+def _model_ops(op: str) -> set[str]:
+    """Return the operators of a model that an engine's type of layer may stand for."""
+    return {op, _DECORATIONS.sub("", op), *_OPENVINO_OPS.get(op, ())}
+
+
 def _main_node(nodes: list[Node], op: str) -> Node:
-    plain = _DECORATIONS.sub("", op)
-    return min(nodes, key=lambda node: (node.op not in (op, plain), node.op not in _MAIN_OPS, "uantize" in node.op))
+    wanted = _model_ops(op)
+    return min(nodes, key=lambda node: (node.op not in wanted, node.op not in _MAIN_OPS, "uantize" in node.op))
 
 
-def _trace_fusions(layers: list[Layer], source: Source, fused: Mapping[str, Node]) -> None:
-    """ONNX Runtime names a fused layer after one node or tensor of it. Recover the rest from the graph."""
+def _onnxruntime_anchors(layer: Layer, source: Source, fused: Mapping[str, Node]) -> list[Node | None]:
+    """A layer is named after one node or tensor of it. Failing that, the tensors that it writes and reads tell."""
+    if layer.op in _LAYOUT_OPS or (layer.op == "Transpose" and layer.name not in source.by_name):
+        return []
+    own = fused.get(layer.name) or Node(layer.name, layer.op, (), ())
+    found = [_find(layer.name, source, tensors_first="_nchwc" in layer.name), *map(source.producer.get, own.outputs)]
+    if any(found):
+        return found
+    alike = [node for node in source.nodes if node.op in _model_ops(layer.op)]
+    readers = ([node for node in alike if tensor in node.inputs] for tensor in own.inputs)
+    return [nodes[0] for nodes in readers if len(nodes) == 1][:1]
+
+
+def _openvino_anchors(layer: Layer, source: Source) -> list[Node | None]:
+    found = [] if layer.op in _LAYOUT_OPS else [_find(name, source) for name in [*layer.nodes, layer.name]]
+    return [node for node in found if node and _is_variable(node, source)]
+
+
+def _complete_fusions(
+    layers: list[Layer], anchors: list[list[Node | None]], source: Source, fused: Mapping[str, Node]
+) -> None:
+    """Start each layer from the nodes that are known to be in it, and recover the rest from the graph."""
     owner: dict[str, int] = {}
+    for index, (layer, found) in enumerate(zip(layers, anchors)):
+        names = dict.fromkeys(node.name for node in found if node)
+        # An engine may split a node into several layers, and then each keeps its name.
+        layer.nodes = [name for name in names if owner.setdefault(name, index) == index] or list(names)[:1]
     for index, layer in enumerate(layers):
+        wanted, nodes = _model_ops(layer.op), [source.by_name[name] for name in layer.nodes]
         own = fused.get(layer.name)
-        found = [_find(layer.name, source, tensors_first="_nchwc" in layer.name)]
-        inserted = layer.op in _LAYOUT_OPS or (layer.op == "Transpose" and layer.name not in source.by_name)
-        found += [source.producer.get(name) for name in own.outputs] if own else []
-        for node in [] if inserted else filter(None, found):
-            if owner.setdefault(node.name, index) == index and node.name not in layer.nodes:
-                layer.nodes.append(node.name)
-    for index, layer in enumerate(layers):
-        wanted = {layer.op, _DECORATIONS.sub("", layer.op)}
-        nodes = [source.by_name[name] for name in layer.nodes]
-        if len(nodes) > 1 or not any(node.op in wanted for node in nodes):
-            stops = fused[layer.name].inputs if layer.name in fused else ()
-            for node in _unclaimed_ancestors(nodes, source, owner, wanted, stops):
+        if not any(node.op in wanted for node in nodes) or (own and len(nodes) > 1):
+            found_before = _unclaimed_ancestors(nodes, source, owner, wanted, own.inputs if own else ())
+            for node in found_before if own or any(node.op in wanted for node in found_before) else ():
                 owner[node.name] = index
                 layer.nodes.append(node.name)
     place = {node.name: index for index, node in enumerate(source.nodes)}
@@ -78,7 +103,7 @@ def _trace_fusions(layers: list[Layer], source: Source, fused: Mapping[str, Node
         layer.nodes.sort(key=lambda name: place.get(name, 0))
     for node in source.nodes:
         before = [owner[parent.name] for parent in source.parents(node) if parent.name in owner]
-        if node.name not in owner and before and node.op not in _SHAPE_OPS:
+        if node.name not in owner and before and source.suffix == ".onnx" and node.op not in _SHAPE_OPS:
             owner[node.name] = max(before)
             layers[max(before)].absorbed.append(node.name)
 
@@ -103,7 +128,9 @@ _FAMILIES = {
     "add": r"add\b",
     "multiply": r"mul(tiply)?\b",
     "max pool": r"max.?pool",
-    "average": r"average.?pool|mean",
+    "average": r"(average|avg).?pool|mean",
+    "clamp": r"clamp|relu",
+    "reshape": r"reshape",
     "softmax": r"softmax",
     "pad": r"(constant )?pad",
     "resize": r"resize|interpolate",

@@ -1,6 +1,7 @@
 """Measures engines on one model, phase by phase and layer by layer."""
 
 import contextlib
+import os
 import time
 from collections.abc import Sequence
 from statistics import median
@@ -43,7 +44,7 @@ def add_profile(side: Side, subject: Subject, settings: Settings) -> Profile:
     if any(layer.flops for layer in side.layers):
         with fresh_worker(subject, settings) as worker:
             one_core = worker.ask("peak_gflops", "measuring the core's limit")
-        side.limit_gflops = one_core and one_core * settings.threads
+        side.limit_gflops = one_core and one_core * min(settings.threads, os.cpu_count() or 1)
         for layer in side.layers:
             if layer.flops and layer.ms:
                 layer.gflops = layer.flops / layer.ms / 1e6

@@ -27,7 +27,11 @@ class Engine:
         self.session = InferenceSession(model, options)
 
     def describe(self) -> dict[str, Any]:
-        return {"version": cliffless.__version__, "provider": self.session.get_providers()[0], "location": cliffless.__file__}
+        return {
+            "version": cliffless.__version__,
+            "provider": self.session.get_providers()[0],
+            "location": cliffless.__file__,
+        }
 
     def inputs(self) -> list[tuple[str, str, Any]]:
         return [(each.name, each.type, each.shape) for each in self.session.get_inputs()]
