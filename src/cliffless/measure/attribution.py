@@ -1,7 +1,7 @@
 """Relates an engine's layers to the nodes of the model, from the names that its profiler gives them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from cliffless.measure.records import Layer
 from cliffless.measure.sources import Node, Source
@@ -63,7 +63,7 @@ def _main_node(nodes: list[Node], op: str) -> Node:
     return min(nodes, key=lambda node: (node.op not in wanted, node.op not in _MAIN_OPS, "uantize" in node.op))
 
 
-def _onnxruntime_anchors(layer: Layer, source: Source, fused: Mapping[str, Node]) -> list[Node | None]:
+def _onnxruntime_anchors(layer: Layer, source: Source, fused: Mapping[str, Node]) -> Sequence[Node | None]:
     """A layer is named after one node or tensor of it. Failing that, the tensors that it writes and reads tell."""
     if layer.op in _LAYOUT_OPS or (layer.op == "Transpose" and layer.name not in source.by_name):
         return []
@@ -76,13 +76,13 @@ def _onnxruntime_anchors(layer: Layer, source: Source, fused: Mapping[str, Node]
     return [nodes[0] for nodes in readers if len(nodes) == 1][:1]
 
 
-def _openvino_anchors(layer: Layer, source: Source) -> list[Node | None]:
+def _openvino_anchors(layer: Layer, source: Source) -> Sequence[Node | None]:
     found = [] if layer.op in _LAYOUT_OPS else [_find(name, source) for name in [*layer.nodes, layer.name]]
     return [node for node in found if node and _is_variable(node, source)]
 
 
 def _complete_fusions(
-    layers: list[Layer], anchors: list[list[Node | None]], source: Source, fused: Mapping[str, Node]
+    layers: list[Layer], anchors: list[Sequence[Node | None]], source: Source, fused: Mapping[str, Node]
 ) -> None:
     """Start each layer from the nodes that are known to be in it, and recover the rest from the graph."""
     owner: dict[str, int] = {}

@@ -42,9 +42,9 @@ def add_profile(side: Side, subject: Subject, settings: Settings) -> Profile:
     [profile] = profiling.profile_together([subject], settings, settings.seconds(1), [0])
     side.layers = profiling.summarize([profile])
     if any(layer.flops for layer in side.layers):
-        with fresh_worker(subject, settings) as worker:
+        with fresh_worker(subject, settings) as worker, contextlib.suppress(RefusedError):  # then there is no share
             one_core = worker.ask("peak_gflops", "measuring the core's limit")
-        side.limit_gflops = one_core and one_core * min(settings.threads, os.cpu_count() or 1)
+            side.limit_gflops = one_core and one_core * min(settings.threads, os.cpu_count() or 1)
         for layer in side.layers:
             if layer.flops and layer.ms:
                 layer.gflops = layer.flops / layer.ms / 1e6

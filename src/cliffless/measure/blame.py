@@ -52,7 +52,7 @@ def _groups(old: Sequence[Layer], new: Sequence[Layer]) -> list[tuple[list[Layer
     holders: dict[str, list[int]] = defaultdict(list)
     for index, layer in enumerate(layers):
         # An engine numbers its own steps differently from one release to the next, so they go by their type.
-        inserted = layer.op.startswith(("Reorder", "Memcpy"))
+        inserted = layer.op.startswith(("Reorder", "Memcpy")) or layer.name.partition("_token_")[0] == layer.op
         for key in layer.nodes or [f"({layer.op})" if inserted else layer.name]:
             holders[key].append(index)
     for first, *others in holders.values():
