@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from cliffless.codegen import halves, mathematics
+from cliffless.codegen import halves, integers, mathematics
 from cliffless.codegen.function import Function
 from cliffless.codegen.registers import Register
 from cliffless.graph.formula import DType, Formula
@@ -88,12 +88,18 @@ def _cannot_add_nan(term: Formula, beside: Formula) -> bool:
 
 
 def compute(code: Function, formula: Formula, operands: Sequence[Register], lanes: int) -> Register:
+    unrounded: dict[Formula, Register] = {}
+
     def emit(term: Formula, arguments: list[Register]) -> Register:
         match term.operation:
             case "operand":
                 return operands[int(term.number)]
             case "literal":
                 return code.constant(term.number, term.dtype, lanes)
+            case "cast" if term.dtype == np.int32 and term.arguments[0].operation == "round":
+                return integers.nearest_int32(unrounded[term.arguments[0]])
+            case "round":
+                unrounded[term] = arguments[0]
             case "cast":
                 return _convert(arguments[0], term.dtype)
             case "bitcast":

@@ -14,9 +14,9 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import nominal
+from cliffless.kernels.encoding import is_plain
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
-from cliffless.kernels.matmul import is_plain
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import runs, tall_count

@@ -15,14 +15,13 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
 from cliffless.graph.sizes import nominal
+from cliffless.kernels.encoding import Encoding, Stager
 from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.images import Sweep, sweeps
-from cliffless.kernels.matmul import is_plain
-from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
+from cliffless.kernels.tiles import Product, Tile, panels, prefetches_for
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
+from cliffless.kernels.writer import even_blocks, per_chunk
 
 _MOST_PLANES = 4  # that the copy interleaves itself
 
@@ -33,12 +32,10 @@ def _problem(task: Task) -> tuple[Tile, int, int, int, int]:
     groups, weights = task.primitive.groups, task.inputs[1]
     pixels, columns = nominal(sizes.product(task.output.shape[:-1])), nominal(weights.shape[-1]) // groups
     depth = nominal(sizes.product(weights.shape[:-1]))
-    return choose_tile(task.target, weights.dtype, pixels, columns, depth), groups, pixels, columns, depth
+    return Encoding.of(task).tile(task.target, pixels, columns, depth), groups, pixels, columns, depth
 
 
 def _cost(task: Task) -> float | None:
-    if not is_plain(task):
-        return None
     tile, groups, pixels, columns, depth = _problem(task)
     return groups * tile.cycles(pixels, columns, depth) + nominal(task.inputs[0].count) / 4 + 1
 
@@ -52,25 +49,15 @@ def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]
     return image.sliced([0] * 4, shape, steps), replace(sweep, stride=1, size=sweep.positions)
 
 
-def _move(kernel: Kernel, source: Pointer | None, destination: Pointer, count: Index, lanes: int) -> None:
-    """Copies `count` elements, or writes zeros."""
-    start: Index = 0
-    for wide in (4 * lanes, lanes, 1):
-        stop = count // wide * wide
-        with kernel.loop(start, stop, wide) as index:
-            vector = kernel.constant(0, destination.dtype, wide) if source is None else (source + index).load(wide)
-            (destination + index).store(vector)
-        start = stop
-
-
-def _copy_pixels(kernel: Kernel, image: View, source: Pointer, destination: Pointer, count: Register) -> None:
+def _copy_pixels(stager: Stager, image: View, source: Pointer, destination: Pointer, count: Register) -> None:
+    kernel = stager.kernel
     channels, lanes = nominal(image.shape[3]), kernel.target.lanes(image.dtype)
     pixel_stride, channel_stride = (kernel.size(stride) for stride in image.strides[2:])
     if image.strides[2] == channels and (channels == 1 or image.strides[3] == 1):
-        _move(kernel, source, destination, count * channels, lanes)
+        stager.move(source, destination, count * channels)
     elif channels > _MOST_PLANES:
         with kernel.loop(0, count) as pixel:
-            _move(kernel, source + pixel * pixel_stride, destination + pixel * channels, channels, lanes)
+            stager.move(source + pixel * pixel_stride, destination + pixel * channels, channels)
     else:
         whole = count // lanes * lanes
         for start, stop, wide in (0, whole, lanes), (whole, count, 1):
@@ -78,11 +65,12 @@ def _copy_pixels(kernel: Kernel, image: View, source: Pointer, destination: Poin
                 first = source + pixel * pixel_stride
                 planes = [(first + channel_stride * c).load_strided(wide, pixel_stride) for c in range(channels)]
                 order = [channel * wide + lane for lane in range(wide) for channel in range(channels)]
-                (destination + pixel * channels).store(join((planes * _MOST_PLANES)[:_MOST_PLANES]).shuffle(order))
+                interleaved = join((planes * _MOST_PLANES)[:_MOST_PLANES]).shuffle(order)
+                (destination + pixel * channels).store(stager.convert(interleaved))
 
 
 def _stage(
-    kernel: Kernel,
+    stager: Stager,
     image: View,
     source: Pointer,
     block: Pointer,
@@ -90,7 +78,7 @@ def _stage(
     extent: tuple[Register, Register],
 ) -> None:
     """Copies `extent` pixels from `corner`, which may lie outside the image."""
-    channels, lanes = nominal(image.shape[3]), kernel.target.lanes(image.dtype)
+    kernel, channels = stager.kernel, nominal(image.shape[3])
     (top, left), (height, width) = corner, extent
     first = (-left).at_least(0).at_most(width)
     last = (kernel.argument(image.shape[2]) - left).at_most(width).at_least(first)
@@ -100,9 +88,9 @@ def _stage(
         start = source + (
             (top + row) * kernel.argument(image.strides[1]) + (left + first) * kernel.size(image.strides[2])
         )
-        _move(kernel, None, destination, first * channels, lanes)
-        _copy_pixels(kernel, image, start, destination + first * channels, end - first)
-        _move(kernel, None, destination + end * channels, (width - end) * channels, lanes)
+        stager.move(None, destination, first * channels)
+        _copy_pixels(stager, image, start, destination + first * channels, end - first)
+        stager.move(None, destination + end * channels, (width - end) * channels)
 
 
 @algorithm("direct", p.Convolution, _cost)
@@ -110,11 +98,16 @@ def direct(task: Task) -> None:
     image, down, across = sweeps(task)
     image, down = _skipping_unread(image, 1, down)
     image, across = _skipping_unread(image, 2, across)
-    channels, item = nominal(image.shape[3]), image.dtype.itemsize
+    encoding = Encoding.of(task)
+    channels, item, task = nominal(image.shape[3]), encoding.element.itemsize, encoding.corrected(task)
     if channels > _MOST_PLANES:
         image = task.channels_last(image)
     tile, groups, pixels, columns, depth = _problem(task)
-    packed = pack(task, task.reshape(task.inputs[1], (depth, groups, columns)).transposed((1, 0, 2)), tile.width)
+    whole_rows = groups == 1 and across.dilation == 1  # a row of taps is then one run of elements
+    runs = down.taps * (1 if whole_rows else across.taps)
+    packed = encoding.pack(
+        task, lambda weights: task.reshape(weights, (depth, groups, columns)).transposed((1, 0, 2)), runs, tile.width
+    )
 
     # A block is some whole rows or, of a very wide image, part of one. Large weights want many pixels per pass.
     weight_bytes, target = depth * columns * groups * item, task.target
@@ -128,7 +121,8 @@ def direct(task: Task) -> None:
 
     kernel = task.kernel(f"{down.taps}x{across.taps}", tile)
     staged = ((block_height - 1) * down.stride + down.span) * ((block_width - 1) * across.stride + across.span)
-    block, offsets = kernel.scratch(staged * channels, image.dtype), kernel.scratch(block_height * block_width, INT64)
+    block = kernel.scratch(staged * channels + encoding.per_word - 1, encoding.element)
+    offsets = kernel.scratch(block_height * block_width, INT64)
     part_count = kernel.argument(parts)
     sample, band, strip, part = kernel.unravel(
         kernel.chunk, [kernel.argument(bands), kernel.argument(strips), part_count]
@@ -140,18 +134,17 @@ def direct(task: Task) -> None:
     row_size = extent[1] * channels
     with kernel.when(~(kernel.previous - (kernel.chunk - part)).within(part_count)):
         corner = top * down.stride - kernel.argument(down.before), left * across.stride - kernel.argument(across.before)
-        _stage(kernel, image, kernel.pointer(image) + sample * kernel.argument(image.strides[0]), block, corner, extent)
+        first = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
+        _stage(encoding.stager(kernel), image, first, block, corner, extent)
         with kernel.loop(0, height) as y, kernel.loop(0, width) as x:
             offsets[y * width + x] = y * down.stride * row_size + x * (across.stride * channels)
 
     segments: list[tuple[int, Index]] = [(down.taps, row_size * down.dilation)]
-    run = channels // groups
-    if groups == 1 and across.dilation == 1:
-        run *= across.taps
-    else:
+    if not whole_rows:
         segments.append((across.taps, across.dilation * channels))
     prefetches = prefetches_for(tile, nominal(block_height * block_width), weight_bytes, target)
-    product = Product(tile, run, segments, prefetches, prefetches_output=columns * groups > 2 * tile.width)
+    run, wide = nominal(encoding.words(depth // runs)), columns * groups > 2 * tile.width and encoding.zero is None
+    product = Product(tile, run, segments, prefetches, wide, encoding.update, encoding.sums)
     first_pixel = (sample * kernel.argument(down.positions) + top) * kernel.argument(across.positions) + left
     epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
     with kernel.loop(*kernel.span(part, together, groups * count)) as index:

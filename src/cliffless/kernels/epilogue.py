@@ -98,7 +98,8 @@ class Epilogue:
     def store(self, sums: Sequence[Sum]) -> None:
         """Reads every operand before it writes, in order, so sums may repeat a place and overwrite an operand."""
         used = {int(term.number) - 1 for term in self.formula.terms() if term.operation == "operand"}
-        widest = _INTERLEAVED if arithmetic.instructions(self.formula) > 8 else 1
+        narrows = self.formula.dtype.itemsize < sums[0].vector.dtype.itemsize  # several vectors then pack into one
+        widest = _INTERLEAVED if narrows or arithmetic.instructions(self.formula) > 8 else 1
         results: list[Register] = []
         while rest := sums[len(results) :]:
             group = rest[: min(widest, 1 << len(rest).bit_length() - 1)]

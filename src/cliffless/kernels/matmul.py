@@ -7,16 +7,11 @@ from dataclasses import replace
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, nominal
+from cliffless.kernels.encoding import Encoding
 from cliffless.kernels.epilogue import Epilogue
-from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
+from cliffless.kernels.tiles import Product, Tile, panels, prefetches_for
 from cliffless.kernels.writer import even_blocks, per_chunk
-
-
-def is_plain(task: Task) -> bool:
-    """Whether the product has no zero points."""
-    return len(task.inputs) == 2
 
 
 def is_pointwise(convolution: p.Convolution) -> bool:
@@ -31,22 +26,23 @@ def rows_per_block(task: Task, tile: Tile, row_bytes: Dim, weight_bytes: Dim) ->
     return sizes.clamp(room // sizes.maximum(row_bytes * tile.rows, 1), 4, 48) * tile.rows
 
 
-@algorithm("matmul", p.MatMul, lambda task: 0 if is_plain(task) else None)
+@algorithm("matmul", p.MatMul)
 def matrix_product(task: Task) -> None:
-    (left, right), shape = task.inputs, task.output.shape
-    (depth, columns), item = right.shape[-2:], left.dtype.itemsize
+    (left, right, *_), shape, encoding = task.inputs, task.output.shape, Encoding.of(task)
+    (depth, columns), item, task = right.shape[-2:], encoding.element.itemsize, encoding.corrected(task)
+    words = encoding.words(depth)
     if len(right.shape) == 2:
         left, batch = task.rows(left), ()
     else:
         left, batch = task.channels_last(left), shape[:-2]
     rows = left.shape[-2]
-    tile = choose_tile(task.target, left.dtype, nominal(rows), nominal(columns), nominal(depth))
-    packed = pack(task, right, tile.width)
+    tile = encoding.tile(task.target, nominal(rows), nominal(columns), nominal(depth))
+    packed = encoding.pack(task, lambda weights: weights, 1, tile.width)
     left, packed = left.broadcast((*batch, rows, depth)), packed.broadcast((*batch, *packed.shape[-3:]))
 
     weight_bytes, count = depth * columns * item, packed.shape[-3]
     height, row_blocks = even_blocks(rows, rows_per_block(task, tile, depth * item, weight_bytes), tile.rows)
-    panel_cycles = sizes.maximum(sizes.minimum(height, rows), tile.rows) * (depth + 4) * tile.vectors // 2
+    panel_cycles = sizes.maximum(sizes.minimum(height, rows), tile.rows) * (words + 4) * tile.vectors // 2
     together, groups = even_blocks(count, per_chunk(panel_cycles))
 
     kernel = task.kernel(tile)
@@ -58,9 +54,20 @@ def matrix_product(task: Task) -> None:
     start, stop = kernel.span(block, height, rows)
     stride = kernel.size(left.strides[-2])
     source += start * stride
+    if encoding.zero is not None:
+        staged, length = kernel.scratch(height * depth + encoding.per_word, encoding.element), kernel.size(depth)
+        with kernel.when(~(kernel.previous - (kernel.chunk - group)).within(kernel.argument(groups))):
+            stager = encoding.stager(kernel)
+            if left.strides[-2] == depth:
+                stager.move(source, staged, (stop - start) * length)
+            else:
+                with kernel.loop(0, stop - start) as line:
+                    stager.move(source + line * stride, staged + line * length, length)
+        source, stride = staged, length
     epilogue = Epilogue.of(task, kernel).at(matrix * kernel.argument(rows) + start, 0)
     prefetches = prefetches_for(tile, min(nominal(height), nominal(rows)), nominal(weight_bytes), task.target)
-    product = Product(tile, kernel.size(depth), (), prefetches, prefetches_output=nominal(columns) > 2 * tile.width)
+    wide = nominal(columns) > 2 * tile.width and encoding.zero is None
+    product = Product(tile, kernel.size(words), (), prefetches, wide, encoding.update, encoding.sums)
     for panel, real in panels(kernel, *kernel.span(group, together, count), kernel.size(columns), tile.width):
         here = epilogue.at(0, panel * tile.width)
         product.emit(stop - start, lambda row: source + row * stride, weights + panel * product.panel_size, real, here)
@@ -72,14 +79,14 @@ def matrix_product(task: Task) -> None:
 
 def _pointwise_cost(task: Task) -> float | None:
     assert isinstance(task.primitive, p.Convolution)
-    if not is_plain(task) or not is_pointwise(task.primitive):
+    if not is_pointwise(task.primitive):
         return None
     rows, (depth, columns) = nominal(sizes.product(task.output.shape[:-1])), map(nominal, task.inputs[1].shape[-2:])
     copying = 0 if task.inputs[0].as_rows() else rows * depth
-    return choose_tile(task.target, task.inputs[0].dtype, rows, columns, depth).cycles(rows, columns, depth) + copying
+    return Encoding.of(task).tile(task.target, rows, columns, depth).cycles(rows, columns, depth) + copying
 
 
 @algorithm("pointwise", p.Convolution, _pointwise_cost)
 def pointwise(task: Task) -> None:
-    image, weights = task.inputs
-    matrix_product(replace(task, inputs=[image, task.reshape(weights, weights.shape[-2:])]))
+    image, weights, *zeros = task.inputs
+    matrix_product(replace(task, inputs=[image, task.reshape(weights, weights.shape[-2:]), *zeros]))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cliffless.codegen.registers import least
 from cliffless.graph import sizes
 from cliffless.graph.formula import Array
 from cliffless.kernels.task import Task
@@ -45,7 +46,9 @@ def pack(task: Task, matrices: View, width: int) -> View:
         destination = kernel.pointer(packed) + (matrix * kernel.argument(count) + panel) * rows * width
         with kernel.loop(0, rows) as row:
             for vector, present in enumerate(lane_counts(real, width // lanes, lanes)):
-                start = source + (row * row_stride + (panel * width + vector * lanes) * column_stride)
+                # A strided load reads an element even for no lanes: the one before its start, which must be real.
+                column = panel * width + least(vector * lanes, real)
+                start = source + (row * row_stride + column * column_stride)
                 (destination + (row * width + vector * lanes)).store(start.load_strided(lanes, column_stride, present))
     task.add(kernel, sizes.product(batch) * groups, "this operand is not constant, so every run packs it")
     return packed

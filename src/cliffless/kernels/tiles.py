@@ -115,7 +115,10 @@ def lane_counts(columns: Index, vectors: int, lanes: int) -> list[Index | None]:
     return [None if rest >= lanes else rest for rest in range(columns, 0, -lanes)]
 
 
-def _multiply_add(total: Register, left: Register, right: Register) -> Register:
+Update = Callable[[Register, Register, Register], Register]
+
+
+def multiply_add(total: Register, left: Register, right: Register) -> Register:
     return left.multiply_add(right, total)
 
 
@@ -124,7 +127,7 @@ class Product:
     """Rows times a packed panel of shape (all depth, tile width).
 
     A row is `depth` contiguous elements at each offset of the nested `segments`, each (count, stride):
-    that is how a convolution walks its window.
+    that is how a convolution walks its window. `depth` counts in the panel's type, and offsets in the row's.
     """
 
     tile: Tile
@@ -132,7 +135,8 @@ class Product:
     segments: Sequence[tuple[int, Index]] = ()
     prefetches: int = 0  # lines of the next panel to ask for in each unrolled step
     prefetches_output: bool = False
-    update: Callable[[Register, Register, Register], Register] = _multiply_add
+    update: Update = multiply_add
+    sums: DType | None = None  # where their type is not the panel's
 
     @property
     def panel_size(self) -> Index:
@@ -142,7 +146,7 @@ class Product:
         self, count: Register, row_at: Callable[[Index], Pointer], panel: Pointer, columns: Index, epilogue: Epilogue
     ) -> None:
         """All `count` rows against one panel, of which `columns` are real."""
-        code, tile = panel.function, self.tile
+        code, tile, dtype = panel.function, self.tile, self.sums or panel.dtype
         counts = lane_counts(columns, tile.vectors, tile.lanes)
         # The tiles share out the next panel, so that it arrives evenly while this one is in use.
         ahead = Variable(panel + self.panel_size)
@@ -154,7 +158,7 @@ class Product:
             here = epilogue.at(start, 0)
             if self.prefetches_output:
                 here.prefetch(rows, len(counts) * tile.lanes)
-            initial = [here.initial(panel.dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
+            initial = [here.initial(dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
             sums = [[Variable(vector) for vector in initial] for _ in rows]
             self._accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
             here.store(
@@ -183,7 +187,9 @@ class Product:
             weights = panel + segment * (depth * width)
 
             def steps(first: Index, count: int) -> None:
-                self._steps(sums, [row + (first + offset) for row in rows], weights + first * width, count)
+                self._steps(
+                    sums, [(row + offset).as_type(panel.dtype) + first for row in rows], weights + first * width, count
+                )
                 if self.prefetches and count > 1:
                     for _ in range(self.prefetches):
                         ahead.value.prefetch(level=2)

@@ -1,0 +1,186 @@
+"""How the operands of a product are held while it runs: floats as they are, and bytes as the target multiplies them.
+
+A tile multiplies words. A word holds one element or, for 8-bit products, several that are neighbours in depth.
+Every encoding gives the exact sums, so results are the same on every CPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cliffless.codegen import integers
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register
+from cliffless.codegen.targets import Target
+from cliffless.graph import formula, sizes
+from cliffless.graph import primitives as p
+from cliffless.graph.evaluate import evaluate_formula
+from cliffless.graph.formula import INT32, DType, Formula
+from cliffless.graph.sizes import Dim
+from cliffless.kernels.packing import pack
+from cliffless.kernels.task import Task
+from cliffless.kernels.tiles import Tile, Update, choose_tile, multiply_add
+from cliffless.kernels.views import View
+from cliffless.kernels.writer import Kernel
+
+INT16: DType = np.dtype(np.int16)
+
+
+def is_plain(task: Task) -> bool:
+    """Whether the product has no zero points."""
+    return len(task.inputs) == 2
+
+
+def mapped(task: Task, term: Formula, views: Sequence[View]) -> View:
+    """A formula of broadcast views, in the first one's shape: at compile time if they are constant, else by a step."""
+    shape, arrays = views[0].shape, [array for view in views if (array := view.array) is not None]
+    if len(arrays) == len(views):
+        return task.constant(np.ascontiguousarray(evaluate_formula(term, arrays)))
+    return task.perform(p.Map(term), [_with_rank(view, len(shape)) for view in views], View.new(shape, term.dtype))
+
+
+def _with_rank(view: View, rank: int) -> View:
+    return view if len(view.shape) == rank else _with_rank(view.with_unit_axis(0), rank)
+
+
+def difference(stored: DType, dtype: DType) -> Formula:
+    """The first operand less the second, computed in `dtype`."""
+    return formula.apply("sub", *(formula.cast(formula.operand(index, stored), dtype) for index in (0, 1)))
+
+
+@dataclass(frozen=True)
+class Stager:
+    """Copies the left operand into a thread's scratch, in the form that the tiles read."""
+
+    kernel: Kernel
+    convert: Callable[[Register], Register]
+    padding: Register
+
+    def move(self, source: Pointer | None, destination: Pointer, count: Index) -> None:
+        """Copies `count` elements, or writes padding."""
+        lanes = self.kernel.target.lanes(destination.dtype)
+        start: Index = 0
+        for wide in (4 * lanes, lanes, 1):
+            stop = count // wide * wide
+            with self.kernel.loop(start, stop, wide) as index:
+                vector = self.padding.splat(wide) if source is None else self.convert((source + index).load(wide))
+                (destination + index).store(vector)
+            start = stop
+
+
+@dataclass(frozen=True)
+class Encoding:
+    element: DType  # of the staged left operand
+    word: DType
+    sums: DType
+    update: Update = multiply_add
+    zero: View | None = None  # the left operand's zero point
+
+    @staticmethod
+    def of(task: Task) -> Encoding:
+        if is_plain(task):
+            dtype = task.inputs[0].dtype
+            return Encoding(dtype, dtype, dtype)
+        zero, byte = task.inputs[2], integers.quad_type(task.target)
+        if byte is not None and _weights_fit_bytes(task):
+            return Encoding(byte, INT32, INT32, integers.add_quads, zero)
+        if task.target.is_arm:
+            return Encoding(INT16, INT16, INT32, integers.add_widened, zero)
+        return Encoding(INT16, INT32, INT32, integers.add_pairs, zero)
+
+    @property
+    def per_word(self) -> int:
+        return self.word.itemsize // self.element.itemsize
+
+    @property
+    def _keeps_zero_point(self) -> bool:
+        """A byte has no room for a difference of bytes, so the zero point's share is taken off the sums."""
+        return self.zero is not None and self.element.itemsize == 1
+
+    def words(self, elements: Dim) -> Dim:
+        return sizes.ceil_divide(elements, self.per_word)
+
+    def tile(self, target: Target, rows: int, columns: int, depth: int) -> Tile:
+        if self.update is integers.add_pairs:  # a product waits in a register of its own to be added
+            fitting = tuple((min(height, (target.registers - 2) // wide - 1), wide) for height, wide in target.tiles)
+            target = replace(target, tiles=fitting)
+        return choose_tile(target, self.sums, rows, columns, sizes.nominal(self.words(depth)))
+
+    def stager(self, kernel: Kernel) -> Stager:
+        nothing = kernel.constant(0, self.element)
+        if self.zero is None:
+            return Stager(kernel, lambda vector: vector, nothing)
+        zero, element = kernel.pointer(self.zero).load(), self.element
+        if not self._keeps_zero_point:
+            wide = zero.to(element)
+            return Stager(kernel, lambda vector: vector.to(element) - wide, nothing)
+
+        def shifted(vector: Register) -> Register:
+            return vector if vector.dtype == element else vector.bitcast(element) ^ 0x80
+
+        return Stager(kernel, shifted, shifted(zero))
+
+    def pack(self, task: Task, arrange: Callable[[View], View], runs: int, width: int) -> View:
+        """The task's weights as panels of words. `arrange` views them as (..., depth, columns).
+
+        The depth is `runs` equal runs, each of which zeros fill up to whole words. So a tile may read up to a
+        word past a run's end.
+        """
+        if self.zero is None:
+            return pack(task, arrange(task.inputs[1]), width)
+        weights, zeros = task.inputs[1], task.inputs[3]
+        narrow = np.dtype(f"i{self.element.itemsize}")
+        matrices = arrange(mapped(task, formula.cast(difference(weights.dtype, INT16), narrow), [weights, zeros]))
+        *batch, depth, columns = matrices.shape
+        run, axes = depth // runs, len(batch)
+        words, swapped = self.words(run), (*range(axes), axes + 1, axes)
+        lines = task.reshape(matrices.transposed(swapped), (*batch, columns, runs, run)) if runs > 1 else None
+        lines = lines or matrices.transposed(swapped).with_unit_axis(axes + 1)
+        filled = _filled_up(task, lines, words * self.per_word)
+        shape = (*batch, columns, runs * words)
+        if (array := filled.array) is not None:
+            whole = task.constant(array.view(self.word).reshape(list(map(sizes.nominal, shape))))
+        else:
+            whole = replace(View.new(shape, self.word), buffer=filled.buffer)
+        return pack(task, whole.transposed(swapped), width)
+
+    def corrected(self, task: Task) -> Task:
+        """The task, with an epilogue that takes off whatever the staged elements' zero point adds to the sums."""
+        if self.zero is None or not self._keeps_zero_point:
+            return task
+        weights, zeros = task.inputs[1].array, task.inputs[3].array
+        assert weights is not None and zeros is not None
+        totals = (weights.astype(INT16) - zeros).sum(tuple(range(weights.ndim - 1)), INT32)
+        shift = formula.literal(int(np.iinfo(self.zero.dtype).min) - int(np.iinfo(self.element).min), INT32)
+        opposite = formula.apply("sub", shift, formula.cast(formula.operand(1, self.zero.dtype), INT32))
+        term = formula.apply("mul", formula.operand(0, INT32), opposite)
+        correction = mapped(task, term, [_with_rank(task.constant(totals), len(task.output.shape)), self.zero])
+        added = formula.apply("add", formula.operand(0, INT32), formula.operand(len(task.operands) + 1, INT32))
+        others = [formula.operand(index, view.dtype) for index, view in enumerate(task.operands, 1)]
+        return replace(task, epilogue=task.epilogue.substitute([added, *others]), operands=[*task.operands, correction])
+
+
+def _weights_fit_bytes(task: Task) -> bool:
+    """Whether the weights are one constant matrix or filter whose differences from their zero points are int8."""
+    weights, zeros = task.inputs[1].array, task.inputs[3].array
+    if weights is None or zeros is None or (isinstance(task.primitive, p.MatMul) and weights.ndim > 2):
+        return False
+    centred = weights.astype(INT16) - zeros
+    return bool(centred.min(initial=0) >= -128 and centred.max(initial=0) <= 127)
+
+
+def _filled_up(task: Task, view: View, length: Dim) -> View:
+    """A dense copy whose last axis is made `length` long with zeros."""
+    shape = (*view.shape[:-1], length)
+    if (array := view.array) is not None:
+        filled = np.zeros(list(map(sizes.nominal, shape)), view.dtype)
+        filled[..., : array.shape[-1]] = array
+        return task.constant(filled)
+    whole = View.new(shape, view.dtype)
+    if length != view.shape[-1]:
+        task.perform(p.Map(formula.literal(0, view.dtype)), [], whole)
+    task.copy(view, whole.sliced([0] * len(shape), view.shape))
+    return whole

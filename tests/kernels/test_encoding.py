@@ -1,0 +1,138 @@
+"""8-bit products are exact on the full range of values, in every encoding."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cliffless.codegen import integers
+from cliffless.codegen.machine import assembly
+from cliffless.codegen.targets import AVX2, AVX512, NEON
+from cliffless.compiler.pipeline import host_target
+from cliffless.graph import sizes
+from cliffless.graph.builder import Builder
+from cliffless.graph.recorder import constant
+from cliffless.kernels.encoding import INT16, Encoding
+from tests.building import BATCH, HEIGHT, WIDTH, compiled, fused_node, run, tensor, weights, window
+from tests.kernels.harness import Compiled, every_target
+
+DEPTH = sizes.symbol("depth")
+CONVOLUTIONS = {
+    "first layer": (3, 32, 1, window(3, 2)),
+    "uneven padding": (9, 19, 1, window((3, 2), (2, 1), 1, (1, 0), (0, 3))),
+    "dilated and grouped": (15, 30, 3, window(3, 1, (2, 3))),
+}
+
+
+def noise(shape, dtype, seed=0):
+    """Mostly the type's extremes, on which a saturating instruction goes wrong."""
+    limits = np.iinfo(dtype)
+    return (
+        np.random.default_rng(seed)
+        .integers(limits.min - 200, limits.max + 200, shape)
+        .clip(limits.min, limits.max)
+        .astype(dtype)
+    )
+
+
+def check(kernel, symbols):
+    arrays = [
+        noise([sizes.evaluate(dim, symbols) for dim in x.shape], x.dtype, seed) if x.constant is None else x.constant
+        for seed, x in enumerate(kernel.node.inputs)
+    ]
+    kernel.check(symbols, arrays=arrays)
+
+
+def convolution(case, dtype, filters, zeros, zero=None):
+    (channels, outputs, groups, moves), b = case, Builder()
+    image, zero = tensor(BATCH, HEIGHT, WIDTH, channels, dtype=dtype), zero or constant(117, dtype)
+    sums = b.convolve(image, filters((*moves.size, channels // groups, outputs)), moves, groups, (zero, zeros))
+    return fused_node(b, b.add(sums, weights(outputs, dtype=np.int32)))
+
+
+def check_at_several_sizes(kernel):
+    for shape in [(1, 2, 1), (2, 7, 5), (1, 20, 31)]:
+        check(kernel, dict(zip((BATCH, HEIGHT, WIDTH), shape)))
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS.values(), ids=CONVOLUTIONS)
+@every_target
+def test_convolutions_with_a_zero_point_for_each_channel(target, case):
+    node = convolution(case, np.uint8, lambda shape: constant(noise(shape, np.uint8)), constant(noise(case[1], "u1")))
+    check_at_several_sizes(Compiled(node, "direct", target, gap=case[0] % 2))
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS.values(), ids=CONVOLUTIONS)
+def test_weights_and_zero_points_may_come_from_inputs(case):
+    zeros, zero = tensor(case[1], dtype=np.uint8), tensor(dtype=np.int8)
+    node = convolution(case, np.int8, lambda shape: tensor(*shape, dtype=np.uint8), zeros, zero)
+    check_at_several_sizes(Compiled(node, "direct", host_target()))
+
+
+@every_target
+def test_a_product_of_any_run_time_size(target):
+    b, zeros = Builder(), (tensor(dtype=np.uint8), tensor(WIDTH, dtype=np.int8))
+    product = b.matmul(tensor(BATCH, HEIGHT, DEPTH, dtype=np.uint8), tensor(BATCH, DEPTH, WIDTH, dtype=np.int8), zeros)
+    kernel = Compiled(fused_node(b, product), "matmul", target)
+    for shape in [(1, 1, 1, 1), (3, 7, 5, 17), (2, 9, 0, 3), (2, 313, 34, 64)]:
+        check(kernel, dict(zip((BATCH, HEIGHT, DEPTH, WIDTH), shape)))
+
+
+def test_the_largest_products_do_not_saturate():
+    b, x = Builder(), tensor(1, 64, dtype=np.uint8)
+    product = b.matmul(x, constant(np.full((64, 1), 127, np.int8)), (constant(0, np.uint8), constant(0, np.int8)))
+    assert run(compiled(b.finish([x], [product])), np.full((1, 64), 255, np.uint8))[0].item() == 2_072_640
+
+
+def emulated_quads(byte):
+    def add_quads(total, left, right):
+        products = left.bitcast(byte).to(np.int32) * right.bitcast(np.int8).to(np.int32)
+        return sum((products.shuffle(range(first, products.lanes, 4)) for first in range(4)), total)
+
+    return add_quads
+
+
+@pytest.mark.parametrize("byte", [np.uint8, np.int8], ids=["vnni", "sdot"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_words_of_four_bytes_with_the_instruction_emulated(monkeypatch, byte, dtype):
+    monkeypatch.setattr(integers, "quad_type", lambda _: np.dtype(byte))
+    monkeypatch.setattr(integers, "add_quads", emulated_quads(byte))
+    cases = [
+        ("direct", CONVOLUTIONS["first layer"], None),
+        ("direct", CONVOLUTIONS["dilated and grouped"], tensor(dtype=dtype)),
+        ("pointwise", (13, 21, 1, window(1)), tensor(dtype=dtype)),
+    ]
+    for name, case, zero in cases:
+        node = convolution(case, dtype, lambda shape: constant(noise(shape, np.uint8)), constant(128, np.uint8), zero)
+        check_at_several_sizes(Compiled(node, name, host_target()))
+
+
+@pytest.mark.parametrize("name", ["direct", "pointwise"])
+def test_words_of_one_element_as_on_plain_neon(monkeypatch, name):
+    def single(task):
+        return Encoding(INT16, INT16, np.dtype(np.int32), integers.add_widened, task.inputs[2])
+
+    monkeypatch.setattr(Encoding, "of", single)
+    case = CONVOLUTIONS["first layer"] if name == "direct" else (13, 21, 1, window(1))
+    node = convolution(case, np.int8, lambda shape: constant(noise(shape, np.uint8)), constant(3, np.uint8))
+    check_at_several_sizes(Compiled(node, name, replace(host_target(), multiplies_by_lane=True)))
+
+
+@pytest.mark.parametrize(
+    ("target", "features", "instruction"),
+    [
+        (AVX2, (), "vpmaddwd"),
+        (AVX2, ("avxvnni",), "vpdpbusd"),
+        (AVX512, (), "vpmaddwd"),
+        (AVX512, ("avx512vnni",), "vpdpbusd"),
+        (NEON, (), "smlal"),
+        (NEON, ("dotprod",), "sdot"),
+    ],
+)
+def test_each_target_uses_its_best_exact_instruction(target, features, instruction):
+    b, x, target = Builder(), tensor(HEIGHT, 64, dtype=np.uint8), replace(target, features=features)
+    product = b.matmul(x, constant(noise((64, 32), np.int8)), (constant(9, np.uint8), constant(0, np.int8)))
+    (routine,) = [each for each in compiled(b.finish([x], [product]), target).routines if "matmul" in each.name]
+    text = assembly(routine.text, target)
+    assert instruction in text
+    assert "vpmaddubsw" not in text
