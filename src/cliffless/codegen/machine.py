@@ -33,10 +33,21 @@ def optimised_module(text: str, target: Target) -> Any:
     return module
 
 
+def emit_module(module: Any, target: Target, *, as_text: bool = False) -> bytes:
+    """An object file, or assembly."""
+    machine = target_machine(target)
+    # The switch is LLVM's own, and so is shared with any other user of llvmlite in this process.
+    llvm.set_option("cliffless", f"-enable-misched={int(target.reorders_instructions)}")
+    try:
+        return bytes(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module))
+    finally:
+        llvm.set_option("cliffless", "-enable-misched=1")
+
+
 @lru_cache(maxsize=1024)
 def object_code(text: str, target: Target) -> bytes:
-    return bytes(target_machine(target).emit_object(optimised_module(text, target)))
+    return emit_module(optimised_module(text, target), target)
 
 
 def assembly(text: str, target: Target) -> str:
-    return str(target_machine(target).emit_assembly(optimised_module(text, target)))
+    return emit_module(optimised_module(text, target), target, as_text=True).decode()

@@ -27,6 +27,11 @@ class Target:
     def is_arm(self) -> bool:
         return self.triple == _ARM
 
+    @property
+    def reorders_instructions(self) -> bool:
+        """Whether LLVM's scheduler runs. Given 32 registers, it hoists a tile's loads until the sums spill."""
+        return self.registers < 32
+
     def lanes(self, dtype: DType) -> int:
         """Lanes of `dtype` in a vector. Narrow types count as 32 bits, since they are computed on as such."""
         return self.vector_bytes // max(dtype.itemsize, 4)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cliffless.codegen.machine import optimised_module, target_machine
+from cliffless.codegen.machine import emit_module, optimised_module
 from cliffless.codegen.targets import Target
 from cliffless.compiler.pipeline import Compilation, with_callees
 from cliffless.errors import InputError
@@ -97,10 +97,11 @@ def emit(compilation: Compilation, target: Target, stage: str, step: int | None 
     for other in others:
         module.link_in(other)
     if stage in ("bitcode", "object"):
-        return bytes(module.as_bitcode() if stage == "bitcode" else target_machine(target).emit_object(module))
+        return bytes(module.as_bitcode() if stage == "bitcode" else emit_module(module, target))
     comment = ";" if stage == "llvm" else "//" if target.is_arm else "#"
     index = [
         f"{comment} step {number}: {each['symbol'] or each['kernel']}  {[name for name, _ in each['nodes']]!a}\n"
         for number, each in steps.items()
     ]
-    return "".join([*index, str(module if stage == "llvm" else target_machine(target).emit_assembly(module))]).encode()
+    body = str(module).encode() if stage == "llvm" else emit_module(module, target, as_text=True)
+    return "".join(index).encode() + body
