@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cliffless.codegen.registers import BOOL, INT64, DType, Index, Register, type_suffix, type_text
+from cliffless.codegen.registers import BOOL, INT64, DType, Index, Register, join, type_suffix, type_text
 
 if TYPE_CHECKING:
     from cliffless.codegen.function import Function
 
 _BYTE = np.dtype(np.uint8)
+_WIDEST_SHUFFLED_STRIDE = 4
 
 
 class Pointer:
@@ -84,6 +85,12 @@ class Pointer:
         """Like `load`, from elements `stride` apart. Lanes past `count` hold anything."""
         if not isinstance(stride, Register) and stride in (0, 1):
             return self.load(lanes, count) if stride else self.load().splat(lanes)
+        if isinstance(stride, int) and 1 < stride <= _WIDEST_SHUFFLED_STRIDE and count is None and lanes > 1:
+            # Whole vectors and a shuffle; the last vector is moved back so as to end on the last element.
+            starts = [min(part * lanes, (lanes - 1) * (stride - 1)) for part in range(_WIDEST_SHUFFLED_STRIDE)]
+            parts = [min(lane * stride // lanes, stride - 1) for lane in range(lanes)]
+            picks = [part * lanes + lane * stride - starts[part] for lane, part in enumerate(parts)]
+            return join([(self + start).load(lanes) for start in starts]).shuffle(picks)
         result = self.function.constant(0, self.dtype, lanes)
         for lane, offset in enumerate(_lane_offsets(lanes, stride, count)):
             result = result.with_lane(lane, (self + offset).load())

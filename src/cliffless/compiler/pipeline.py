@@ -12,6 +12,7 @@ from cliffless.codegen.function import Routine
 from cliffless.codegen.machine import object_code
 from cliffless.codegen.targets import TARGETS, Target
 from cliffless.compiler import arena
+from cliffless.compiler.chaining import form_chains
 from cliffless.compiler.driver import Operation, driver
 from cliffless.compiler.linker import link
 from cliffless.compiler.lowering import Lowering, external
@@ -142,8 +143,11 @@ def compile_model(
         task.disabled = options.disabled
         choose(task)
 
+    def chain_layers(graph: Graph) -> Graph:
+        return form_chains(graph, target, options.disabled)
+
     with _one_at_a_time:
-        for transform in PASSES:
+        for transform in [*PASSES, chain_layers]:
             graph = everywhere(transform, graph)
             if dump:
                 dump(transform.__name__, graph)

@@ -120,6 +120,14 @@ def _evaluate(
             return np.clip(np.rint(inputs[0] / inputs[1]).astype(float) + inputs[2], limits.min, limits.max)
         case p.Dequantize(), _, _, _:
             return (inputs[0].astype(np.int64) - inputs[2]).astype(dtype) * inputs[1]
+        case p.Chain(nodes), *_:
+            result, rest = inputs[0], iter(inputs[1:])
+            for node in nodes:
+                given = [result, *itertools.islice(rest, len(node.inputs) - 1)]
+                result = evaluate(
+                    node.primitive, given, tuple(map(resolve, node.output.shape)), node.output.dtype, resolve
+                )
+            return result
         case p.Fused(head, arity, epilogue), *_:
             leaves = [term for term in epilogue.terms() if term.operation == "operand" and term.number == 0]
             result = evaluate(head, inputs[:arity], shape, leaves[0].dtype, resolve)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from cliffless.graph.formula import Formula
-from cliffless.graph.model import Graph
+from cliffless.graph.model import Graph, Node
 from cliffless.graph.sizes import Dim, Shape, Size
 
 
@@ -234,6 +234,13 @@ class Fused(Primitive):
     head: Primitive
     arity: int
     epilogue: Formula
+
+
+@dataclass(frozen=True)
+class Chain(Primitive):
+    """Nodes that each take the one before's output first. Its inputs are all their other inputs, in order."""
+
+    nodes: tuple[Node, ...]
 
 
 VIEWS = (Reshape, Transpose, Slice, Broadcast)

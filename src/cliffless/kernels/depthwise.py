@@ -20,7 +20,7 @@ from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import runs, tall_count
-from cliffless.kernels.writer import even_blocks, per_chunk
+from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_PIXELS_IN_A_STRIP = 512
@@ -66,6 +66,15 @@ class DepthwiseRow:
     left_pad: Register
     zeros: Pointer
     multiplier: int = 1  # it divides the lanes, or they divide it
+
+    @staticmethod
+    def of(task: Task, kernel: Kernel, channels: int, pixel_stride: Index, multiplier: int = 1) -> DepthwiseRow:
+        image, down, across = sweeps(task)
+        height, width, top, left = map(kernel.argument, (down.size, across.size, down.before, across.before))
+        zeros = kernel.pointer(task.constant(np.zeros(task.lanes, image.dtype)))
+        return DepthwiseRow(
+            down, across, channels, task.lanes, pixel_stride, height, width, top, left, zeros, multiplier
+        )
 
     def emit(
         self,
@@ -160,21 +169,7 @@ def depthwise(task: Task) -> None:
     rows = image.shape[0] * down.positions
     band_height, bands = even_blocks(rows, per_chunk(strip_width * channels * taps // lanes))
     kernel = task.kernel(f"{down.taps}x{across.taps}", f"{run_length(across)}x{lanes}")
-    edges = [kernel.argument(dim) for dim in (down.size, across.size, down.before, across.before)]
-    zeros = kernel.pointer(task.constant(np.zeros(lanes, image.dtype)))
-    row = DepthwiseRow(
-        down,
-        across,
-        channels,
-        lanes,
-        kernel.size(image.strides[2]),
-        edges[0],
-        edges[1],
-        edges[2],
-        edges[3],
-        zeros,
-        multiplier,
-    )
+    row = DepthwiseRow.of(task, kernel, channels, kernel.size(image.strides[2]), multiplier)
     band, strip = kernel.unravel(kernel.chunk, [kernel.argument(strips)])
     left, right = kernel.span(strip, strip_width, across.positions)
     epilogue, row_stride = Epilogue.of(task, kernel), kernel.argument(image.strides[1])

@@ -37,7 +37,11 @@ def _problem(task: Task) -> tuple[Tile, int, int, int, int]:
 
 def _cost(task: Task) -> float | None:
     tile, groups, pixels, columns, depth = _problem(task)
-    return groups * tile.cycles(pixels, columns, depth) + nominal(task.inputs[0].count) / 4 + 1
+    # This panel and the next should fit in L2 beside the pixels.
+    spills = 2 * depth * tile.width * task.inputs[1].dtype.itemsize > task.target.l2_bytes // 2
+    return (
+        groups * tile.cycles(pixels, columns, depth) * (1.25 if spills else 1) + nominal(task.inputs[0].count) / 4 + 1
+    )
 
 
 def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]:

@@ -17,7 +17,7 @@ from cliffless.kernels.task import Task
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import CACHE_LINE, Kernel
 
-_INTERLEAVED = 4  # vectors that go through a long formula side by side
+_INTERLEAVED = 8  # vectors that go through a long formula side by side
 
 
 class Matrix(NamedTuple):

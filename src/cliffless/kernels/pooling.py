@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from cliffless.codegen.function import Variable
+from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, split
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
@@ -13,6 +16,8 @@ from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.writer import even_blocks, per_chunk
 
+_MOST_UNROLLED_TAPS = 5
+
 
 @algorithm("pool", p.Pool)
 def pool(task: Task) -> None:
@@ -22,8 +27,9 @@ def pool(task: Task) -> None:
     image, down, across = sweeps(task)
     image, lanes = task.channels_last(image), task.lanes
     channels, taps = image.shape[3], down.taps * across.taps
-    pixels = sizes.product(task.output.shape[:-1])
-    together, chunks = even_blocks(pixels, per_chunk(channels * taps // lanes + 30))
+    pixel_cycles, lines = channels * taps // lanes + 10, image.shape[0] * down.positions
+    strip_width, strips = even_blocks(across.positions, per_chunk(pixel_cycles))
+    band_height, bands = even_blocks(lines, per_chunk(pixel_cycles * strip_width))
     # Several vectors at once hide the latency of each one's chain of taps.
     group = next(
         count for count in (4, 2, 1) if count == 1 or sizes.exact_quotient(channels, count * lanes) is not None
@@ -40,21 +46,42 @@ def pool(task: Task) -> None:
             return first, low, high, sweep.taps_within(first, kernel.argument(sweep.size + sweep.after))[1]
         return first, low, high, high - low
 
-    with kernel.loop(*kernel.span(kernel.chunk, together, pixels)) as pixel:
-        sample, y, x = kernel.unravel(pixel, [kernel.argument(down.positions), kernel.argument(across.positions)])
-        (top, *rows, height), (left, *columns, width) = window(down, y), window(across, x)
-        source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
-        for channel, real in vectors(kernel, kernel.size(channels), group * lanes):
-            start = reduction_identity("max" if operation == "max" else "sum", image.dtype)
-            total = Variable(kernel.constant(start, image.dtype, group * lanes))
-            with kernel.loop(rows[0], rows[1]) as row, kernel.loop(columns[0], columns[1]) as column:
-                offset = (top + row * down.dilation) * kernel.argument(image.strides[1]) + channel
-                offset += (left + column * across.dilation) * kernel.size(image.strides[2])
-                vector = (source + offset).load(group * lanes, real)
-                total.value = total.value.at_least(vector) if operation == "max" else total.value + vector
-            result = total.value
-            if operation == "average":
-                result = result / kernel.index(height * width).at_least(1).to(image.dtype)
-            parts = enumerate(split(result, group))
-            epilogue.at(pixel, channel).store([Sum(part, 0, index * lanes, real) for index, part in parts])
-    task.add(kernel, chunks, "vectors run along channels, and padding is skipped", flops=taps * task.output.count)
+    band, strip = kernel.unravel(kernel.chunk, [kernel.argument(strips)])
+    row_stride, pixel_stride = kernel.argument(image.strides[1]), kernel.size(image.strides[2])
+
+    def combine(corner: Pointer, rows: Sequence[Index], columns: Sequence[Index], real: Index | None) -> Register:
+        start = reduction_identity("max" if operation == "max" else "sum", image.dtype)
+        total = Variable(kernel.constant(start, image.dtype, group * lanes))
+
+        def take(row: Index, column: Index) -> None:
+            pointer = corner + (row * down.dilation * row_stride + column * across.dilation * pixel_stride)
+            vector = pointer.load(group * lanes, real)
+            total.value = total.value.at_least(vector) if operation == "max" else total.value + vector
+
+        with kernel.loop(rows[0], rows[1]) as row:
+            if isinstance(columns[1], int):
+                for tap in range(columns[1]):
+                    take(row, tap)
+            else:
+                with kernel.loop(columns[0], columns[1]) as column:
+                    take(row, column)
+        return total.value
+
+    with kernel.loop(*kernel.span(band, band_height, lines)) as line:
+        sample, y = kernel.unravel(line, [kernel.argument(down.positions)])
+        top, *rows, height = window(down, y)
+        source = kernel.pointer(image) + (sample * kernel.argument(image.strides[0]) + top * row_stride)
+        with kernel.loop(*kernel.span(strip, strip_width, across.positions)) as x:
+            left = x * across.stride - kernel.argument(across.before)
+            inside = (left >= 0) & (left + across.span <= kernel.argument(across.size))
+            for unrolled in kernel.either(inside) if across.taps <= _MOST_UNROLLED_TAPS else [False]:
+                _, *columns, width = (left, 0, across.taps, across.taps) if unrolled else window(across, x)
+                for channel, real in vectors(kernel, kernel.size(channels), group * lanes):
+                    result = combine(source + (left * pixel_stride + channel), rows, columns, real)
+                    if operation == "average":
+                        result = result / kernel.index(height * width).at_least(1).to(image.dtype)
+                    sums = [Sum(part, 0, index * lanes, real) for index, part in enumerate(split(result, group))]
+                    epilogue.at(line * kernel.argument(across.positions) + x, channel).store(sums)
+    task.add(
+        kernel, bands * strips, "vectors run along channels, and padding is skipped", flops=taps * task.output.count
+    )

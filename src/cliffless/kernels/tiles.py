@@ -224,7 +224,9 @@ class Product:
 
 def prefetches_for(tile: Tile, rows: int, weight_bytes: int, target: Target) -> int:
     """Lines to ask for in each unrolled step, so that the tiles over `rows` fetch one panel between them."""
-    if weight_bytes <= target.l1_bytes:
+    if (
+        weight_bytes <= target.l1_bytes or rows <= tile.last_rows
+    ):  # one pass is a plain stream, which hardware does best
         return 0
     lines = _UNROLL * tile.vectors * target.vector_bytes // CACHE_LINE
     return math.ceil(lines / max(rows // tile.rows, 1))

@@ -29,7 +29,7 @@ def _transposed(builder: Rewriter, x: Value, order: Sequence[int]) -> Value:
     return builder.transpose(x, order)
 
 
-def _reshape_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
+def reshape_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of old and of new axes that visibly hold the same elements. Old unit axes are left out."""
     old = [axis for axis, size in enumerate(before) if size != 1]
     groups: list[tuple[list[int], list[int]]] = []
@@ -52,7 +52,7 @@ def _reshape_groups(before: Shape, after: Shape) -> list[tuple[list[int], list[i
 
 def _sink_through_reshape(builder: Rewriter, x: Value, order: Order, shape: Shape) -> Value | None:
     """Keeps the groups of axes in the order that they have in memory."""
-    groups = _reshape_groups(x.shape, shape)
+    groups = reshape_groups(x.shape, shape)
     if not all(new for _, new in groups):
         return None
     groups.sort(key=lambda group: min((order[axis] for axis in group[0]), default=-1))

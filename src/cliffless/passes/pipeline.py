@@ -1,6 +1,7 @@
 """The passes, in order."""
 
 from cliffless.passes.affine import fold_scales_into_weights
+from cliffless.passes.copies import absorb_reshapes
 from cliffless.passes.fusion import fuse_epilogues, fuse_maps
 from cliffless.passes.layout import sink_transposes
 from cliffless.passes.padding import expand_padding
@@ -18,5 +19,6 @@ PASSES: list[Pass] = [
     fuse_maps,
     fuse_epilogues,
     expand_transposed_convolutions,
+    absorb_reshapes,
     expand_padding,
 ]

@@ -1,0 +1,57 @@
+"""Groups neighbouring layers into one node wherever a kernel offers to run them together."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cliffless.codegen.targets import Target
+from cliffless.graph import primitives as p
+from cliffless.graph.model import Graph, Node
+from cliffless.kernels.task import Task
+from cliffless.kernels.views import View
+from cliffless.passes.rewriting import merged
+
+_LONGEST = 3
+
+
+def chain(nodes: list[Node]) -> Node:
+    """In profiles the grouped convolution is the main node, as the others are scheduled around it."""
+    inputs = nodes[0].inputs[0], *(value for node in nodes for value in node.inputs[1:])
+    main = next((node for node in nodes if getattr(_head(node), "groups", 1) > 1), nodes[0])
+    return Node(
+        p.Chain(tuple(nodes)), inputs, nodes[-1].outputs, merged(main.sources, *(node.sources for node in nodes))
+    )
+
+
+def _head(node: Node) -> p.Primitive:
+    return node.primitive.head if isinstance(node.primitive, p.Fused) else node.primitive
+
+
+def form_chains(graph: Graph, target: Target, disabled: frozenset[str]) -> Graph:
+    readers = graph.readers()
+
+    def follower(node: Node) -> Node | None:
+        reader, *others = readers.get(node.output, [None])
+        if others or reader is None or not isinstance(_head(reader), p.Convolution) or node.output in reader.inputs[1:]:
+            return None
+        return reader
+
+    def is_offered(node: Node) -> bool:
+        views = [
+            View.new(x.shape, x.dtype) if x.constant is None else View.of_constant(x.constant) for x in node.inputs
+        ]
+        task = Task.of(node.primitive, views, View.new(node.output.shape, node.output.dtype), target)
+        return bool(replace(task, disabled=disabled).candidates())
+
+    becomes: dict[Node, Node | None] = {}
+    for node in graph.nodes:
+        if node in becomes or not isinstance(_head(node), p.Convolution):
+            continue
+        members = [node]
+        while len(members) < _LONGEST and (following := follower(members[-1])):
+            members.append(following)
+        options = (chain(members[:length]) for length in range(len(members), 1, -1))
+        if found := next(filter(is_offered, options), None):
+            assert isinstance(found.primitive, p.Chain)
+            becomes |= dict.fromkeys(found.primitive.nodes) | {found.primitive.nodes[-1]: found}
+    return replace(graph, nodes=tuple(kept for node in graph.nodes if (kept := becomes.get(node, node))))

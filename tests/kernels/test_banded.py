@@ -1,0 +1,34 @@
+import pytest
+
+from cliffless.compiler.chaining import form_chains
+from cliffless.graph import sizes
+from cliffless.graph.builder import Builder
+from cliffless.passes.fusion import fuse_epilogues, fuse_maps
+from tests.building import BATCH, tensor, weights, window
+from tests.kernels.harness import Compiled, every_target
+
+HEIGHT, WIDTH = sizes.symbol("height", 96), sizes.symbol("width", 96)
+CASES = {
+    "inverted residual": (True, window(3), True),
+    "strided, with no projection": (True, window(3, 2, 1, 0, 2), False),
+    "5x5 after a wide border": (True, window(5, 2, 1, 7, 2), True),
+    "separable": (False, window(3, 1, 2), True),
+}
+
+
+@pytest.mark.parametrize(("expands", "moves", "projects"), CASES.values(), ids=CASES)
+@every_target
+def test_matches_the_layers_run_one_by_one(target, expands, moves, projects):
+    b = Builder()
+    x = tensor(BATCH, HEIGHT, WIDTH, 5 if expands else 96)
+    if expands:
+        x = b.clip(b.add(b.convolve(x, weights(1, 1, 5, 96), window(1)), weights(96)), 0, 6)
+    x = b.clip(b.add(b.convolve(x, weights(*moves.size, 1, 96), moves, 96), weights(96, seed=1)), -9, 9)
+    if projects:
+        x = b.convolve(x, weights(1, 1, 96, 19), window(1))
+    x = b.add(x, tensor(*x.shape))
+    graph = form_chains(fuse_epilogues(fuse_maps(b.finish([], [x]))), target, frozenset())
+    kernel = Compiled(graph.nodes[-1], "banded", target, gap=1)
+    assert len(kernel.node.primitive.nodes) == 1 + expands + projects
+    for shape in [(1, 1, 1), (2, 7, 7), (1, 23, 50), (2, 9, 300)]:
+        kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))
