@@ -49,7 +49,7 @@ def _work(target: Target) -> Routine:
     code = Function("work", target, 3)
     job, (seat, generation) = code.pointer_to(code.parameters[0], np.int64), code.parameters[1:]
     claims, previous, distance = Variable(code.index(0)), Variable(code.index(NO_CHUNK)), Variable(code.index(0))
-    seats = (job + _SEATS).atomic_load()
+    seats, has_range = (job + _SEATS).atomic_load(), Variable(code.constant(False, np.bool_))
     with code.forever():
         code.leave_if(distance.value >= seats)
         counter = _range(job, (seat + distance.value) % seats)
@@ -61,13 +61,20 @@ def _work(target: Target) -> Routine:
                 continue
             # Stealing starts only after a claim or a second look, or a new step could be begun at the wrong end.
             settled = own | (claims.value > 0) | _is_empty(_range(job, seat).atomic_load())
-            with code.when(settled), code.when(counter.compare_and_swap(word, own.select(word + 1, word - (1 << 16)))):
-                first = own.select(start, end - 1) * job[_CHUNKS_PER_CLAIM]
+            # A thief makes the back half its own range, so that both threads go on through neighbouring chunks.
+            # Until it has claimed from that range the caller may yet write it, so it then takes just one.
+            claim = own.select(start, has_range.value.select((start + end) >> 1, end - 1))
+            left = own.select(word + 1, word - (end - claim << 16))
+            with code.when(settled), code.when(counter.compare_and_swap(word, left)):
+                has_range.value |= own
+                with code.when(~own & has_range.value):
+                    _range(job, seat).atomic_store(generation << 32 | end << 16 | claim + 1)
+                first = claim * job[_CHUNKS_PER_CLAIM]
                 with code.loop(first, (first + job[_CHUNKS_PER_CLAIM]).at_most(job[_CHUNKS])) as chunk:
                     code.call_address(job[_KERNEL], job[_REGISTERS], job[_ARGUMENTS], chunk, previous.value, seat)
                     previous.value = chunk
                 claims.value += 1
-            distance.value = (claims.value > 0).select(distance.value, 0)
+            distance.value = code.index(0)
     with code.when(claims.value > 0):
         with code.when((job + _UNFINISHED).atomic_update("sub", claims.value).equals(claims.value)):
             system.clear_and_wake(job + _CALLER_ASLEEP)

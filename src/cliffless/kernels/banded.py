@@ -23,9 +23,10 @@ from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
+from cliffless.kernels.writer import THREADS, Kernel, even_blocks, per_chunk, shared_blocks
 
-_FEWEST_PIXELS, _FEWEST_BANDS = 400, 4  # of a block that projects, since only its bands can be shared among threads
+_FEWEST_BANDS = 4  # for each thread, below which threads share out channels as well
+_FEWEST_PIXELS = 400  # of a block that projects, since only its bands can be shared among threads
 _FEWEST_BAND_PIXELS = 48  # that make a pass over the projection's weights worth while
 
 
@@ -150,9 +151,7 @@ def _band_height(block: Block, tile: Tile | None) -> Dim:
     else:
         most = target.l1_bytes // (across.positions * block.channels * FLOAT32.itemsize)
     if block.project:
-        most = sizes.clamp(
-            most, sizes.ceil_divide(_FEWEST_BAND_PIXELS, across.positions), down.positions // _FEWEST_BANDS
-        )
+        most = sizes.clamp(most, sizes.ceil_divide(_FEWEST_BAND_PIXELS, across.positions), down.positions // 2)
     return most
 
 
@@ -164,9 +163,9 @@ def banded(task: Task) -> None:
     image, down, across = sweeps(stage)
     tile, taps = block.expansion_tile() if expand else None, down.taps * across.taps
     width = tile.width if tile else channels
-    band_height, bands = even_blocks(down.positions, _band_height(block, tile))
+    band_height, bands = (shared_blocks if project else even_blocks)(down.positions, _band_height(block, tile))
     # With no projection to feed, threads can take different channels of a band.
-    small = sizes.less(bands, _FEWEST_BANDS)
+    small = sizes.less(bands, _FEWEST_BANDS * THREADS)
     panel_cycles = (
         band_height * across.positions * width * (taps + nominal(task.inputs[0].shape[-1])) // (2 * stage.lanes)
     )

@@ -77,7 +77,8 @@ def elementwise(task: Task) -> None:
     outer, rows, inner = _loop_nest(views, lanes)
     strided = not all(map(_is_flat, inner.strides))
 
-    most = _STRIDED_BLOCK if strided and rows.size != 1 else _CONTIGUOUS_BLOCK
+    transposes = any(across == 1 and not _is_flat(along) for across, along in zip(rows.strides, inner.strides))
+    most = _STRIDED_BLOCK if transposes and rows.size != 1 else _CONTIGUOUS_BLOCK
     whole = isinstance(inner.size, int) and inner.size <= most and rows.size != 1
     width, column_blocks = (inner.size, 1) if whole else even_blocks(inner.size, most, 4 * lanes)
     row_cycles = width * (work + len(views) * (8 if strided else 3)) // (2 * lanes) + 4

@@ -33,6 +33,7 @@ _MOST_POSITIONS = 81
 _MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
 _BYTES_PER_CYCLE = 5  # that one core streams from memory while it computes
 _GROUP_COLUMNS = 64
+_AMPLE_WORK = 32 * 24 * _GROUP_COLUMNS  # patches times columns, of 32 chunks
 
 
 def _odd_lines(count: int) -> int:
@@ -81,7 +82,9 @@ class Plan:
 
     @property
     def group_panels(self) -> int:
-        return max(n for n in range(1, max(_GROUP_COLUMNS // self.tile.width, 1) + 1) if self.panels % n == 0)
+        """Wide groups reread the transformed patches less often, but few patches need many groups to share out."""
+        columns = _GROUP_COLUMNS if nominal(self.patches) * self.columns >= _AMPLE_WORK else _GROUP_COLUMNS // 2
+        return max(n for n in range(1, max(columns // self.tile.width, 1) + 1) if self.panels % n == 0)
 
     @property
     def weight_bytes(self) -> int:

@@ -57,6 +57,12 @@ def even_blocks(total: Dim, most: Dim, multiple: int = 1) -> tuple[Dim, Dim]:
     return size, sizes.ceil_divide(total, size)
 
 
+def shared_blocks(total: Dim, most: Dim, multiple: int = 1) -> tuple[Dim, Dim]:
+    """`even_blocks` in a number that divides among the threads, for blocks too long for stealing to even out."""
+    count = sizes.ceil_divide(total, sizes.maximum(most, 1) * THREADS) * THREADS
+    return even_blocks(total, sizes.ceil_divide(total, count), multiple)
+
+
 class Kernel(Function):
     """kernel(registers, argument numbers, chunk, previous, seat).
 
