@@ -6,27 +6,36 @@ A condition is a `Dim` that is 0 or 1, so `*` is "and" and `1 - c` is "not".
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
+from cliffless.errors import ModelError
+
 LARGEST_AXIS = 2**48
 INT64_MAX = 2**63 - 1
 _MOST_TERMS = 64  # larger products stay unexpanded, which keeps simplification cheap
+_MOST_FACTORS = 64
+MOST_DEPTH = 160  # of operations within operations, which those who read sizes follow by recursion
 _serials = itertools.count()
 
 
 class Atom:
     """A symbol, or an operation that polynomials cannot express. Equal atoms are one object."""
 
-    __slots__ = ("__weakref__", "arguments", "high", "hint", "kind", "low", "name", "serial")
+    __slots__ = ("__weakref__", "arguments", "depth", "high", "hint", "kind", "low", "name", "serial")
 
     def __init__(self, kind: str, arguments: tuple[Dim, ...], low: int, high: int, name: str = "", hint: int = 0):
         self.kind, self.arguments, self.low, self.high, self.name = kind, arguments, low, high, name
         self.hint = hint  # a typical value, at which the compiler makes its size-dependent choices
         self.serial = next(_serials)
+        inner = [atom.depth for argument in arguments for monomial, _ in terms_of(argument) for atom in monomial]
+        self.depth: int = 1 + max(inner, default=0)
+        if self.depth > MOST_DEPTH:
+            raise ModelError(f"the formula for a size is nested past the limit of {MOST_DEPTH} levels")
 
     def describe(self, depth: int) -> str:
         if self.kind == "symbol":
@@ -45,10 +54,11 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Size:
     """A sum of terms, each an integer times a product of atoms. Never a plain constant."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_factors", "_hash", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]):
         self.terms, self._hash = terms, hash(terms)
+        self._factors: tuple[Dim, tuple[Size, ...]] | None = None  # of a product: a single term, and sums
 
     def __hash__(self) -> int:
         return self._hash
@@ -60,10 +70,20 @@ class Size:
         return _collect([*self.terms, *terms_of(other)])
 
     def __mul__(self, other: Dim) -> Dim:
-        theirs = terms_of(other)
-        if len(self.terms) * len(theirs) > _MOST_TERMS and isinstance(other, Size):
-            return _atom("multiply", (self, other), *_multiply_bounds(bounds(self), bounds(other)))
-        return _collect((tuple(sorted(m + n, key=_serial)), a * b) for m, a in self.terms for n, b in theirs)
+        """The form of a product depends only on its factors, not on their order, so strides compare equal."""
+        if other == 1:
+            return self
+        if isinstance(other, Size) and len(self.terms[0][0]) + len(other.terms[0][0]) > _MOST_FACTORS:
+            return _unexpanded(self, other)
+        (first, ours), (second, theirs) = _factors(self), _factors(other)
+        scale, sums = _expand(first, second), ours + theirs
+        if len(sums) > 1 and math.prod(len(each.terms) for each in sums) > _MOST_TERMS:
+            result = functools.reduce(_expand, [_unexpanded(each, 1) for each in sums], scale)
+        else:
+            result = _expand(self, other) if sums else scale
+        if sums and isinstance(result, Size):
+            result._factors = scale, sums
+        return result
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -131,6 +151,21 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     return Size(tuple(sorted(kept, key=lambda term: (-len(term[0]), [atom.serial for atom in term[0]]))))
 
 
+def _expand(first: Dim, second: Dim) -> Dim:
+    theirs = terms_of(second)
+    return _collect((tuple(sorted(m + n, key=_serial)), a * b) for m, a in terms_of(first) for n, b in theirs)
+
+
+def _unexpanded(first: Dim, second: Dim) -> Dim:
+    return _atom("multiply", (first, second), *_multiply_bounds(bounds(first), bounds(second)))
+
+
+def _factors(dim: Dim) -> tuple[Dim, tuple[Size, ...]]:
+    if not isinstance(dim, Size):
+        return dim, ()
+    return dim._factors or ((dim, ()) if len(dim.terms) == 1 else (1, (dim,)))
+
+
 def from_atom(atom: Atom) -> Size:
     return Size((((atom,), 1),))
 
@@ -140,7 +175,7 @@ def _atom(kind: str, arguments: tuple[Dim, ...], low: int, high: int) -> Dim:
         return low
     atom = _atoms.get((kind, arguments))
     if atom is None:
-        hint = _apply(kind, [nominal(argument) for argument in arguments])
+        hint = max(-INT64_MAX, min(_apply(kind, [nominal(argument) for argument in arguments]), INT64_MAX))
         atom = _atoms[kind, arguments] = Atom(kind, arguments, max(low, -INT64_MAX - 1), min(high, INT64_MAX), "", hint)
     return from_atom(atom)
 
@@ -197,7 +232,7 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
 
 
 def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
-    """Rounds down. Division by zero gives zero, here and at run time."""
+    """Rounds down. Division by zero gives zero, here and at run time, unless the divisor has cancelled out."""
     if divisor == 0:
         return 0
     if (quotient := exact_quotient(dividend, divisor)) is not None:

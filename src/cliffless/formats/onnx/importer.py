@@ -66,9 +66,9 @@ class Importer:
         """Builds the operations from `start` on, adding their outputs to `scope`, and gives the body's outputs."""
         for index in range(start, len(body.operations)):
             operation = body.operations[index]
-            for name in operation.reads:
-                self._look_up(name, body, scope)
             with self._reading(operation, frame):
+                for name in operation.reads:
+                    self._look_up(name, body, scope)
                 try:
                     self._assign(operation, self._apply(operation, scope, frame), scope)
                 except RanksDifferError as fork:
