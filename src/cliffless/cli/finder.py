@@ -140,7 +140,7 @@ def show(tables: Sequence[Table], notes: Sequence[str], headlines: Sequence[str]
     import rich.table
 
     output = console()
-    for table in tables:
+    for table in (each.fitted(output.width) for each in tables):
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for heading in table.headings:
             layout: dict[str, Any] = {"justify": "right"} if heading.startswith(">") else {}
@@ -150,7 +150,7 @@ def show(tables: Sequence[Table], notes: Sequence[str], headlines: Sequence[str]
             grid.add_row(*map(_printable, row))
         output.print(_printable(table.title), style="bold", soft_wrap=True)
         output.print(grid)
-        output.print(table.caption + "\n" * bool(table.caption), style="dim", soft_wrap=True)
+        output.print(_printable(table.caption) + "\n" * bool(table.caption), style="dim", soft_wrap=True)
     for note in notes:
         output.print(_printable(note), style="yellow", soft_wrap=True)
     for line in headlines:

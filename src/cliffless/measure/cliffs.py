@@ -41,7 +41,7 @@ class Suspect:
 
 @dataclass
 class Finding:
-    """One probe's result. `cliff` is None where the probe does not apply."""
+    """One probe's result. `cliff` is None where the probe does not apply or cannot tell."""
 
     probe: str
     cliff: bool | None
@@ -72,7 +72,9 @@ def find_cliffs(subject: Subject, side: Side, settings: Settings) -> list[Findin
 
 
 def _finding(probe: str, figure: float, summary: str, costly: bool = True) -> Finding:
-    return Finding(probe, costly and figure > LIMITS[probe], summary, figure, LIMITS[probe])
+    over = figure > LIMITS[probe]
+    summary += " That is too little time to matter." * (over and not costly)
+    return Finding(probe, over and costly, summary, figure, LIMITS[probe])
 
 
 def _suspects(extras: Sequence[tuple[Layer, float]]) -> list[Suspect]:
@@ -214,8 +216,11 @@ def _dynamic(subject: Subject, settings: Settings) -> Finding:
         twin = static_twin(subject, scratch_folder(stack))
         result = compare(twin, subject, settings)
         summary = f"Declared dynamic, the model takes {result.estimate} the time of its static twin"
-        finding = _finding(probe, result.estimate.ratio, summary, result.verdict == "slower")
-        finding.summary += ", which is too noisy to judge." if result.verdict == "inconclusive" else "."
+        if result.verdict == "inconclusive":
+            return Finding(
+                probe, None, f"{summary}, which is too noisy to judge.", result.estimate.ratio, LIMITS[probe]
+            )
+        finding = _finding(probe, result.estimate.ratio, f"{summary}.")
         if finding.cliff:
             add_layers(result, twin, subject, settings)
             finding.layers = _suspects([(Layer(row.name, row.op), row.change_ms) for row in result.layers])

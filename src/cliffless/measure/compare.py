@@ -193,6 +193,6 @@ def _rank(comparison: Comparison) -> None:
     comparison.layers = blame(old.layers, new.layers, verdict, first_call=metric == "first_call")
     if not comparison.layers:
         silent = " and ".join(dict.fromkeys(side.engine for side in (old, new) if not side.layers))
-        comparison.notes.append(f"There are no layers, because {silent} reports none.")
+        comparison.notes.append(f"There are no layers, because none are reported by {silent}.")
     elif verdict in ("slower", "faster") and comparison.layers[0].share is None:
         comparison.notes.append("The change did not show under the profiler, so the layers do not explain it.")

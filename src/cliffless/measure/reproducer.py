@@ -153,10 +153,9 @@ def _hand_over(
         (place / "benchdnn.txt").write_text("".join(f"{text}\n" for text in found.descriptors))
     ops = [source.by_name[name].op for name in found.nodes]
     what = " + ".join(ops) if len(ops) <= 3 else f"a subgraph of {len(ops)} nodes"
-    if found.reproduced and len(ops) == len(source.nodes) and len(found.attempts) > 1:
-        found.summary = (
-            f"No smaller part showed the change, so {found.folder} holds the whole model: {result.estimate}."
-        )
+    if found.reproduced and 1 < len(ops) == len(source.nodes):
+        reason = "No smaller part showed the change" if len(found.attempts) > 1 else "No layer is to blame"
+        found.summary = f"{reason}, so {found.folder} holds the whole model: {result.estimate}."
     elif found.reproduced:
         found.summary = f"{found.folder} holds {what}, which shows the change by itself: {result.estimate}."
     else:

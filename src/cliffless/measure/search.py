@@ -105,12 +105,12 @@ class Search:
         """Choose the version that halves the suspects, as git does, and shun the neighbours of skipped ones."""
         count = suspects.bit_count()
 
-        def worth(version: str) -> float:
+        def worth(version: str) -> tuple[int, int]:
             below = (self._ancestors[version] & suspects).bit_count()
             distances = [
                 ((self._ancestors[version] ^ self._ancestors[each]) & suspects).bit_count() for each in skipped
             ]
-            return min(below, count - below, *(2 * distance for distance in distances))
+            return min(below, count - below, *(2 * distance for distance in distances)), sum(distances)
 
         return max(untested, key=worth)
 

@@ -20,7 +20,7 @@ from cliffless.measure import releases, sources
 from cliffless.measure.engines import Engine
 from cliffless.measure.feeds import Array, Feed, InputSpec, make_feeds, parse_shape, read_arrays, session_inputs
 from cliffless.measure.models import resolve_model, usual_shapes
-from cliffless.measure.process import EngineError, Process, scratch_folder
+from cliffless.measure.process import EngineError, Process, RefusedError, scratch_folder
 from cliffless.measure.records import Phase, Samples, Side
 
 
@@ -129,7 +129,13 @@ class Worker:
     def first_pass(self) -> None:
         shown = "; ".join(describe_shapes(shapes) for shapes in self.shapes[:5])
         doing = f"running its first call on {shown}" if shown else "running"
-        self.samples.first_ms = self.ask("call", doing, order=list(range(len(self.shapes))))
+        try:
+            self.samples.first_ms = self.ask("call", doing, order=list(range(len(self.shapes))))
+        except RefusedError as error:
+            if self.is_command or self.subject.inputs:
+                raise
+            hint = "The inputs were made up; if the model needs others, give --shape or --input."
+            raise RefusedError(f"{error}\n{hint}") from None
         self.samples.phases["first_call"] = self.phase(self.samples.figure("first_call"))
 
     def settle(self) -> None:

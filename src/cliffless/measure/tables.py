@@ -25,6 +25,18 @@ class Table:
     rows: list[list[str]] = field(default_factory=list)
     caption: str = ""
 
+    def fitted(self, width: int) -> "Table":
+        """Where the table is too wide, move its long kernel names and remarks to numbered lines below it."""
+        needed = sum(max(map(len, column)) + 2 for column in zip(self.headings, *self.rows))
+        wordy = next((index for index, heading in enumerate(self.headings) if heading in ("kernel", "remark")), None)
+        if needed <= width or wordy is None:
+            return self
+        texts = dict.fromkeys(row[wordy] for row in self.rows if row[wordy])
+        marks = {text: f"[{index}]" for index, text in enumerate(texts, 1)}
+        rows = [[*row[:wordy], marks.get(row[wordy], ""), *row[wordy + 1 :]] for row in self.rows]
+        lines = [*(f"{mark} {text}" for text, mark in marks.items()), self.caption]
+        return Table(self.title, self.headings, rows, "\n".join(filter(None, lines)))
+
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.headings)) if any(row[i] not in ("", MISSING) for row in self.rows)]
         return Table(

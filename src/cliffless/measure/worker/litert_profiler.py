@@ -36,7 +36,7 @@ class Profiled:
         version = getattr(ai_edge_litert, "__version__", "unknown")
         found = glob.glob(os.path.join(glob.escape(os.path.dirname(ai_edge_litert.__file__)), "libLiteRt.*"))
         if not found or not version.startswith(_TESTED_RELEASES) or not plain.delegated or os.name == "nt":
-            raise RuntimeError(f"LiteRT's profiler needs release 2.4 with XNNPACK, and not Windows; this is {version}")
+            raise RuntimeError("LiteRT's profiler needs release 2.4 with XNNPACK, on Linux or macOS")
         self.describe, self.inputs = plain.describe, plain.inputs
         self._library = ctypes.CDLL(found[0])
         self._environment = self._get("CreateEnvironment", 0, None)
