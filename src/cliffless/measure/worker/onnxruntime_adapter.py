@@ -86,12 +86,13 @@ def configure(settings: Any) -> tuple[Any, dict[str, str]]:
 
 def mark_preparation(loaded: Any) -> None:
     """One constructor both reads the file and prepares the graph. Call `loaded` between the two."""
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(AttributeError, KeyError):
         native = onnxruntime.capi._pybind_state.InferenceSession
-        initialize = native.initialize_session
+        original = vars(native)["initialize_session"]
 
-        def marked(*arguments: Any) -> Any:
+        def marked(session: Any, *arguments: Any) -> Any:
             loaded()
-            return initialize(*arguments)
+            native.initialize_session = original
+            return session.initialize_session(*arguments)
 
         native.initialize_session = marked
