@@ -55,7 +55,8 @@ def test_a_profile_keeps_fusion_and_gives_the_models_own_names(tmp_path, engine)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {"first call", "call", layers[0]["name"]} <= {event["name"] for event in events if event["ph"] == "X"}
     if engine == "cliffless":
-        assert all(layer["gflops"] and layer["share_of_limit"] and layer["live_mb"] for layer in layers)
+        assert layers[0]["flops"] == 2 * 112 * 112 * 8 * 27 and layers[0]["live_mb"] > 0
+        assert layers[0]["share_of_limit"] == pytest.approx(layers[0]["gflops"] / side["limit_gflops"])
     else:
         assert side["summary"]["input_ms"] > 0 and side["summary"]["phases"]["prepare"]["ms"] > 0
 
