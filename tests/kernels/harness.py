@@ -24,7 +24,8 @@ KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
 def on_host(target):
     """The target's lanes and tiles, in this machine's instructions."""
     host = host_target()
-    return replace(target, triple=host.triple, cpu=host.cpu, features=host.features)
+    features = host.features if target.vector_bytes == host.vector_bytes else ()  # they come in the host's width
+    return replace(target, triple=host.triple, cpu=host.cpu, features=features)
 
 
 every_target = pytest.mark.parametrize("target", [on_host(target) for target in TARGETS.values()], ids=list(TARGETS))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from cliffless.kernels.writer import THREADS
 from cliffless.passes.pipeline import PASSES
 from cliffless.passes.rewriting import everywhere
 from cliffless.runtime import abi
-from cliffless.runtime.cpu import host_target_name
+from cliffless.runtime.cpu import host_features, host_target_name
 from cliffless.runtime.memory import prefer_huge_pages
 from cliffless.runtime.native import private_memory
 from cliffless.runtime.program import Image, Json, Program
@@ -66,7 +66,7 @@ class Compilation:
 
 
 def host_target() -> Target:
-    return TARGETS[host_target_name()]
+    return replace(TARGETS[host_target_name()], features=host_features())
 
 
 def with_callees(routines: Iterable[Routine]) -> list[Routine]:

@@ -104,7 +104,10 @@ class Resample(Primitive):
 
 @dataclass(frozen=True)
 class Reduce(Primitive):
-    """sum, prod, min, max, or argmin or argmax (the first, as int64). Reduced axes stay, with size 1."""
+    """sum, prod, min, max, or argmin or argmax (the first, as int64). Reduced axes stay, with size 1.
+
+    A sum of integers is taken in the output's type, which may be wider.
+    """
 
     operation: str
     axes: tuple[int, ...]
@@ -174,6 +177,7 @@ class Pool(Primitive):
     """The max or the average of each window's pixels within the image.
 
     An average's divisor also counts the window's padding if `counts_padding`, but never what lies past it.
+    The average of bytes is float32.
     """
 
     operation: str

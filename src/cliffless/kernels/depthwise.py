@@ -14,7 +14,7 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import nominal
-from cliffless.kernels.encoding import is_plain
+from cliffless.kernels.encoding import fits_float_sums, is_plain, with_float_sums
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.packing import pack
@@ -66,14 +66,20 @@ class DepthwiseRow:
     left_pad: Register
     zeros: Pointer
     multiplier: int = 1  # it divides the lanes, or they divide it
+    zero_point: Register | None = None  # of an image of bytes, which `zeros` then holds
 
     @staticmethod
     def of(task: Task, kernel: Kernel, channels: int, pixel_stride: Index, multiplier: int = 1) -> DepthwiseRow:
         image, down, across = sweeps(task)
         height, width, top, left = map(kernel.argument, (down.size, across.size, down.before, across.before))
-        zeros = kernel.pointer(task.constant(np.zeros(task.lanes, image.dtype)))
+        if is_plain(task):
+            zeros, zero_point = kernel.pointer(task.constant(np.zeros(task.lanes, image.dtype))), None
+        else:
+            spread = task.inputs[2].with_unit_axis(0).broadcast((task.lanes,))
+            zeros = kernel.pointer(task.dense(spread) if spread.array is None else task.constant(spread.array.copy()))
+            zero_point = zeros.load().to(np.int32)
         return DepthwiseRow(
-            down, across, channels, task.lanes, pixel_stride, height, width, top, left, zeros, multiplier
+            down, across, channels, task.lanes, pixel_stride, height, width, top, left, zeros, multiplier, zero_point
         )
 
     def emit(
@@ -130,6 +136,8 @@ class DepthwiseRow:
             if column not in safe:
                 pointer = pointer.only_if((x + column).within(self.width), self.zeros)
             vector = self.load(pointer, real)
+            if self.zero_point is not None:
+                vector = (vector.to(np.int32) - self.zero_point).to(weights.dtype)
             for pixel, tap in users[column]:
                 totals[pixel] = vector.multiply_add(factors[tap], totals[pixel])
         for variable, total in zip(sums, totals):
@@ -148,7 +156,7 @@ def is_depthwise(primitive: p.Primitive, weights_shape: sizes.Shape) -> bool:
 
 def _cost(task: Task) -> float | None:
     weights = task.inputs[1]
-    if not is_plain(task) or not is_depthwise(task.primitive, weights.shape):
+    if not is_depthwise(task.primitive, weights.shape) or not (is_plain(task) or fits_float_sums(task)):
         return None
     vector_count = nominal(sizes.product(task.output.shape[:-1])) * math.ceil(nominal(weights.shape[-1]) / task.lanes)
     return vector_count * nominal(sizes.product(weights.shape[:-1])) * 0.5
@@ -156,6 +164,7 @@ def _cost(task: Task) -> float | None:
 
 @algorithm("depthwise", p.Convolution, _cost)
 def depthwise(task: Task) -> None:
+    task = task if is_plain(task) else with_float_sums(task)
     image, down, across = sweeps(task)
     channels, lanes, taps = nominal(task.output.shape[-1]), task.lanes, down.taps * across.taps
     multiplier = max(channels // nominal(image.shape[3]), 1)

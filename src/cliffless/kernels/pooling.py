@@ -10,6 +10,7 @@ from cliffless.codegen.registers import Index, Register, split
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.evaluate import reduction_identity
+from cliffless.graph.formula import FLOAT32
 from cliffless.kernels.depthwise import vectors
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
@@ -35,6 +36,7 @@ def pool(task: Task) -> None:
         count for count in (4, 2, 1) if count == 1 or sizes.exact_quotient(channels, count * lanes) is not None
     )
 
+    dtype = FLOAT32 if operation == "average" and image.dtype.kind != "f" else image.dtype
     kernel = task.kernel(operation, f"{down.taps}x{across.taps}")
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
 
@@ -50,12 +52,12 @@ def pool(task: Task) -> None:
     row_stride, pixel_stride = kernel.argument(image.strides[1]), kernel.size(image.strides[2])
 
     def combine(corner: Pointer, rows: Sequence[Index], columns: Sequence[Index], real: Index | None) -> Register:
-        start = reduction_identity("max" if operation == "max" else "sum", image.dtype)
-        total = Variable(kernel.constant(start, image.dtype, group * lanes))
+        start = reduction_identity("max" if operation == "max" else "sum", dtype)
+        total = Variable(kernel.constant(start, dtype, group * lanes))
 
         def take(row: Index, column: Index) -> None:
             pointer = corner + (row * down.dilation * row_stride + column * across.dilation * pixel_stride)
-            vector = pointer.load(group * lanes, real)
+            vector = pointer.load(group * lanes, real).to(dtype)
             total.value = total.value.at_least(vector) if operation == "max" else total.value + vector
 
         with kernel.loop(rows[0], rows[1]) as row:
@@ -79,7 +81,7 @@ def pool(task: Task) -> None:
                 for channel, real in vectors(kernel, kernel.size(channels), group * lanes):
                     result = combine(source + (left * pixel_stride + channel), rows, columns, real)
                     if operation == "average":
-                        result = result / kernel.index(height * width).at_least(1).to(image.dtype)
+                        result = result / kernel.index(height * width).at_least(1).to(dtype)
                     sums = [Sum(part, 0, index * lanes, real) for index, part in enumerate(split(result, group))]
                     epilogue.at(line * kernel.argument(across.positions) + x, channel).store(sums)
     task.add(

@@ -88,7 +88,7 @@ def reduce(task: Task) -> None:
     if gaps:
         axes, later = axes[: gaps[0]], axes[gaps[0] :]
         shape = [1 if axis in later else size for axis, size in enumerate(source.shape)]
-        source = task.perform(p.Reduce(operation, later), [source], View.new(shape, source.dtype))
+        source = task.perform(p.Reduce(operation, later), [source], View.new(shape, task.output.dtype))
     parts = source.shape[: axes[0]], source.shape[axes[0] : axes[-1] + 1], source.shape[axes[-1] + 1 :]
     outer, count, inner = map(sizes.product, parts)
     output = task.output.reshaped((outer, inner))
@@ -96,7 +96,8 @@ def reduce(task: Task) -> None:
         result = View.new(task.output.shape, task.output.dtype)
         task.copy(task.perform(p.Reduce(operation, axes), [source], result), task.output)
         return
-    source, dtype, lanes = task.reshape(source, (outer, count, inner)), source.dtype, task.lanes
+    dtype = (output if operation in _COMBINE else source).dtype
+    source, lanes = task.reshape(source, (outer, count, inner)), task.target.lanes(dtype)
     along_rows = inner == 1 and operation in _COMBINE
     if inner == 1 and not along_rows:  # a search keeps a row in each lane
         source, output, outer, inner = source.transposed((2, 1, 0)), output.transposed((1, 0)), 1, outer
@@ -109,7 +110,7 @@ def reduce(task: Task) -> None:
         with kernel.loop(*kernel.span(kernel.chunk, together, outer)) as row:
             start = base + row * outer_stride
             total = reduce_row(
-                kernel, operation, dtype, length, lambda i, n: (start + i * stride).load_strided(n, stride)
+                kernel, operation, dtype, length, lambda i, n: (start + i * stride).load_strided(n, stride).to(dtype)
             )
             destination[row * kernel.size(output.strides[0])] = total
     else:
@@ -125,7 +126,7 @@ def reduce(task: Task) -> None:
             def term(index: Index) -> Register:
                 here = [start + (index * stride + inner_stride * (v * lanes)) for v in range(len(counts))]  # noqa: B023
                 loaded = [pointer.load_strided(lanes, inner_stride, n) for pointer, n in zip(here, counts)]  # noqa: B023
-                return join((loaded * group)[:group])
+                return join((loaded * group)[:group]).to(dtype)
 
             if operation in _COMBINE:
                 nothing = kernel.constant(reduction_identity(operation, dtype), dtype, width)

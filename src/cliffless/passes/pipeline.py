@@ -2,7 +2,9 @@
 
 from cliffless.passes.affine import fold_scales_into_weights
 from cliffless.passes.copies import absorb_reshapes
+from cliffless.passes.dequantization import sink_dequantization
 from cliffless.passes.fusion import fuse_epilogues, fuse_maps
+from cliffless.passes.integers import use_integer_kernels
 from cliffless.passes.layout import sink_transposes
 from cliffless.passes.padding import expand_padding
 from cliffless.passes.quantization import expand_quantization
@@ -12,6 +14,8 @@ from cliffless.passes.windows import absorb_padding, cascade_max_pools
 
 PASSES: list[Pass] = [
     sink_transposes,
+    sink_dequantization,
+    use_integer_kernels,
     expand_quantization,
     absorb_padding,
     fold_scales_into_weights,

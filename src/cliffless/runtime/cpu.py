@@ -46,6 +46,12 @@ def host_target_name() -> str:
     )
 
 
+def host_features() -> tuple[str, ...]:
+    """The dot-product instructions for bytes that this CPU adds to its target, by LLVM's names."""
+    useful = {"x86-64-v4": ["avx512vnni"], "x86-64-v3": ["avxvnni"], "aarch64-linux": ["dotprod"]}
+    return tuple(name for name in useful.get(host_target_name(), ()) if _FEATURE_FLAGS[name] in cpu_flags())
+
+
 def require_target(target: Json, name: str) -> None:
     """Refuses code that this CPU would trap on."""
     host = host_target_name()
