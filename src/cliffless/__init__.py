@@ -6,6 +6,7 @@ session = cliffless.InferenceSession("model.onnx")
 outputs = session.run(None, {"input": image})
 """
 
+from cliffless.compat.litert import Interpreter
 from cliffless.compat.onnxruntime import (
     disable_telemetry_events,
     enable_telemetry_events,
@@ -31,6 +32,7 @@ __all__ = [
     "IOBinding",
     "InferenceSession",
     "InputError",
+    "Interpreter",
     "ModelError",
     "ModelMetadata",
     "NodeArg",

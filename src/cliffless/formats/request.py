@@ -23,6 +23,7 @@ class Request:
     # A variant: inputs whose values, or whose shapes, are taken as known. They stay inputs of the graph.
     fixed_values: Mapping[str, Array] = field(default_factory=dict)
     fixed_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    subgraph: int = 0  # of a TFLite file, whose signatures may each have their own
 
     def input_shape(self, name: str, declared: Sequence[int | None]) -> Shape:
         """An input's shape, with a symbol of its own for each axis that is not fixed."""

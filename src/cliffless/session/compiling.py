@@ -33,7 +33,9 @@ def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> M
             " If you trust it, give it such a name"
         )
     path = Path(source.path) if source.path else None
-    request = Request(path, settings.extra_outputs, settings.shape_hints, variant.values, variant.shapes)
+    request = Request(
+        path, settings.extra_outputs, settings.shape_hints, variant.values, variant.shapes, settings.subgraph
+    )
     try:
         model = read_model(data, request)
     except VariantNeededError as need:

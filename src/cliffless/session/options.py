@@ -135,6 +135,7 @@ class Settings(NamedTuple):
     extra_outputs: tuple[str, ...]
     shape_hints: dict[str, tuple[int, ...]]  # "" stands for any input
     disabled: tuple[str, ...]
+    subgraph: int = 0  # of a TFLite file
 
     @classmethod
     def of(cls, options: SessionOptions) -> Settings:

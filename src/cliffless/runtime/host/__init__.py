@@ -19,8 +19,9 @@ from cliffless.errors import InputError, UnsupportedError
 Array = NDArray[Any]
 
 _PLAIN = {
+    "detection": "detect_boxes",
     "indexing": "top_k non_zero scatter_elements scatter_nd non_max_suppression",
-    "numeric": "determinant fourier_transform random_uniform random_normal",
+    "numeric": "determinant fourier_transform random_uniform random_normal real_spectrum",
 }
 _WITH_OBJECTS = {
     "containers": "sequence_construct sequence_insert sequence_erase sequence_length sequence_at sequence_concat "

@@ -1,0 +1,145 @@
+"""Builds the graph of a TFLite subgraph, an operator at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from cliffless.errors import CliffError, ModelError, UnsupportedError
+from cliffless.formats.layers.movement import along
+from cliffless.formats.tflite import tensors
+from cliffless.formats.tflite.registry import DEFINITIONS
+from cliffless.formats.tflite.schema import File, Operator, Subgraph, Tensor, at
+from cliffless.formats.variants import VariantBuilder
+from cliffless.graph.folding import MOST_SYMBOLIC_ELEMENTS, elements
+from cliffless.graph.formula import INT64
+from cliffless.graph.model import Source, Value
+from cliffless.graph.recorder import constant
+from cliffless.graph.sizes import Shape
+
+MOST_NESTING = 16
+MOST_OPERATORS = 200_000  # counting a subgraph's each time that it is built
+
+
+def check_operators(file: File) -> None:
+    counts = Counter(operator.kind for subgraph in file.subgraphs for operator in subgraph.operators)
+    if missing := sorted(set(counts) - set(DEFINITIONS)):
+        listed = ", ".join(f"{kind} ({counts[kind]})" for kind in missing)
+        raise UnsupportedError(
+            f"these operators are not supported: {listed}. Convert the model without them, or export it to ONNX"
+        )
+
+
+class Importer(VariantBuilder):
+    """What an operator's definition builds with."""
+
+    operator: Operator  # the one being built
+
+    def __init__(self, file: File):
+        super().__init__()
+        self._file, self._depth, self._built = file, 0, 0
+        self._constants: dict[Tensor, Value] = {}
+
+    def unsupported(self, message: str) -> NoReturn:
+        raise UnsupportedError(f"{self.sources[0]}: {message}")
+
+    def sizes_in(self, value: Value) -> Shape:
+        """The elements of a short integer tensor, which may be known only at run time."""
+        if value.dtype.kind not in "iu":
+            self.fail(f"expected a tensor of sizes, got {value}")
+        self.static(value.count, "the length of a list of sizes")
+        return self.read_sizes(value if elements(value) is not None else self.cast(value, INT64))
+
+    def integers_in(self, value: Value, what: str) -> list[int]:
+        if value.dtype.kind not in "iu" or self.static(value.count, what) > MOST_SYMBOLIC_ELEMENTS:
+            self.fail(f"expected a short list of integers for {what}, got {value}")
+        return [int(number) for number in self.known(value, what).flat]
+
+    def axis_in(self, value: Value, rank: int) -> int:
+        if len(axes := self.integers_in(value, "the axis")) != 1:
+            self.fail(f"expected one axis, got {axes}")
+        return self.axis(axes[0], rank)
+
+    def expect_rank(self, rank: int, *values: Value) -> None:
+        if any(value.rank != rank for value in values):
+            self.fail(f"expected operands of {rank} axes, got {list(values)}")
+
+    def call(self, index: int, arguments: Sequence[Value]) -> list[Value]:
+        """The outputs of a subgraph."""
+        subgraph = at(self._file.subgraphs, index, "subgraph")
+        if self._depth >= MOST_NESTING:
+            self.fail(f"subgraphs nest past the limit of {MOST_NESTING}, or call themselves")
+        if [value.dtype for value in arguments] != list(map(tensors.storage, subgraph.inputs)):
+            self.fail(f"subgraph {index} does not take {list(arguments)}")
+        outer, self._depth = (self.operator, self.sources), self._depth + 1
+        try:
+            return self.build(subgraph, arguments, subgraph.outputs)
+        finally:
+            (self.operator, self.sources), self._depth = outer, self._depth - 1
+
+    def build(self, subgraph: Subgraph, arguments: Sequence[Value], wanted: Sequence[Tensor]) -> list[Value]:
+        values = dict(zip(subgraph.inputs, arguments))
+        self._built += len(subgraph.operators) + len(subgraph.inputs) + len(wanted)
+        if self._built > MOST_OPERATORS:
+            raise ModelError(f"the model is past the limit of {MOST_OPERATORS} operators")
+        for index, operator in enumerate(subgraph.operators):
+            self.operator, self.sources = operator, (Source(f"{operator.kind}_{index}", operator.kind),)
+            values.update(zip(operator.outputs, self._apply(operator, values)))
+        self.sources = ()
+        return [self._value(tensor, values) for tensor in wanted]
+
+    def _value(self, tensor: Tensor, values: dict[Tensor, Value]) -> Value:
+        if tensor in values:
+            return values[tensor]
+        if tensor.is_variable:
+            raise UnsupportedError(f"tensor {tensor.label!r} keeps state between calls: make it an input and an output")
+        if tensor not in self._constants:
+            if (array := tensors.elements(tensor)) is None:
+                self.fail(f"tensor {tensor.label!r} is read, but holds no data and nothing before computes it")
+            self._constants[tensor] = constant(array)
+        return self._constants[tensor]
+
+    def _scaling(self, tensor: Tensor, rank: int) -> tuple[Value, Value] | None:
+        if (found := tensors.quantization(tensor)) is None:
+            return None
+        scale, zero = (
+            constant(array[0]) if array.size == 1 else along(self, constant(array), found.axis, rank)
+            for array in (found.scales, found.zeros)
+        )
+        return scale, zero
+
+    def _real(self, tensor: Tensor, value: Value) -> Value:
+        scaling = self._scaling(tensor, value.rank)
+        return self.dequantize(value, *scaling) if scaling else value
+
+    def _stored(self, tensor: Tensor, value: Value) -> Value:
+        if value.dtype == np.float32 and (scaling := self._scaling(tensor, value.rank)):
+            value = self.quantize(value, *scaling)
+        if value.dtype != tensors.storage(tensor):
+            self.fail(f"it gives {value.dtype}, but tensor {tensor.label!r} is {tensor.type}")
+        return value
+
+    def _apply(self, operator: Operator, values: dict[Tensor, Value]) -> list[Value]:
+        definition = DEFINITIONS[operator.kind]
+
+        def operand(tensor: Tensor) -> Value:
+            value = self._value(tensor, values)
+            return value if definition.raw else self._real(tensor, value)
+
+        inputs = [operand(tensor) if tensor else None for tensor in operator.inputs]
+        if (arguments := definition.arguments(inputs)) is None or not operator.outputs:
+            self.fail(f"it cannot take the inputs {inputs} and give {len(operator.outputs)} outputs")
+        options = definition.options(operator.options_code, operator.options)
+        try:
+            built = definition.build(self, *arguments, **options)
+        except CliffError:
+            raise
+        except (ValueError, IndexError) as error:  # a list of sizes or axes of the wrong length
+            raise ModelError(f"{self.sources[0]}: inputs {inputs} and options {options} do not fit together") from error
+        results = [built] if isinstance(built, Value) else built
+        if len(results) != len(operator.outputs):
+            self.fail(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
+        return list(map(self._stored, operator.outputs, results))

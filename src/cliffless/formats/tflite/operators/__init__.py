@@ -1,0 +1,5 @@
+"""Importing this package defines every operator."""
+
+from cliffless.formats.tflite.operators import control, elementwise, indexing, layers, reductions, shapes, signals
+
+__all__ = ["control", "elementwise", "indexing", "layers", "reductions", "shapes", "signals"]

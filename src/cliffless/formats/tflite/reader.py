@@ -1,0 +1,96 @@
+"""Reads a TFLite file: its signature, its metadata, and through `Importer` its graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cliffless.errors import InputError, ModelError
+from cliffless.formats.request import Request, VariantNeededError
+from cliffless.formats.tflite import operators, tensors  # noqa: F401
+from cliffless.formats.tflite.importer import Importer, check_operators
+from cliffless.formats.tflite.schema import File, Subgraph, Tensor, at, parse
+from cliffless.graph import sizes
+from cliffless.graph.model import Model, Port, Value
+from cliffless.graph.recorder import constant
+
+_FOLDING_PER_BYTE = 64  # quantised weights may be widened, shifted and scaled
+_ONNX_NAMES = {"float32": "float", "float64": "double"}
+
+
+def read(data: bytes, request: Request) -> Model:
+    file = parse(data)
+    check_operators(file)
+    subgraph = at(file.subgraphs, request.subgraph, "subgraph")
+    if not subgraph.outputs or len({tensor.label for tensor in subgraph.inputs}) < len(subgraph.inputs):
+        raise ModelError("the graph has no outputs, or lists an input twice: the file is damaged")
+    wanted = [*subgraph.outputs, *_extra_outputs(subgraph, request.extra_outputs)]
+    inputs, outputs = tuple(map(_port, subgraph.inputs)), tuple(map(_port, wanted))
+    b = Importer(file)
+    b.folding_allowance += _FOLDING_PER_BYTE * len(data)
+    try:
+        results = b.build(subgraph, [_open_input(b, tensor, request) for tensor in subgraph.inputs], wanted)
+    except VariantNeededError as error:
+        values = list(dict.fromkeys([*request.fixed_values, *error.values]))
+        shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
+        need = VariantNeededError(values, shapes, error.reason, inputs, outputs)
+        need.metadata = _metadata(file, subgraph)
+        raise need from None
+    results = [b.cast(value, tensors.port_type(tensor)) for tensor, value in zip(wanted, results)]
+    # Declared outputs are only hints: those of a custom operator often have no shape at all.
+    outputs = tuple(
+        replace(port, shape=tuple(size if isinstance(size, int) else None for size in value.shape))
+        for port, value in zip(outputs, results)
+    )
+    return Model(b.finish(list(b.model_inputs), results), inputs, outputs, _metadata(file, subgraph))
+
+
+def _extra_outputs(subgraph: Subgraph, names: Sequence[str]) -> list[Tensor]:
+    by_label = {tensor.label: tensor for tensor in subgraph.tensors}
+    if unknown := [name for name in names if name not in by_label]:
+        raise InputError(f"extra output {unknown[0]!r} is not a tensor of the model's main graph")
+    return [by_label[name] for name in dict.fromkeys(names) if by_label[name] not in subgraph.outputs]
+
+
+def _port(tensor: Tensor) -> Port:
+    scales, zeros, axis = tensors.declared_quantization(tensor)
+    tensor.quantization.source.spend(scales.size + zeros.size)
+    details: dict[str, object] = {
+        "index": tensor.index,
+        "name": tensor.name,
+        "shape": list(tensor.shape),
+        "shape_signature": list(tensor.signature),
+        "scales": np.nan_to_num(scales).tolist(),
+        "zero_points": zeros.tolist(),
+        "quantized_dimension": axis,
+    }
+    name, shape = tensors.port_type(tensor).name, tuple(None if size < 0 else size for size in tensor.signature)
+    return Port(tensor.label, f"tensor({_ONNX_NAMES.get(name, name)})", shape, details)
+
+
+def _open_input(b: Importer, tensor: Tensor, request: Request) -> Value:
+    """A variant's shape may free an axis with -1, since LiteRT lets a caller resize what the signature fixes."""
+    name, dtype = tensor.label, tensors.port_type(tensor)
+    axes = request.fixed_shapes.get(name, tensor.signature)
+    if math.prod(max(size, 1) for size in axes) > sizes.LARGEST_AXIS:
+        raise ModelError(f"input {name!r} is past the limit of 2^48 elements")
+    hints = dict(request.shape_hints)
+    if name not in hints and "" not in hints and min(tensor.shape, default=0) > 0:
+        # A converter writes 1 for a free axis, which says nothing; any other size is what the model was made for.
+        is_placeholder = [size == 1 and free < 0 for size, free in zip(tensor.shape, axes)]
+        if not any(is_placeholder[1:]):
+            hints[name] = tensor.shape
+    request = replace(request, fixed_shapes={}, shape_hints=hints)
+    value = Value(dtype, request.input_shape(name, [None if size < 0 else size for size in axes]), name)
+    b.model_inputs[value] = name
+    if name in request.fixed_values:
+        value = constant(np.array(request.fixed_values[name], dtype))
+    return b.cast(value, tensors.storage(tensor))
+
+
+def _metadata(file: File, subgraph: Subgraph) -> dict[str, object]:
+    signatures = {key: signature._asdict() for key, signature in file.signatures.items()}
+    return {"description": file.description, "graph_name": subgraph.name, "signatures": signatures}
