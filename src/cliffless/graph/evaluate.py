@@ -25,6 +25,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
     "silu": lambda x: x * np.exp(-np.logaddexp(0, -x)),
     "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "gelu": np.vectorize(lambda x: max(x, -40) * (math.erfc(-float(x) / math.sqrt(2)) / 2), otypes=[float]),
     "round": np.rint,
     "neg": np.negative,
     "not": np.invert,
@@ -111,6 +112,13 @@ def _evaluate(
             return x / np.sqrt((x * x).sum(-1, keepdims=True) / x.shape[-1] + epsilon)
         case p.MatMul(), *_:
             return np.matmul(*_widened(inputs))
+        case p.Attention(scores, weights, rows_first), *_:
+            query, key, value, *operands = inputs
+            full = (*shape[:-3], shape[-2], shape[-3]) if rows_first else shape[:-1]
+            matrix = np.broadcast_to(np.matmul(*_widened([query, key])).astype(dtype), (*full, value.shape[-2]))
+            matrix = evaluate(p.Softmax(-1), [evaluate_formula(scores, [matrix, *operands])], (), dtype, resolve)
+            result = np.matmul(*_widened([evaluate_formula(weights, [matrix, *operands]), value]))
+            return result.swapaxes(-2, -3) if rows_first else result
         case p.Convolution() | p.TransposedConvolution() as convolution, *_:
             return _convolve(convolution, *_widened(inputs), shape, resolve)
         case p.Pool() as pool, _:

@@ -24,7 +24,7 @@ FLOAT32: DType = np.dtype(np.float32)
 OPERATIONS: dict[str, tuple[int, str]] = {
     name: (arity, kinds)
     for names, arity, kinds in [
-        ("sqrt exp log tanh erf sigmoid silu mish floor ceil round", 1, "f"),
+        ("sqrt exp log tanh erf sigmoid silu mish gelu floor ceil round", 1, "f"),
         ("sin cos tan asin acos atan sinh cosh asinh acosh atanh log1p expm1", 1, "f"),
         ("neg abs", 1, "fiu"),
         ("not", 1, "biu"),

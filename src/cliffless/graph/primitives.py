@@ -136,6 +136,20 @@ class MatMul(Primitive):
 
 
 @dataclass(frozen=True)
+class Attention(Primitive):
+    """(query, key, value, *operands): weights(softmax(scores(query @ key))) @ value. Only passes create it.
+
+    Each formula takes (the matrix so far, *operands). That matrix has the output's batch axes and rows, and a
+    column for each row of `value`; everything broadcasts to it. With `rows_first`, the output's rows come
+    before its last batch axis, which is how heads lie once they are joined.
+    """
+
+    scores: Formula
+    weights: Formula
+    rows_first: bool = False
+
+
+@dataclass(frozen=True)
 class Window:
     """How a window moves over the spatial axes. No padding is negative."""
 
