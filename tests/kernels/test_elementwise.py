@@ -21,7 +21,7 @@ def awkward(dtype):
     return np.array([0, 1, -1, 2, 7, -7, 8, 64, np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype)
 
 
-@pytest.mark.parametrize("operation", [name for name in OPERATIONS if name != "select"])
+@pytest.mark.parametrize("operation", [name for name in OPERATIONS if name not in ("select", "gelu")])
 def test_each_operation_matches_numpy_on_awkward_values(operation):
     arity, kinds = OPERATIONS[operation]
     for dtype in map(np.dtype, ["f4", "f8", "i1", "i8", "u4", "?"]):

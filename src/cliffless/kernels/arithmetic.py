@@ -9,19 +9,52 @@ from functools import partial
 
 import numpy as np
 
-from cliffless.codegen import halves, integers, mathematics
+from cliffless.codegen import halves, integers, mathematics, trigonometry
 from cliffless.codegen.function import Function
 from cliffless.codegen.registers import Register
 from cliffless.graph.formula import DType, Formula
 
-_LONG = {"exp": 12, "log": 20, "tanh": 18, "erf": 18, "sigmoid": 12, "silu": 12, "mish": 16, "div": 4, "sqrt": 6}
-SCALAR_ONLY = frozenset("sin cos tan asin acos atan sinh cosh asinh acosh atanh log1p expm1 pow atan2".split())  # noqa: SIM905
+# Each function of the C library that has a vector form for float32, with about how many instructions that takes.
+_VECTORISED: dict[str, tuple[Callable[..., Register], int]] = {
+    "exp": (mathematics.exp, 12),
+    "expm1": (mathematics.expm1, 18),
+    "log": (mathematics.log, 20),
+    "log1p": (mathematics.log1p, 30),
+    "pow": (mathematics.power, 80),
+    "erf": (mathematics.erf, 18),
+    "sinh": (mathematics.sinh, 45),
+    "cosh": (mathematics.cosh, 20),
+    "tanh": (mathematics.tanh, 18),
+    "asinh": (mathematics.asinh, 50),
+    "acosh": (mathematics.acosh, 45),
+    "atanh": (mathematics.atanh, 40),
+    "sin": (trigonometry.sin, 32),
+    "cos": (trigonometry.cos, 32),
+    "tan": (trigonometry.tan, 64),
+    "asin": (trigonometry.asin, 40),
+    "acos": (trigonometry.acos, 40),
+    "atan": (trigonometry.atan, 25),
+    "atan2": (trigonometry.atan2, 30),
+}
+_ACTIVATIONS = {"sigmoid": 12, "silu": 12, "mish": 16, "gelu": 16}
+_LONG = {name: cost for name, (_, cost) in _VECTORISED.items()} | _ACTIVATIONS | {"div": 4, "sqrt": 6}
+
+
+def calls_library(term: Formula) -> bool:
+    """Whether this one operation is a call to the C library for each element."""
+    if term.operation == "rem":
+        return term.dtype.kind == "f"
+    return term.dtype == np.float64 and (term.operation in _VECTORISED or term.operation in _ACTIVATIONS)
 
 
 def instructions(formula: Formula) -> int:
     """About how many vector instructions the formula takes."""
-    operations = [term.operation for term in formula.terms() if term.arguments]
-    return sum(100 if name in SCALAR_ONLY else _LONG.get(name, 1) for name in operations)
+    terms = [term for term in formula.terms() if term.arguments]
+    return sum(100 if calls_library(term) else _LONG.get(term.operation, 1) for term in terms)
+
+
+def _function(name: str, x: Register, *others: Register) -> Register:
+    return _VECTORISED[name][0](x, *others) if x.dtype == np.float32 else mathematics.library(name, x, *others)
 
 
 def _convert(x: Register, dtype: DType) -> Register:
@@ -55,8 +88,7 @@ def extreme(name: str, a: Register, b: Register) -> Register:
 
 _OPERATIONS: dict[str, Callable[..., Register]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "xor")},
-    **{name: getattr(mathematics, name) for name in ("exp", "log", "tanh", "erf")},
-    **{name: partial(mathematics.library, name) for name in SCALAR_ONLY},
+    **{name: partial(_function, name) for name in _VECTORISED},
     **{name: operator.methodcaller("intrinsic", name) for name in ("sqrt", "floor", "ceil")},
     **{name: partial(extreme, name) for name in ("min", "max")},
     "round": lambda x: x.intrinsic("roundeven"),
@@ -64,6 +96,7 @@ _OPERATIONS: dict[str, Callable[..., Register]] = {
     "sigmoid": lambda x: 1 / mathematics.one_plus_exp_of_minus(x),
     "silu": lambda x: x / mathematics.one_plus_exp_of_minus(x),
     "mish": lambda x: x * mathematics.tanh_of_softplus(x),
+    "gelu": mathematics.gelu,
     "div": _divide,
     "rem": _remainder,
     "and": operator.and_,

@@ -56,7 +56,7 @@ def _loop_nest(views: Sequence[View], lanes: int) -> tuple[list[Axis], Axis, Axi
     return [axis for axis in axes if axis is not rows], rows, inner
 
 
-def _load(kernel: Kernel, pointer: Pointer, stride: Dim, lanes: int, count: int | None) -> Register:
+def load_operand(kernel: Kernel, pointer: Pointer, stride: Dim, lanes: int, count: Index | None) -> Register:
     step = kernel.size(stride)
     if lanes == 1 or isinstance(step, int) or not _is_flat(stride):
         return pointer.load_strided(lanes, step, count)
@@ -72,7 +72,7 @@ def elementwise(task: Task) -> None:
     formula, output = task.primitive.formula, task.output
     views = [output, *(view.broadcast(output.shape) for view in task.inputs)]
     terms, work = formula.terms(), arithmetic.instructions(formula)
-    by_lane = any(term.operation in arithmetic.SCALAR_ONLY for term in terms)
+    by_lane = any(map(arithmetic.calls_library, terms))
     lanes = 1 if by_lane else min(task.target.lanes(term.dtype) for term in terms)
     outer, rows, inner = _loop_nest(views, lanes)
     strided = not all(map(_is_flat, inner.strides))
@@ -91,7 +91,9 @@ def elementwise(task: Task) -> None:
 
     def apply(pointers: Sequence[Pointer], column: Index, wide: int, count: int | None = None) -> None:
         here = [pointer + column * kernel.size(stride) for pointer, stride in zip(pointers, inner.strides)]
-        operands = [_load(kernel, pointer, stride, wide, count) for pointer, stride in zip(here[1:], inner.strides[1:])]
+        operands = [
+            load_operand(kernel, pointer, stride, wide, count) for pointer, stride in zip(here[1:], inner.strides[1:])
+        ]
         here[0].store_strided(arithmetic.compute(kernel, formula, operands, wide), kernel.size(inner.strides[0]), count)
 
     def row(pointers: Sequence[Pointer], start: Index, stop: Index) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -27,8 +28,34 @@ def _is_softplus(term: Formula, x: Formula) -> bool:
     return term in naive or term in stable
 
 
+def _scaled(term: Formula, factor: float) -> Formula | None:
+    """x, if the term is x times about `factor`. Exporters round such constants in several ways."""
+    if term.operation == "div":
+        pairs, factor = [term.arguments], 1 / factor
+    else:
+        pairs = _orders(term) if term.operation == "mul" else []
+    return next(
+        (x for x, c in pairs if c.operation == "literal" and math.isclose(c.number, factor, rel_tol=2e-7)), None
+    )
+
+
+def _gelu(term: Formula) -> Formula | None:
+    """x * (1 + erf(x / sqrt(2))) / 2, with its three factors in any order."""
+    for product, last in _orders(term):
+        if product.operation != "mul":
+            continue
+        for x, gate, half in itertools.permutations((*product.arguments, last)):
+            if _is(half, 0.5) and gate.operation == "add":
+                for one, curve in _orders(gate):
+                    if _is(one, 1) and curve.operation == "erf" and _scaled(curve.arguments[0], math.sqrt(0.5)) is x:
+                        return apply("gelu", x)
+    return None
+
+
 def _gates(term: Formula) -> Formula:
-    """x * sigmoid(x) and x * tanh(softplus(x)) need one exponential and one division."""
+    """x * sigmoid(x) and x * tanh(softplus(x)) need one exponential and one division, and GELU needs no erf."""
+    if found := _gelu(term):
+        return found
     for x, gate in _orders(term):
         if gate is apply("sigmoid", x):
             return apply("silu", x)
@@ -77,6 +104,9 @@ _RULES: dict[str, Callable[[Formula], Formula]] = {
 def cheapen(formula: Formula) -> Formula:
     def visit(term: Formula, arguments: list[Formula]) -> Formula:
         term = term.with_arguments(arguments)
-        return _RULES[term.operation](term) if term.dtype.kind == "f" and term.operation in _RULES else term
+        if term.dtype.kind != "f" or term.operation not in _RULES:
+            return term
+        result = _RULES[term.operation](term)
+        return _gates(result) if term.operation == "div" and result.operation == "mul" else result
 
     return formula.fold(visit)
