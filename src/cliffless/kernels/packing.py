@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cliffless.codegen.registers import least
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register, join, least
 from cliffless.graph import sizes
 from cliffless.graph.formula import Array
 from cliffless.kernels.task import Task
 from cliffless.kernels.tiles import lane_counts, panels
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import per_chunk
+from cliffless.kernels.writer import Kernel, per_chunk
 
 
 def pack_array(matrices: Array, width: int) -> Array:
@@ -29,26 +31,60 @@ def pack(task: Task, matrices: View, width: int) -> View:
     if (array := matrices.array) is not None:
         return task.constant(pack_array(array, width))
     *batch, depth, columns = matrices.shape
-    count, lanes = sizes.ceil_divide(columns, width), task.target.lanes(matrices.dtype)
+    count = sizes.ceil_divide(columns, width)
     packed = View.new((*batch, count, depth, width), matrices.dtype)
     task = replace(task, algorithm="pack", output=packed)
     kernel = task.kernel(width)
     together = per_chunk(depth * width)
     groups = sizes.ceil_divide(count, together)
     matrix, group = kernel.unravel(kernel.chunk, [kernel.argument(groups)])
-    source, rows = kernel.pointer(matrices), kernel.argument(depth)
-    for index, stride in zip(
-        kernel.unravel(matrix, [kernel.argument(size) for size in batch[1:]]), matrices.strides[:-2]
-    ):
-        source += index * kernel.argument(stride)
-    row_stride, column_stride = (kernel.size(stride) for stride in matrices.strides[-2:])
-    for panel, real in panels(kernel, *kernel.span(group, together, count), kernel.size(columns), width):
-        destination = kernel.pointer(packed) + (matrix * kernel.argument(count) + panel) * rows * width
-        with kernel.loop(0, rows) as row:
-            for vector, present in enumerate(lane_counts(real, width // lanes, lanes)):
-                # A strided load reads an element even for no lanes: the one before its start, which must be real.
-                column = panel * width + least(vector * lanes, real)
-                start = source + (row * row_stride + column * column_stride)
-                (destination + (row * width + vector * lanes)).store(start.load_strided(lanes, column_stride, present))
+    source = matrix_at(kernel, matrices, kernel.unravel(matrix, [kernel.argument(size) for size in batch[1:]]))
+    destination = kernel.pointer(packed) + matrix * kernel.argument(count * depth * width)
+    pack_panels(kernel, matrices, source, destination, width, *kernel.span(group, together, count))
     task.add(kernel, sizes.product(batch) * groups, "this operand is not constant, so every run packs it")
     return packed
+
+
+def matrix_at(kernel: Kernel, matrices: View, position: Sequence[Register]) -> Pointer:
+    """The first element of the matrix at a position in the batch axes."""
+    pointer = kernel.pointer(matrices)
+    for index, stride in zip(position, matrices.strides[:-2]):
+        pointer += index * kernel.argument(stride)
+    return pointer
+
+
+def pack_panels(
+    kernel: Kernel, layout: View, source: Pointer, destination: Pointer, width: int, first: Index, last: Index
+) -> None:
+    """Emits the packing of some panels of the matrix at `source`. Lanes past its columns hold anything."""
+    depth, columns = map(kernel.size, layout.shape[-2:])
+    row_stride, column_stride = map(kernel.size, layout.strides[-2:])
+    lanes = kernel.target.lanes(layout.dtype)
+    if layout.strides[-2] == 1 and layout.strides[-1] != 1:
+        whole = depth // lanes * lanes
+        with kernel.loop(first, last) as panel, kernel.loop(0, width, lanes) as lane:
+            lines = [source + (panel * width + lane + i).at_most(columns - 1) * column_stride for i in range(lanes)]
+            place = destination + (panel * depth * width + lane)
+            with kernel.loop(0, whole, lanes) as row:
+                for i, vector in enumerate(_transposed([(line + row).load(lanes) for line in lines])):
+                    (place + (row + i) * width).store(vector)
+            with kernel.loop(whole, depth) as row:
+                (place + row * width).store(join([line[row] for line in lines]))
+        return
+    for panel, real in panels(kernel, first, last, columns, width):
+        with kernel.loop(0, depth) as row:
+            for number, present in enumerate(lane_counts(real, width // lanes, lanes)):
+                # A strided load reads an element even for no lanes: the one before its start, which must be real.
+                column = panel * width + least(number * lanes, real)
+                start = source + (row * row_stride + column * column_stride)
+                place = destination + ((panel * depth + row) * width + number * lanes)
+                place.store(start.load_strided(lanes, column_stride, present))
+
+
+def _transposed(square: list[Register]) -> list[Register]:
+    """Exchanges each bit of a vector's number with the same bit of a lane's, which every target does cheaply."""
+    lanes = len(square)
+    for bit in (1 << power for power in reversed(range(lanes.bit_length() - 1))):
+        low = [lane + lanes - bit if lane & bit else lane for lane in range(lanes)]
+        square = [square[i & ~bit].shuffle([lane + (i & bit) for lane in low], square[i | bit]) for i in range(lanes)]
+    return square

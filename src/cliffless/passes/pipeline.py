@@ -1,11 +1,14 @@
 """The passes, in order."""
 
 from cliffless.passes.affine import fold_scales_into_weights
+from cliffless.passes.attention import fuse_attention
 from cliffless.passes.copies import absorb_reshapes
 from cliffless.passes.dequantization import sink_dequantization
+from cliffless.passes.duplicates import merge_duplicates
 from cliffless.passes.fusion import fuse_epilogues, fuse_maps
 from cliffless.passes.integers import use_integer_kernels
 from cliffless.passes.layout import sink_transposes
+from cliffless.passes.normalization import recognize_normalizations
 from cliffless.passes.padding import expand_padding
 from cliffless.passes.quantization import expand_quantization
 from cliffless.passes.rewriting import Pass
@@ -13,9 +16,12 @@ from cliffless.passes.transposed import expand_transposed_convolutions
 from cliffless.passes.windows import absorb_padding, cascade_max_pools
 
 PASSES: list[Pass] = [
+    merge_duplicates,
+    fuse_attention,
     sink_transposes,
     sink_dequantization,
     use_integer_kernels,
+    recognize_normalizations,
     expand_quantization,
     absorb_padding,
     fold_scales_into_weights,

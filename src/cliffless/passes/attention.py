@@ -1,0 +1,173 @@
+"""Finds a product, a softmax and a second product, with any elementwise work between them, and makes them one node.
+
+Scales, masks of every kind, position biases and soft caps are all just formulas on the matrix of scores.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
+
+from cliffless.graph import formula as formulas
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.formula import Formula
+from cliffless.graph.model import Graph, Node, Value
+from cliffless.graph.sizes import Dim
+from cliffless.passes.matching import multiple
+from cliffless.passes.rewriting import Rewriter, merged, rewrite
+
+_LONGEST_CHAIN = 16  # of nodes on either side of the softmax
+_FEWEST_KEYS = 4  # a softmax over fewer is a blend of a few terms, and would leave most of each vector empty
+
+
+class _Chain(NamedTuple):
+    """`head` makes a matrix, and `links`, in order, work on it."""
+
+    head: Node
+    links: list[Node]
+
+
+def _only_renames(node: Node, required: Container[Dim]) -> bool:
+    """Whether the node gives the same matrices, under other batch axes or other expressions for their sizes."""
+    before, after = node.inputs[0].shape, node.output.shape
+    if isinstance(node.primitive, p.Reshape):
+        # A mask may have stretched an axis of the scores. The reshape then checks that it has not.
+        members = [[set(sizes.broadcast_members(dim)) for dim in shape[-2:]] for shape in (before, after)]
+        return min(len(before), len(after)) > 2 and all(new <= old for old, new in zip(*members))
+    whole = node.primitive == p.Slice((0,) * len(before), (1,) * len(before))
+    return whole and all(a == b or sizes.equal(a, b) in required for a, b in zip(before, after))
+
+
+def _may_be(small: Value, large: Value) -> bool:
+    """Whether a map's operand has the shape of its result, unless the run's sizes stretch it."""
+    return all(a == b or a != 1 for a, b in zip(small.shape, large.shape))
+
+
+def _chains(builder: Rewriter, end: Value, kind: type[p.Primitive], required: Container[Dim]) -> Iterator[_Chain]:
+    """Each way in which `end` is a `kind` of node's result, after elementwise work that nothing else reads."""
+    ancestors: dict[Value, Node] = {}  # those that only `end` depends on, each before its inputs
+    reads = {end: 1}
+    waiting = [end]
+    while waiting and len(ancestors) < 4 * _LONGEST_CHAIN:
+        value = waiting.pop(0)
+        if builder.reads[value] != reads[value] or not (node := builder.producer(value)):
+            continue
+        if isinstance(node.primitive, kind):
+            links, reached = [], {value}
+            for other in reversed(ancestors.values()):
+                if not reached.isdisjoint(other.inputs):
+                    links.append(other)
+                    reached.add(other.output)
+            if len(links) <= _LONGEST_CHAIN:
+                yield _Chain(node, links)
+        elif isinstance(node.primitive, p.Map) or (node.inputs and _only_renames(node, required)):
+            ancestors[value] = node
+            for part in dict.fromkeys(node.inputs):
+                if not isinstance(node.primitive, p.Map) or _may_be(part, value):
+                    reads[part] = reads.get(part, 0) + 1
+                    waiting += [part] if reads[part] == builder.reads[part] else []
+
+
+def _formula(chain: _Chain, start: Formula, operands: list[Value]) -> Formula:
+    """The chain's links as one formula. Their other inputs are added to `operands`."""
+    terms = {chain.head.output: start}
+
+    def term(value: Value) -> Formula:
+        if value in terms:
+            return terms[value]
+        if value.constant is not None and value.constant.size == 1:
+            return formulas.literal(value.constant.item(), value.dtype)
+        operands.extend([] if value in operands else [value])
+        return formulas.operand(operands.index(value) + 1, value.dtype)
+
+    for link in chain.links:
+        parts = list(map(term, link.inputs))
+        terms[link.output] = link.primitive.formula.substitute(parts) if isinstance(link.primitive, p.Map) else parts[0]
+    return terms[(chain.links or [chain.head])[-1].output].fold(_without_division)
+
+
+def _without_division(term: Formula, arguments: list[Formula]) -> Formula:
+    divides = term.operation == "div" and term.dtype.kind == "f" and arguments[1].operation == "literal"
+    if divides and 1e-9 < abs(arguments[1].number) < 1e9:
+        return formulas.apply("mul", arguments[0], formulas.literal(1 / arguments[1].number, term.dtype))
+    return term.with_arguments(arguments)
+
+
+def _unscaled(builder: Rewriter, x: Value) -> tuple[Value, float]:
+    """PyTorch scales queries and keys, each in a pass of its own. Scaling the scores instead is nearly free."""
+    found = multiple(builder, x) if builder.reads[x] == 1 else None
+    return found if found and 1e-4 < abs(found[1]) <= 1 else (x, 1.0)
+
+
+def _in_one_frame(
+    builder: Rewriter, source: Value, links: Sequence[Node], factors: Sequence[Value]
+) -> list[Value] | None:
+    """Query, key and value under the batch axes that the operands of the links from `source` have, if any.
+
+    Exporters may fold the heads into the batch for the products, and unfold them just to add a mask.
+    """
+    reshapes = [index for index, link in enumerate(links) if isinstance(link.primitive, p.Reshape)]
+    if not reshapes:
+        return list(factors)
+    inner = {source, *(link.output for link in links)}
+    users = [index for index, link in enumerate(links) if any(x not in inner and x.count != 1 for x in link.inputs)]
+    early = [index for index in reshapes if users and index < users[0]]
+    late = [index for index in reshapes if not users or index > users[-1]]
+    if len(early) + len(late) < len(reshapes):
+        return None
+    for index in reshapes:  # everything that comes later must come by way of it
+        earlier = {source, *(link.output for link in links[:index])}
+        if any(not earlier.isdisjoint(link.inputs) for link in links[index + 1 :]):
+            return None
+    # For each factor: the matrix whose batch axes it must share, and the one whose batch axes it takes.
+    entering = (links[early[0]].inputs[0], links[early[-1]].output) if early else None
+    leaving = (links[late[-1]].output, links[late[0]].inputs[0]) if late else None
+    moves = list(zip(factors, (entering, entering, leaving)))
+    if any(move and x.shape[:-2] != move[0].shape[:-2] for x, move in moves):
+        return None
+    return [builder.reshape(x, (*move[1].shape[:-2], *x.shape[-2:])) if move else x for x, move in moves]
+
+
+def _attend(builder: Rewriter, node: Node, before: _Chain, after: _Chain, *, transposed: bool) -> Value | None:
+    product, softmax, dtype = before.head, after.head, node.output.dtype
+    links = [*before.links, softmax, *after.links]
+    if not product.output.dtype == softmax.output.dtype == dtype or product.inputs[1].constant is not None:
+        return None
+    builder.sources = merged(softmax.sources, product.sources, *(link.sources for link in links), node.sources)
+    (query, query_scale), (key, key_scale) = (_unscaled(builder, x) for x in product.inputs)
+    if (factors := _in_one_frame(builder, product.output, links, [query, key, node.inputs[1]])) is None:
+        return None
+    operands: list[Value] = []
+    start, scale = formulas.operand(0, dtype), formulas.literal(query_scale * key_scale, dtype)
+    scores = _formula(before, start if scale.number == 1 else formulas.apply("mul", start, scale), operands)
+    weights = _formula(after, start, operands)
+
+    shape = node.output.shape if factors[2] is node.inputs[1] else (*factors[2].shape[:-2], *node.output.shape[-2:])
+    rank = len(shape)
+    inputs = [builder.with_rank(builder.reshape(x, ()) if x.rank > rank else x, rank) for x in (*factors, *operands)]
+    rows_first = rank > 3 or (rank == 3 and transposed)
+    order = (*range(rank - 3), rank - 2, rank - 3, rank - 1) if rows_first else tuple(range(rank))
+    result = builder.emit(p.Attention(scores, weights, rows_first), inputs, [shape[axis] for axis in order], dtype)
+    return builder.reshape(builder.transpose(result, order), node.output.shape)
+
+
+def fuse_attention(graph: Graph) -> Graph:
+    """Products with constants are left alone, since their own kernel has them packed already."""
+    required = {node.primitive.condition for node in graph.nodes if isinstance(node.primitive, p.Require)}
+    transposed = {node.inputs[0] for node in graph.nodes if isinstance(node.primitive, p.Transpose)}
+
+    def fuse(builder: Rewriter, node: Node) -> Value | None:
+        if not isinstance(node.primitive, p.MatMul) or node.output.dtype.kind != "f":
+            return None
+        weights, value = node.inputs
+        if weights is value or value.constant is not None or sizes.less(value.shape[-2], _FEWEST_KEYS) == 1:
+            return None
+        for after in _chains(builder, weights, p.Softmax, required):
+            if after.head.primitive == p.Softmax(after.head.output.rank - 1):
+                for before in _chains(builder, after.head.inputs[0], p.MatMul, required):
+                    if result := _attend(builder, node, before, after, transposed=node.output in transposed):
+                        return result
+        return None
+
+    return rewrite(graph, fuse)
