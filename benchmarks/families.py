@@ -35,8 +35,8 @@ def gated(shape):
     for out, size, stride, repeats in [(22, 3, 2, 2), (42, 5, 2, 2), (88, 3, 2, 3), (116, 5, 1, 2), (190, 5, 2, 3)]:
         for index in range(repeats):
             wide = n.channels[x] * 6
-            y = n.conv(x, wide, act="silu", gain=1.7)
-            y = n.conv(_gate(n, n.conv(y, wide, size, 1 if index else stride, wide, "silu", 1.7)), out, gain=2)
+            y = n.conv(x, wide, act="silu", gain=1.4)
+            y = n.conv(_gate(n, n.conv(y, wide, size, 1 if index else stride, wide, "silu", 1.4)), out, gain=2)
             x = n.op("Add", x, y) if index else y
     return _classify(n, x, shape)
 

@@ -15,7 +15,7 @@ from cliffless.graph.evaluate import evaluate
 from cliffless.kernels.catalogue import ALGORITHMS
 from cliffless.kernels.task import Task
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import THREADS, Fault
+from cliffless.kernels.writer import THREADS, Fault, Hint
 from cliffless.runtime.native import LoadedImage, address_of, c_library, private_memory
 
 KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
@@ -93,7 +93,7 @@ class Compiled:
             report = np.ones(2, np.int64)
 
             def word(argument, report=report):
-                if isinstance(argument, Fault):
+                if isinstance(argument, Fault | Hint):
                     return report.ctypes.data
                 return place(argument).ctypes.data if isinstance(argument, View) else value(argument)
 

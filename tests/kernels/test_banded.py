@@ -20,12 +20,12 @@ CASES = {
 @every_target
 def test_matches_the_layers_run_one_by_one(target, expands, moves, projects):
     b = Builder()
-    x = tensor(BATCH, HEIGHT, WIDTH, 5 if expands else 96)
+    x = tensor(BATCH, HEIGHT, WIDTH, 5 if expands else 75)
     if expands:
-        x = b.clip(b.add(b.convolve(x, weights(1, 1, 5, 96), window(1)), weights(96)), 0, 6)
-    x = b.clip(b.add(b.convolve(x, weights(*moves.size, 1, 96), moves, 96), weights(96, seed=1)), -9, 9)
+        x = b.clip(b.add(b.convolve(x, weights(1, 1, 5, 75), window(1)), weights(75)), 0, 6)
+    x = b.clip(b.add(b.convolve(x, weights(*moves.size, 1, 75), moves, 75), weights(75, seed=1)), -9, 9)
     if projects:
-        x = b.convolve(x, weights(1, 1, 96, 19), window(1))
+        x = b.convolve(x, weights(1, 1, 75, 19), window(1))
     x = b.add(x, tensor(*x.shape))
     graph = form_chains(fuse_epilogues(fuse_maps(b.finish([], [x]))), target, frozenset())
     kernel = Compiled(graph.nodes[-1], "banded", target, gap=1)

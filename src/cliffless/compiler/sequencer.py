@@ -15,7 +15,7 @@ from cliffless.graph import sizes
 from cliffless.graph.formula import Array
 from cliffless.graph.model import Source
 from cliffless.kernels.views import Buffer, View
-from cliffless.kernels.writer import CACHE_LINE, THREADS, Fault, Step
+from cliffless.kernels.writer import CACHE_LINE, THREADS, Fault, Hint, Step
 from cliffless.runtime import abi
 from cliffless.runtime.program import Json
 
@@ -160,6 +160,8 @@ class Sequencer(Assembler):
                 faults.append((argument, self.copy(self.constant(1))))
                 self.new()  # for the culprit
                 arguments.append(self.compute(Operation.ADD, abi.REGISTERS, self.constant(8 * faults[-1][1])))
+            elif isinstance(argument, Hint):
+                arguments.append(self.address(argument.view))
             else:
                 arguments.append(self.address(argument) if isinstance(argument, View) else self.size(argument))
         chunks = self.size(step.chunks * sizes.less(0, step.output.count))

@@ -7,7 +7,9 @@ it at once. The projection reads the band from L2. So neither wide tensor exists
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
@@ -16,9 +18,10 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32
 from cliffless.graph.sizes import Dim, nominal
-from cliffless.kernels.depthwise import DepthwiseRow
+from cliffless.kernels.depthwise import DepthwiseRow, run_length
 from cliffless.kernels.epilogue import Epilogue, Matrix
 from cliffless.kernels.images import sweeps
+from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
@@ -27,6 +30,7 @@ from cliffless.kernels.writer import THREADS, Kernel, even_blocks, per_chunk, sh
 
 _FEWEST_BANDS = 4  # for each thread, below which threads share out channels as well
 _FEWEST_PIXELS = 400  # of a block that projects, since only its bands can be shared among threads
+_TYPICAL_BAND_PIXELS = 120
 _FEWEST_BAND_PIXELS = 48  # that make a pass over the projection's weights worth while
 
 
@@ -73,18 +77,14 @@ class Block:
     def channels(self) -> int:
         return _sizes(self.filter)[1]
 
-    def expansion_tile(self) -> Tile | None:
-        """The best of the tiles whose panels divide the channels."""
+    def expansion_tile(self) -> Tile:
         assert self.expand is not None
-        tiles = [Tile(rows, vectors, self.filter.lanes) for rows, vectors in self.filter.target.tiles]
-        depth = _sizes(self.expand)[0]
-        fitting = [tile for tile in tiles if self.channels % tile.width == 0]
-        return min(fitting, key=lambda tile: tile.cycles(120, self.channels, depth), default=None)
+        return choose_tile(self.filter.target, FLOAT32, _TYPICAL_BAND_PIXELS, self.channels, _sizes(self.expand)[0])
 
 
 def _cost(task: Task) -> float | None:
     block = Block.of(task)
-    if block is None or _sizes(block.filter)[0] != block.channels or (block.expand and not block.expansion_tile()):
+    if block is None or _sizes(block.filter)[0] != block.channels:
         return None
     _, down, across = sweeps(block.filter)
     if len(task.output.shape) != 4 or down.dilation > 2 or down.stride > down.span:
@@ -122,7 +122,9 @@ class _Ring:
     def _slot(self, ring: Index, slot: Register) -> Pointer:
         return self._memory + (ring * self._height + slot) * (self._width * self._tile.width)
 
-    def fill(self, ring: Index, panel: Register, sample: Register, first: Register, last: Register) -> None:
+    def fill(
+        self, ring: Index, panel: Register, columns: int, sample: Register, first: Register, last: Register
+    ) -> None:
         kernel, width, row = self._kernel, self._tile.width, Variable(first)
         stride = kernel.size(self._source.strides[0])
         with kernel.forever():
@@ -132,7 +134,7 @@ class _Ring:
             source = kernel.pointer(self._source) + (sample * self._image_height + row.value) * self._width * stride
             here = replace(self._epilogue.at(0, panel * width), output=Matrix(self._slot(ring, slot), width))
             weights = self._weights + panel * self._product.panel_size
-            self._product.emit(count * self._width, lambda pixel: source + pixel * stride, weights, width, here)
+            self._product.emit(count * self._width, lambda pixel: source + pixel * stride, weights, columns, here)
             row.value += count
 
     def turn(self, oldest: Register) -> Register:
@@ -155,6 +157,16 @@ def _band_height(block: Block, tile: Tile | None) -> Dim:
     return most
 
 
+def _project(stage: Task, kernel: Kernel, middle: Matrix, first: Register, count: Register, most: Dim) -> None:
+    depth, columns = _sizes(stage)
+    tile = choose_tile(stage.target, FLOAT32, nominal(most), columns, depth)
+    product, weights = _product(stage, tile, most, kernel)
+    product, epilogue = replace(product, prefetches_output=True), Epilogue.of(stage, kernel).at(first, 0)
+    for panel, real in panels(kernel, 0, math.ceil(columns / tile.width), columns, tile.width):
+        packed, here = weights + panel * product.panel_size, epilogue.at(0, panel * tile.width)
+        product.emit(count, lambda pixel: middle.moved(pixel, 0).pointer, packed, real, here)
+
+
 @algorithm("banded", p.Chain, _cost)
 def banded(task: Task) -> None:
     block = Block.of(task)
@@ -164,59 +176,53 @@ def banded(task: Task) -> None:
     tile, taps = block.expansion_tile() if expand else None, down.taps * across.taps
     width = tile.width if tile else channels
     band_height, bands = (shared_blocks if project else even_blocks)(down.positions, _band_height(block, tile))
-    # With no projection to feed, threads can take different channels of a band.
-    small = sizes.less(bands, _FEWEST_BANDS * THREADS)
-    panel_cycles = (
-        band_height * across.positions * width * (taps + nominal(task.inputs[0].shape[-1])) // (2 * stage.lanes)
-    )
-    most_panels = channels // width if project else sizes.select(small, per_chunk(panel_cycles), channels // width)
-    together, groups = even_blocks(channels // width, most_panels)
+    count = math.ceil(channels / width)
+    panel_cycles = band_height * across.positions * width * (taps + task.inputs[0].shape[-1]) // (2 * stage.lanes)
+    splits_channels = 0 if project else sizes.less(bands, _FEWEST_BANDS * THREADS)
+    together, groups = even_blocks(count, sizes.select(splits_channels, per_chunk(panel_cycles), count))
 
     kernel = task.kernel("_".join(name for name, part in vars(block).items() if part), f"{down.taps}x{across.taps}")
     sample, group, band = kernel.unravel(kernel.chunk, [kernel.argument(groups), kernel.argument(bands)])
-    top, bottom = kernel.span(band, band_height, down.positions)
+    (top, bottom), (first, last) = kernel.span(band, band_height, down.positions), kernel.span(group, together, count)
     row_length = kernel.argument(across.positions)
-    first_pixel = (sample * kernel.argument(down.positions) + top) * row_length
+    first_pixel, pixels = (sample * kernel.argument(down.positions) + top) * row_length, (bottom - top) * row_length
     filters = kernel.pointer(pack(stage, stage.reshape(stage.inputs[1], (taps, channels)), stage.lanes))
     if project:
-        middle = Matrix(kernel.scratch(band_height * across.positions * channels, FLOAT32), channels)
+        stride = math.ceil(channels / stage.lanes) * stage.lanes
+        middle = Matrix(kernel.scratch(band_height * across.positions * stride, FLOAT32), stride)
         filtered = Epilogue.of(stage, kernel, middle)
     else:
         filtered = Epilogue.of(stage, kernel).at(first_pixel, 0)
 
+    image = image if tile else task.channels_last(image)
+    row = DepthwiseRow.of(stage, kernel, width, width if tile else kernel.size(image.strides[2]))
+    reach = top * down.stride - row.top_pad
+    end = ((bottom - 1) * down.stride - row.top_pad + down.span).at_most(row.height)
+    ticks = (last - first) * (pixels // run_length(across)) * max(width // stage.lanes, 1)
+    lookahead = Lookahead(kernel, ticks, (first, last, count))
+    lookahead.add(task.inputs[0], (sample * row.height + end) * row.width, (bottom - top) * down.stride * row.width)
+    lookahead.add(task.output, first_pixel + pixels, pixels)
+    row = replace(row, tick=lookahead.tick)
     if tile:
-        ring, row = _Ring(kernel, block, tile, band_height, together), DepthwiseRow.of(stage, kernel, width, width)
-        reach = top * down.stride - row.top_pad
-        oldest, end = reach.at_least(0), ((bottom - 1) * down.stride - row.top_pad + down.span).at_most(row.height)
+        ring, oldest = _Ring(kernel, block, tile, band_height, together), reach.at_least(0)
         continues = kernel.previous.equals(kernel.chunk - 1) & (band > 0)
         fresh, turn = continues.select((reach + (down.span - down.stride)).at_least(0), oldest), ring.turn(oldest)
-        first, last = kernel.span(group, together, channels // width)
-        with kernel.loop(first, last) as panel:
-            own = kernel.argument(sizes.less(1, bands)) * (
-                panel - first
-            )  # a lone band keeps nothing, so one ring serves
-            ring.fill(own, panel, sample, fresh, end)
+        for panel, real in panels(kernel, first, last, channels, width):
+            assert isinstance(real, int)
+            # A lone band keeps nothing for the next, so one ring serves all its panels.
+            own = kernel.argument(sizes.less(1, bands)) * (panel - first)
+            ring.fill(own, panel, real, sample, fresh, end)
             with kernel.loop(top, bottom) as y:
-                here = filtered.at((y - top) * row_length, panel * width)
-                row.emit(y, 0, row_length, lambda y: ring.row(own, turn, y), filters + panel * (width * taps), here)
+                here, weights = filtered.at((y - top) * row_length, panel * width), filters + panel * (width * taps)
+                replace(row, channels=real).emit(y, 0, row_length, partial(ring.row, own, turn), weights, here)
     else:
-        image = task.channels_last(image)
-        row = DepthwiseRow.of(stage, kernel, channels, kernel.size(image.strides[2]))
-        source, stride = (
-            kernel.pointer(image) + sample * kernel.argument(image.strides[0]),
-            kernel.argument(image.strides[1]),
-        )
+        source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
+        row_stride = kernel.argument(image.strides[1])
         with kernel.loop(top, bottom) as y:
-            row.emit(y, 0, row_length, lambda y: source + y * stride, filters, filtered.at((y - top) * row_length, 0))
-
+            here = filtered.at((y - top) * row_length, 0)
+            row.emit(y, 0, row_length, lambda y: source + y * row_stride, filters, here)
     if project:
-        columns, pixels = _sizes(project)[1], band_height * across.positions
-        last_tile = choose_tile(task.target, FLOAT32, nominal(pixels), columns, channels)
-        product, weights = _product(project, last_tile, pixels, kernel)
-        product, epilogue = replace(product, prefetches_output=True), Epilogue.of(project, kernel).at(first_pixel, 0)
-        for panel, real in panels(kernel, 0, -(-columns // last_tile.width), columns, last_tile.width):
-            packed, here = weights + panel * product.panel_size, epilogue.at(0, panel * last_tile.width)
-            product.emit((bottom - top) * row_length, lambda pixel: middle.moved(pixel, 0).pointer, packed, real, here)
+        _project(project, kernel, middle, first_pixel, pixels, band_height * across.positions)
 
     flops = sum((2 * sizes.product(s.inputs[1].shape[:-1]) * s.output.count for s in (expand, stage, project) if s), 0)
     reason = f"the {channels} channels around the depthwise filter stay in cache, a band of rows at a time"

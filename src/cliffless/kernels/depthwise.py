@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from cliffless.graph.sizes import nominal
 from cliffless.kernels.encoding import fits_float_sums, is_plain, with_float_sums
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
+from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import runs, tall_count
@@ -67,6 +68,7 @@ class DepthwiseRow:
     zeros: Pointer
     multiplier: int = 1  # it divides the lanes, or they divide it
     zero_point: Register | None = None  # of an image of bytes, which `zeros` then holds
+    tick: Callable[[], None] = lambda: None  # emitted before each run of each vector
 
     @staticmethod
     def of(task: Task, kernel: Kernel, channels: int, pixel_stride: Index, multiplier: int = 1) -> DepthwiseRow:
@@ -99,6 +101,7 @@ class DepthwiseRow:
             x = (start + left) * across.stride - self.left_pad
             for channel, real in vectors(code, self.channels, self.lanes):
                 here = epilogue.at(start, channel)
+                self.tick()
                 initial = here.initial(weights.dtype, self.lanes, 0, real)
                 sums = [Variable(initial) for _ in range(length)]
                 with code.loop(low, high) as tap:
@@ -186,6 +189,15 @@ def depthwise(task: Task) -> None:
         sample, y = kernel.unravel(index, [kernel.argument(down.positions)])
         source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
         here = epilogue.at(index * kernel.argument(across.positions) + left, 0)
+        lookahead = Lookahead(kernel, (right - left) // run_length(across) * (channels // lanes))
+        below = sample * row.height + y * down.stride - row.top_pad + down.span
+        lookahead.add(
+            image,
+            below * row.width + left * (across.stride * down.stride),
+            (right - left) * (across.stride * down.stride),
+        )
+        lookahead.add(task.output, (index + 1) * kernel.argument(across.positions) + left, right - left)
+        row = replace(row, tick=lookahead.tick)
         row.emit(y, left, right - left, lambda y: source + y * row_stride, kernel.pointer(packed), here)
     reason = "each channel has a filter of its own, so vectors run along channels"
     task.add(kernel, bands * strips, reason, flops=2 * taps * task.output.count, in_place=task.operands)

@@ -18,6 +18,7 @@ from cliffless.graph.sizes import nominal
 from cliffless.kernels.encoding import Encoding, Stager
 from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.images import Sweep, sweeps
+from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, panels, prefetches_for
 from cliffless.kernels.views import View
@@ -148,10 +149,16 @@ def direct(task: Task) -> None:
         segments.append((across.taps, across.dilation * channels))
     prefetches = prefetches_for(tile, nominal(block_height * block_width), weight_bytes, target)
     run, wide = nominal(encoding.words(depth // runs)), columns * groups > 2 * tile.width and encoding.zero is None
-    product = Product(tile, run, segments, prefetches, wide, encoding.update, encoding.sums)
     first_pixel = (sample * kernel.argument(down.positions) + top) * kernel.argument(across.positions) + left
+    low, high = kernel.span(part, together, groups * count)
+    lookahead = Lookahead(kernel, (high - low) * (height * width // tile.rows), (low, high, max(groups * count, 1)))
+    unread = sample * kernel.argument(down.size) + top * down.stride - kernel.argument(down.before) + extent[0]
+    lookahead.add(image, unread * kernel.argument(across.size) + left, height * width * (down.stride * across.stride))
+    for view in (task.output, *task.operands):
+        lookahead.add(view, first_pixel + height * width, height * width)
+    product = Product(tile, run, segments, prefetches, wide, encoding.update, encoding.sums, lookahead.tick)
     epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
-    with kernel.loop(*kernel.span(part, together, groups * count)) as index:
+    with kernel.loop(low, high) as index:
         group, within = kernel.unravel(index, [max(count, 1)])
         source, weights = block + group * (channels // groups), kernel.pointer(packed) + index * product.panel_size
         for panel, real in panels(kernel, within, within + 1, columns, tile.width):

@@ -9,6 +9,7 @@ from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.kernels.encoding import Encoding
 from cliffless.kernels.epilogue import Epilogue
+from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, panels, prefetches_for
 from cliffless.kernels.writer import even_blocks, per_chunk
@@ -67,8 +68,12 @@ def matrix_product(task: Task) -> None:
     epilogue = Epilogue.of(task, kernel).at(matrix * kernel.argument(rows) + start, 0)
     prefetches = prefetches_for(tile, min(nominal(height), nominal(rows)), nominal(weight_bytes), task.target)
     wide = nominal(columns) > 2 * tile.width and encoding.zero is None
-    product = Product(tile, kernel.size(words), (), prefetches, wide, encoding.update, encoding.sums)
-    for panel, real in panels(kernel, *kernel.span(group, together, count), kernel.size(columns), tile.width):
+    first, last = kernel.span(group, together, count)
+    lookahead = Lookahead(kernel, (last - first) * ((stop - start) // tile.rows), (first, last, kernel.argument(count)))
+    for view in (left, task.output, *task.operands):
+        lookahead.add(view, matrix * kernel.argument(rows) + stop, stop - start)
+    product = Product(tile, kernel.size(words), (), prefetches, wide, encoding.update, encoding.sums, lookahead.tick)
+    for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width):
         here = epilogue.at(0, panel * tile.width)
         product.emit(stop - start, lambda row: source + row * stride, weights + panel * product.panel_size, real, here)
 

@@ -137,6 +137,7 @@ class Product:
     prefetches_output: bool = False
     update: Update = multiply_add
     sums: DType | None = None  # where their type is not the panel's
+    tick: Callable[[], None] = lambda: None  # emitted before each tile
 
     @property
     def panel_size(self) -> Index:
@@ -156,6 +157,7 @@ class Product:
                 [(count - start - 1).at_most(i) for i in range(height)] if overshoots else range(height)
             )
             here = epilogue.at(start, 0)
+            self.tick()
             if self.prefetches_output:
                 here.prefetch(rows, len(counts) * tile.lanes)
             initial = [here.initial(dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
@@ -224,9 +226,8 @@ class Product:
 
 def prefetches_for(tile: Tile, rows: int, weight_bytes: int, target: Target) -> int:
     """Lines to ask for in each unrolled step, so that the tiles over `rows` fetch one panel between them."""
-    if (
-        weight_bytes <= target.l1_bytes or rows <= tile.last_rows
-    ):  # one pass is a plain stream, which hardware does best
+    # A single pass is a plain stream, which the hardware does best.
+    if weight_bytes <= target.l1_bytes or rows <= tile.last_rows:
         return 0
     lines = _UNROLL * tile.vectors * target.vector_bytes // CACHE_LINE
     return math.ceil(lines / max(rows // tile.rows, 1))

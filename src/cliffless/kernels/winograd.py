@@ -23,6 +23,7 @@ from cliffless.kernels.bilinear import Filter, minimal_filter, transform_inputs,
 from cliffless.kernels.depthwise import vectors
 from cliffless.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.kernels.images import Sweep, sweeps
+from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.packing import pack_array
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, prefetches_for
@@ -155,22 +156,19 @@ def _input_routine(task: Task, plan: Plan) -> Routine:
 
 
 def _product_routine(task: Task, plan: Plan) -> Routine:
-    """(patches, their transforms, a group's weights, sums, the order of positions and their matrices)."""
-    tile, code = plan.tile, Function(f"winograd_product_{plan.tile}", task.target, 5)
-    count, order = code.parameters[0], code.pointer_to(code.parameters[4], INT64)
-    source, weights, sums = (code.pointer_to(address, FLOAT32) for address in code.parameters[1:4])
-    (patch_stride, stride), (sums_patch, sums_stride) = map(
-        plan.strides, (plan.channels, plan.group_panels * tile.width)
-    )
+    """(patches, their transforms at one position, that position's weights for a group, its sums)."""
+    tile, code = plan.tile, Function(f"winograd_product_{plan.tile}", task.target, 4)
+    source, weights, sums = (code.pointer_to(address, FLOAT32) for address in code.parameters[1:])
+    source_stride, sums_stride = (plan.strides(count)[0] for count in (plan.channels, plan.group_panels * tile.width))
     rows = min(nominal(plan.patches), plan.most_patches)
     streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
     product = Product(tile, plan.channels, (), prefetches_for(tile, rows, streamed, task.target))
-    with code.loop(0, plan.positions) as turn, code.loop(0, plan.group_panels) as panel:
-        position, matrix = order[2 * turn], order[2 * turn + 1]
-        first = source + position * stride
-        here = Epilogue.plain(Matrix(sums + (position * sums_stride + panel * tile.width), sums_patch))
-        packed = weights + (matrix * plan.group_panels + panel) * product.panel_size
-        product.emit(count, lambda row: first + row * patch_stride, packed, tile.width, here)
+    with code.loop(0, plan.group_panels) as panel:
+        here, packed = (
+            Epilogue.plain(Matrix(sums + panel * tile.width, sums_stride)),
+            weights + panel * product.panel_size,
+        )
+        product.emit(code.parameters[0], lambda row: source + row * source_stride, packed, tile.width, here)
     return code.finish()
 
 
@@ -231,6 +229,20 @@ def _finish_patch(
             finish(kernel.index(whole), plan.columns - whole)
 
 
+def _next_rows(task: Task, kernel: Kernel, plan: Plan, first: Register, last: Register, group: Register) -> Lookahead:
+    """Each block fetches its share of the rows that the next row of patches will read and write."""
+    lookahead = Lookahead(kernel, plan.positions, (group, group + 1, plan.panels // plan.group_panels))
+    (height, width), (sample, y, x) = plan.outputs, _locate(kernel, plan, first)
+    count, strides = (last - first) * (height * width), plan.down.stride * plan.across.stride
+    below = sample * kernel.argument(plan.down.size) + y * plan.down.stride - kernel.argument(plan.down.before)
+    below += plan.vertical.inputs.shape[1]
+    lookahead.add(task.inputs[0], below * kernel.argument(plan.across.size) + x * (height * strides), count * strides)
+    row = sample * kernel.argument(plan.down.positions) + y + height
+    for view in (task.output, *task.operands):
+        lookahead.add(view, row * kernel.argument(plan.across.positions) + x * height, count)
+    return lookahead
+
+
 def _cost(task: Task, outputs: int) -> float | None:
     plan = _plan(task, outputs) if "winograd" not in task.disabled else None
     return plan and plan.cycles()
@@ -255,9 +267,12 @@ def _winograd(task: Task, outputs: int) -> None:
     ):
         _transform_patch(task, kernel, plan, patch, transformed + (patch - first) * patch_stride)
     own = kernel.pointer(task.constant(packed)) + group * packed[0].size
-    kernel.call_routine(
-        _product_routine(task, plan), last - first, transformed, own, sums, kernel.pointer(task.constant(order))
-    )
+    lookahead, turns = _next_rows(task, kernel, plan, first, last, group), kernel.pointer(task.constant(order))
+    with kernel.loop(0, plan.positions) as turn:
+        position, matrix = turns[2 * turn], own + turns[2 * turn + 1] * (plan.channels * group_width)
+        here = transformed + position * plan.strides(plan.channels)[1], sums + position * plan.strides(group_width)[1]
+        lookahead.tick()
+        kernel.call_routine(_product_routine(task, plan), last - first, here[0], matrix, here[1])
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
     with kernel.loop(first, last) as patch:
         _finish_patch(kernel, plan, patch, sums + (patch - first) * sums_stride, group * group_width, epilogue)

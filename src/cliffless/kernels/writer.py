@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -31,9 +32,17 @@ class Fault:
 
 
 @dataclass(eq=False)
+class Hint:
+    view: View
+
+
+Argument: TypeAlias = Dim | View | Fault | Hint
+
+
+@dataclass(eq=False)
 class Step:
     routine: Routine
-    arguments: list[Dim | View | Fault]  # a view stands for its first element's address
+    arguments: list[Argument]  # a view stands for its first element's address
     chunks: Dim
     kernel: str
     reason: str
@@ -73,13 +82,13 @@ class Kernel(Function):
     def __init__(self, name: str, target: Target):
         super().__init__(name, target, 5)
         self.chunk, self.previous, self._seat = self.parameters[2:]
-        self.arguments: list[Dim | View | Fault] = []
+        self.arguments: list[Argument] = []
         self._registers = self.pointer_to(self.parameters[0], np.int64)
         self._numbers = self.pointer_to(self.parameters[1], np.int32)
         self._entry, self._lines = self._lines, []
         self._symbolic: dict[Dim, Register] = {}
 
-    def _receive(self, argument: Dim | View | Fault) -> Register:
+    def _receive(self, argument: Argument) -> Register:
         self.arguments.append(argument)
         with self.at_entry():
             return self._registers[self._numbers[len(self.arguments) - 1].to(np.int64)]
@@ -100,6 +109,10 @@ class Kernel(Function):
         address = self._receive(view)
         with self.at_entry():
             return self.pointer_to(address, view.dtype)
+
+    def hint(self, view: View) -> Pointer:
+        """The view's address in bytes, for prefetching alone. It is no use of the buffer to the memory plan."""
+        return self.pointer_to(self._receive(Hint(view)), np.uint8)
 
     def scratch(self, count: Dim, dtype: DType) -> Pointer:
         """Room for `count` elements that is this thread's own, in the arena."""
