@@ -24,3 +24,13 @@ def test_matches_numpy_at_any_image_size(target, channels, multiplier, moves):
     kernel = Compiled(fused_node(b, b.clip(b.add(x, weights(outputs)), 0, 6)), "depthwise", target, gap=1)
     for shape in [(1, 1, 1), (2, 5, 7), (1, 2, 8), (1, 3, 9), (1, 3, 15), (1, 30, 29), (1, 2, 1100)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))
+
+
+@pytest.mark.parametrize(("group", "groups"), [(2, 9), (4, 5)])
+@every_target
+def test_narrow_groups_share_a_vector(target, group, groups):
+    b, channels = Builder(), group * groups
+    x = b.convolve(tensor(BATCH, HEIGHT, WIDTH, channels), weights(3, 3, group, channels), window(3, (1, 2)), groups)
+    kernel = Compiled(fused_node(b, x), "grouped", target, gap=1)
+    for shape in [(1, 1, 1), (2, 5, 31)]:
+        kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))

@@ -7,12 +7,14 @@ from tests.building import HEIGHT, WIDTH, fused_node, tensor
 from tests.kernels.harness import Compiled, every_target
 
 
-@pytest.mark.parametrize("inner", [1, 21])
+@pytest.mark.parametrize("inner", [(), (45,), (2, 5)])
 @every_target
 def test_gather_and_resample_take_negative_indices(target, inner):
-    b, x, indices = Builder(), tensor(3, 5, inner), tensor(HEIGHT, 2, dtype=np.int64)
+    b, x, indices = Builder(), tensor(3, 5, *inner), tensor(HEIGHT, 2, dtype=np.int64)
     Compiled(fused_node(b, b.gather(x, indices, 1)), "gather", target).check({HEIGHT: 900})
-    Compiled(fused_node(b, b.resample(x, 1, indices, tensor(HEIGHT, 2))), "resample", target).check({HEIGHT: 900})
+    Compiled(fused_node(b, b.resample(x, 1, indices, tensor(HEIGHT, 2))), "resample", target, gap=2).check(
+        {HEIGHT: 900}
+    )
 
 
 @pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])

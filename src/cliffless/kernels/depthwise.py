@@ -24,6 +24,7 @@ from cliffless.kernels.tiles import runs, tall_count
 from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _MOST_UNROLLED_TAPS = 7
+_WIDEST_GROUP = 8
 _MOST_PIXELS_IN_A_STRIP = 512
 
 
@@ -54,7 +55,7 @@ def vectors(code: Function, channels: Index, lanes: int) -> Iterator[tuple[Regis
 
 @dataclass(frozen=True)
 class DepthwiseRow:
-    """Emits one row of output. Weights are packed as (vectors, taps, lanes)."""
+    """Emits one row of output. Weights are packed as (vectors, taps, group, lanes)."""
 
     down: Sweep
     across: Sweep
@@ -68,6 +69,7 @@ class DepthwiseRow:
     zeros: Pointer
     multiplier: int = 1  # it divides the lanes, or they divide it
     zero_point: Register | None = None  # of an image of bytes, which `zeros` then holds
+    group: int = 1  # neighbouring channels that are mixed among themselves; it divides the lanes
     tick: Callable[[], None] = lambda: None  # emitted before each run of each vector
 
     @staticmethod
@@ -106,9 +108,10 @@ class DepthwiseRow:
                 sums = [Variable(initial) for _ in range(length)]
                 with code.loop(low, high) as tap:
                     source = row_at(top + tap * down.dilation) + (x * self.pixel_stride + channel // self.multiplier)
-                    taps = weights + (channel * down.taps + tap * self.lanes) * across.taps
+                    taps = weights + (channel * down.taps + tap * self.lanes) * (across.taps * self.group)
                     if across.taps <= _MOST_UNROLLED_TAPS:
-                        self._accumulate(sums, source, x, taps, across.taps, real)
+                        for member in range(self.group):
+                            self._accumulate(sums, source, x, taps, across.taps, real, member)
                     else:
                         with code.loop(0, across.taps) as column:
                             shift = column * across.dilation
@@ -124,9 +127,10 @@ class DepthwiseRow:
         weights: Pointer,
         taps: int,
         real: Index | None,
+        member: int = 0,
     ) -> None:
         across = self.across
-        factors = [(weights + tap * self.lanes).load(self.lanes) for tap in range(taps)]
+        factors = [(weights + (tap * self.group + member) * self.lanes).load(self.lanes) for tap in range(taps)]
         users: dict[int, list[tuple[int, int]]] = {}
         for pixel in range(len(sums)):
             for tap in range(taps):
@@ -138,7 +142,7 @@ class DepthwiseRow:
             pointer = source + self.pixel_stride * column
             if column not in safe:
                 pointer = pointer.only_if((x + column).within(self.width), self.zeros)
-            vector = self.load(pointer, real)
+            vector = self.load(pointer, real, member)
             if self.zero_point is not None:
                 vector = (vector.to(np.int32) - self.zero_point).to(weights.dtype)
             for pixel, tap in users[column]:
@@ -146,7 +150,13 @@ class DepthwiseRow:
         for variable, total in zip(sums, totals):
             variable.value = total
 
-    def load(self, pointer: Pointer, real: Index | None) -> Register:
+    def load(self, pointer: Pointer, real: Index | None, member: int) -> Register:
+        if self.group == self.lanes:
+            return pointer[member].splat(self.lanes)
+        if self.group > 1:
+            return pointer.load(self.lanes, real).shuffle(
+                [lane - lane % self.group + member for lane in range(self.lanes)]
+            )
         if self.multiplier == 1:
             return pointer.load(self.lanes, real)
         count = math.ceil((real if isinstance(real, int) else self.lanes) / self.multiplier)
@@ -165,11 +175,24 @@ def _cost(task: Task) -> float | None:
     return vector_count * nominal(sizes.product(weights.shape[:-1])) * 0.5
 
 
+def _narrow_groups_cost(task: Task) -> float | None:
+    """Groups narrower than a vector would leave lanes empty in a matrix product."""
+    assert isinstance(task.primitive, p.Convolution)
+    *_, taps, group, channels = map(nominal, task.inputs[1].shape)
+    if not is_plain(task) or group * task.primitive.groups != channels or task.primitive.groups == 1:
+        return None
+    if not 1 < group <= _WIDEST_GROUP or task.lanes % group or taps > _MOST_UNROLLED_TAPS:
+        return None
+    return nominal(task.output.count * sizes.product(task.inputs[1].shape[:-1])) / task.lanes * 0.55
+
+
+@algorithm("grouped", p.Convolution, _narrow_groups_cost)
 @algorithm("depthwise", p.Convolution, _cost)
 def depthwise(task: Task) -> None:
     task = task if is_plain(task) else with_float_sums(task)
     image, down, across = sweeps(task)
-    channels, lanes, taps = nominal(task.output.shape[-1]), task.lanes, down.taps * across.taps
+    (group, channels), lanes = map(nominal, task.inputs[1].shape[-2:]), task.lanes
+    taps = down.taps * across.taps * group
     multiplier = max(channels // nominal(image.shape[3]), 1)
     if lanes % multiplier and multiplier % lanes:  # no fixed shuffle spreads these channels over the lanes
         repeated = image.with_unit_axis(4).broadcast((*image.shape, multiplier))
@@ -197,7 +220,7 @@ def depthwise(task: Task) -> None:
             (right - left) * (across.stride * down.stride),
         )
         lookahead.add(task.output, (index + 1) * kernel.argument(across.positions) + left, right - left)
-        row = replace(row, tick=lookahead.tick)
+        row = replace(row, group=group, tick=lookahead.tick)
         row.emit(y, left, right - left, lambda y: source + y * row_stride, kernel.pointer(packed), here)
-    reason = "each channel has a filter of its own, so vectors run along channels"
+    reason = f"each output reads only {group} of the channels, so vectors run along channels"
     task.add(kernel, bands * strips, reason, flops=2 * taps * task.output.count, in_place=task.operands)

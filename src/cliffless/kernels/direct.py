@@ -22,7 +22,7 @@ from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, panels, prefetches_for
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import even_blocks, per_chunk
+from cliffless.kernels.writer import even_blocks, per_chunk, widths
 
 _MOST_PLANES = 4  # that the copy interleaves itself
 
@@ -64,8 +64,7 @@ def _copy_pixels(stager: Stager, image: View, source: Pointer, destination: Poin
         with kernel.loop(0, count) as pixel:
             stager.move(source + pixel * pixel_stride, destination + pixel * channels, channels)
     else:
-        whole = count // lanes * lanes
-        for start, stop, wide in (0, whole, lanes), (whole, count, 1):
+        for start, stop, wide in widths(count, (lanes, 1)):
             with kernel.loop(start, stop, wide) as pixel:
                 first = source + pixel * pixel_stride
                 planes = [(first + channel_stride * c).load_strided(wide, pixel_stride) for c in range(channels)]

@@ -24,7 +24,7 @@ from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task
 from cliffless.kernels.tiles import Tile, Update, choose_tile, multiply_add
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import Kernel
+from cliffless.kernels.writer import Kernel, widths
 
 INT16: DType = np.dtype(np.int16)
 _EXACT_IN_FLOAT32 = 2**24
@@ -63,13 +63,10 @@ class Stager:
     def move(self, source: Pointer | None, destination: Pointer, count: Index) -> None:
         """Copies `count` elements, or writes padding."""
         lanes = self.kernel.target.lanes(destination.dtype)
-        start: Index = 0
-        for wide in (4 * lanes, lanes, 1):
-            stop = count // wide * wide
+        for start, stop, wide in widths(count, (4 * lanes, lanes, 1)):
             with self.kernel.loop(start, stop, wide) as index:
                 vector = self.padding.splat(wide) if source is None else self.convert((source + index).load(wide))
                 (destination + index).store(vector)
-            start = stop
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from cliffless.codegen.function import Variable
+from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import even_blocks, per_chunk
+from cliffless.kernels.writer import even_blocks, per_chunk, widths
 
 
 @algorithm("resample", p.Resample)
@@ -20,10 +21,14 @@ def gather(task: Task) -> None:
     source, indices, *weights = task.inputs
     outer, size, inner = sizes.product(source.shape[:axis]), source.shape[axis], sizes.product(source.shape[axis + 1 :])
     count, taps = indices.shape if weighted else (indices.count, 1)
-    output = task.output.reshaped((outer * count, inner))
-    if output is None or (inner != 1 and output.strides[1] != 1):
+    # The slice that an index picks is one run in the output, or else several pixels with gaps between them.
+    pieces, length = (
+        (1, inner) if task.output.is_dense else (sizes.product(source.shape[axis + 1 : -1]), source.shape[-1])
+    )
+    if axis == len(source.shape) - 1 and not task.output.is_dense:
         task.copy(task.perform(task.primitive, task.inputs, View.new(task.output.shape, source.dtype)), task.output)
         return
+    output_stride = length if task.output.is_dense else task.rows(task.output).strides[0]
     source, lanes = task.channels_last(task.reshape(source, (outer, size, inner))), task.lanes
     indices, weights = task.dense(indices), [task.dense(view) for view in weights]
     row_cycles = (inner // lanes + 3) * taps
@@ -34,30 +39,33 @@ def gather(task: Task) -> None:
     group, block = kernel.unravel(kernel.chunk, [kernel.argument(blocks)])
     first, last = kernel.span(block, together, count)
     positions, limit = kernel.pointer(indices), kernel.argument(size)
-    tap_count, length = kernel.size(taps), kernel.size(inner)
+    tap_count, run = kernel.size(taps), kernel.size(length)
     with kernel.loop(first * tap_count, last * tap_count) as entry:
         index = positions[entry]
         with kernel.when(~(index + limit).within(2 * limit)):
             kernel.fail(index, "index {} is out of range for an axis of {}", size)
     with kernel.loop(*kernel.span(group, slabs, outer)) as slab, kernel.loop(first, last) as row:
         start = kernel.pointer(source) + slab * kernel.argument(source.strides[0])
-        destination = kernel.pointer(output) + (slab * kernel.argument(count) + row) * kernel.size(output.strides[0])
-        whole = length // lanes * lanes
-        for low, high, wide in (0, whole, lanes), (whole, length, 1):
-            with kernel.loop(low, high, wide) as column:
-                total = Variable(kernel.constant(0, source.dtype, wide))
-                with kernel.loop(0, tap_count) as tap:
-                    entry = row * tap_count + tap
-                    # Clamped as well as checked, since another thread may be writing to the caller's array.
-                    index = positions[entry]
-                    index = (index < 0).select(index + limit, index).at_least(0).at_most(limit - 1)
-                    vector = (start + (index * kernel.size(source.strides[1]) + column)).load(wide)
-                    total.value = (
-                        vector.multiply_add(kernel.pointer(weights[0])[entry], total.value) if weighted else vector
-                    )
-                (destination + column).store(total.value)
+        pixel = (slab * kernel.argument(count) + row) * kernel.size(pieces)
+
+        def picked(tap: Index, offset: Register, wide: int) -> Register:
+            # Clamped as well as checked, since another thread may be writing to the caller's array.
+            index = positions[row * tap_count + tap]
+            index = (index < 0).select(index + limit, index).at_least(0).at_most(limit - 1)
+            return (start + (index * kernel.size(source.strides[1]) + offset)).load(wide)
+
+        with kernel.loop(0, kernel.size(pieces)) as piece:
+            destination = kernel.pointer(task.output) + (pixel + piece) * kernel.size(output_stride)
+            for low, high, wide in widths(run, (4 * lanes, lanes, 1)):
+                with kernel.loop(low, high, wide) as column:
+                    if weighted:
+                        total = Variable(kernel.constant(0, source.dtype, wide))
+                        with kernel.loop(0, tap_count) as tap:
+                            weight = kernel.pointer(weights[0])[row * tap_count + tap]
+                            total.value = picked(tap, piece * run + column, wide).multiply_add(weight, total.value)
+                    (destination + column).store(total.value if weighted else picked(0, piece * run + column, wide))
     reason = "a weighted sum of rows" if weighted else "rows copied by checked indices"
-    task.add(kernel, groups * blocks, reason, flops=2 * taps * output.count if weighted else 0)
+    task.add(kernel, groups * blocks, reason, flops=2 * taps * task.output.count if weighted else 0)
 
 
 @algorithm("iota", p.Iota)

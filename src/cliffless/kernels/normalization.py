@@ -14,7 +14,7 @@ from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.reductions import reduce_row
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
+from cliffless.kernels.writer import Kernel, even_blocks, per_chunk, widths
 
 _SHORTEST_ROW = 8  # shorter rows fill no vector, so they go side by side instead
 Term = Callable[[Register, int], Register]
@@ -29,8 +29,7 @@ def _by_rows(task: Task, reason: str, work: int, prepare: Callable[[Kernel, Poin
     epilogue, count = Epilogue.of(task, kernel, starts_from_bias=False), kernel.size(columns)
     with kernel.loop(*kernel.span(kernel.chunk, together, rows)) as row:
         result = prepare(kernel, kernel.pointer(source) + row * kernel.size(source.strides[0]), count)
-        whole = count // lanes * lanes
-        for start, stop, wide in (0, whole, lanes), (whole, count, 1):
+        for start, stop, wide in widths(count, (lanes, 1)):
             with kernel.loop(start, stop, wide) as index:
                 epilogue.at(row, index).store([Sum(result(index, wide), 0, 0)])
     task.add(kernel, chunks, reason, flops=source.count * work, in_place=[source, *task.operands])
