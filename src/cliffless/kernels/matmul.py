@@ -66,7 +66,10 @@ def matrix_product(task: Task) -> None:
                     stager.move(source + line * stride, staged + line * length, length)
         source, stride = staged, length
     epilogue = Epilogue.of(task, kernel).at(matrix * kernel.argument(rows) + start, 0)
-    prefetches = prefetches_for(tile, min(nominal(height), nominal(rows)), nominal(weight_bytes), task.target)
+    fewest = min(nominal(height), nominal(rows))
+    if isinstance(task.primitive, p.MatMul) and not isinstance(rows, int):
+        fewest = min(fewest, tile.rows)  # a sequence may be a few tokens long, and then waits for nothing but weights
+    prefetches = prefetches_for(tile, fewest, nominal(weight_bytes), task.target)
     wide = nominal(columns) > 2 * tile.width and encoding.zero is None
     first, last = kernel.span(group, together, count)
     lookahead = Lookahead(kernel, (last - first) * ((stop - start) // tile.rows), (first, last, kernel.argument(count)))

@@ -151,7 +151,7 @@ class Product:
         counts = lane_counts(columns, tile.vectors, tile.lanes)
         # The tiles share out the next panel, so that it arrives evenly while this one is in use.
         ahead = Variable(panel + self.panel_size)
-        pace = _UNROLL * tile.width // greatest(count // tile.rows * max(self.prefetches, 1), 1) + 1
+        pace = (_UNROLL * tile.width - 1) // greatest((count + (tile.rows - 1)) // tile.rows, 1) + 1
         for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
             rows: Sequence[Index] = (
                 [(count - start - 1).at_most(i) for i in range(height)] if overshoots else range(height)
@@ -193,9 +193,9 @@ class Product:
                     sums, [(row + offset).as_type(panel.dtype) + first for row in rows], weights + first * width, count
                 )
                 if self.prefetches and count > 1:
-                    for _ in range(self.prefetches):
-                        ahead.value.prefetch(level=2)
-                        ahead.value += pace
+                    for line in range(self.prefetches):
+                        (ahead.value + line * CACHE_LINE // panel.dtype.itemsize).prefetch(level=2)
+                    ahead.value += pace
 
             unrolled = 0 if isinstance(depth, int) and depth < 3 * _UNROLL else depth // _UNROLL * _UNROLL
             if not isinstance(unrolled, int) or unrolled:
