@@ -120,19 +120,34 @@ def _cannot_add_nan(term: Formula, beside: Formula) -> bool:
     return scaled and 0 < abs(factors[0].number) < math.inf
 
 
+def _saturation(cast: Formula) -> tuple[Formula, int] | None:
+    """(steps, zero point), if this is a cast to bytes of steps + zero point, clamped to their range."""
+    if cast.dtype.kind not in "iu" or cast.dtype.itemsize != 1:
+        return None
+    term, limits, numbers = cast.arguments[0], np.iinfo(cast.dtype), []
+    for operation in ("min", "max", "add"):
+        if term.operation != operation or term.arguments[1].operation != "literal":
+            return None
+        numbers.append(term.arguments[1].number)
+        term = term.arguments[0]
+    high, low, zero = numbers
+    return (term, int(zero)) if (low, high) == (limits.min, limits.max) and low <= zero <= high else None
+
+
 def compute(code: Function, formula: Formula, operands: Sequence[Register], lanes: int) -> Register:
-    unrounded: dict[Formula, Register] = {}
+    known: dict[Formula, Register] = {}  # some terms skip their arguments, which LLVM then drops
 
     def emit(term: Formula, arguments: list[Register]) -> Register:
+        known.update(zip(term.arguments, arguments))
         match term.operation:
             case "operand":
                 return operands[int(term.number)]
             case "literal":
                 return code.constant(term.number, term.dtype, lanes)
             case "cast" if term.dtype == np.int32 and term.arguments[0].operation == "round":
-                return integers.nearest_int32(unrounded[term.arguments[0]])
-            case "round":
-                unrounded[term] = arguments[0]
+                return integers.nearest_int32(known[term.arguments[0].arguments[0]])
+            case "cast" if (found := _saturation(term)) and integers.packs_to_bytes(known[found[0]]):
+                return integers.saturated_bytes(known[found[0]], found[1], term.dtype)
             case "cast":
                 return _convert(arguments[0], term.dtype)
             case "bitcast":

@@ -19,7 +19,7 @@ def whole_steps(builder: Builder, steps: Value, *, fits_int32: bool = False) -> 
 
 
 def saturated(builder: Builder, steps: Value, zero: Value) -> Value:
-    """int32 steps from the zero point, in its type of 8 or 16 bits. LLVM finds the packing instructions in this."""
+    """int32 steps from the zero point, in its type of 8 or 16 bits. Kernels match this shape of formula."""
     limits = np.iinfo(zero.dtype)
     return builder.cast(builder.clip(builder.add(steps, builder.cast(zero, INT32)), limits.min, limits.max), zero.dtype)
 
