@@ -102,8 +102,8 @@ class Encoding:
         return sizes.ceil_divide(elements, self.per_word)
 
     def tile(self, target: Target, rows: int, columns: int, depth: int) -> Tile:
-        if self.update is integers.add_pairs:  # a product waits in a register of its own to be added
-            fitting = tuple((min(height, (target.registers - 2) // wide - 1), wide) for height, wide in target.tiles)
+        if self.update is integers.add_pairs:  # products wait in registers of their own to be added
+            fitting = tuple((min(height, (target.registers - 3) // wide - 1), wide) for height, wide in target.tiles)
             target = replace(target, tiles=fitting)
         return choose_tile(target, self.sums, rows, columns, sizes.nominal(self.words(depth)))
 

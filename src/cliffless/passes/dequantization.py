@@ -99,6 +99,11 @@ def _sink_through_concat(builder: Rewriter, node: Node) -> Value | None:
     return builder.dequantize(joined, parts[0].scale, parts[0].zero)
 
 
+def _shift(first: Value, second: Value) -> int:
+    """How far the range of the first type lies above that of the second."""
+    return int(np.iinfo(first.dtype).min) - int(np.iinfo(second.dtype).min)
+
+
 def _quantized(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Value:
     """Between equal scales only the zero point moves. The parts of a concatenation are quantised one by one."""
     size, origin, source = step_size(scale), number(zero), stored(builder, x)
@@ -107,6 +112,8 @@ def _quantized(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Value:
     if source and source.data.dtype.itemsize <= 2 and number(source.scale) == size and source.is_uniform:
         if source.data.dtype == zero.dtype and number(source.zero) == origin:
             return source.data
+        if source.is_bytes and zero.dtype.itemsize == 1 and number(source.zero) == origin + _shift(source.data, zero):
+            return builder.bitcast(builder.map("xor", source.data, 0x80), zero.dtype)
         return saturated(builder, builder.subtract(*(builder.cast(v, INT32) for v in (source.data, source.zero))), zero)
     if (made := builder.made_by(x, p.Concat, only_here=True)) and all(stored(builder, v) for v in made[1].inputs):
         parts = [_quantized(builder, part, scale, zero) for part in made[1].inputs]
