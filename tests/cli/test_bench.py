@@ -61,7 +61,7 @@ def test_a_profile_keeps_fusion_and_gives_the_models_own_names(tmp_path, engine)
         assert side["summary"]["input_ms"] > 0 and side["summary"]["phases"]["prepare"]["ms"] > 0
 
 
-@pytest.mark.parametrize("engine", ["litert", "openvino"])
+@pytest.mark.parametrize("engine", ["litert", "openvino", "cliffless"])
 def test_a_tflite_profile_names_the_models_operators(shared, engine):
     result = cliffless("profile", shared / "models/resnet8_cifar_float.tflite", "--engine", engine, "--runs", "1")
     nodes = {name for layer in result.report["sides"][0]["layers"] for name in layer["nodes"]}

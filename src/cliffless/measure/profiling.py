@@ -139,7 +139,8 @@ def _trimmed_mean(values: Sequence[float]) -> float:
 
 def _call(entry: dict[str, Any], layers: dict[str, Layer], kind: str) -> Call:
     steps, end = [], 0.0
-    for step in entry["layers"]:
+    whole = entry["ms"] - sum(step.get("profiler_ms", 0) for step in entry["layers"])
+    for step in (step for step in entry["layers"] if "profiler_ms" not in step):
         name, ms, nodes = str(step["name"]), float(step["ms"]), [str(node) for node in step.get("nodes") or ()]
         if not math.isfinite(ms):
             raise ValueError(f"{name} took {ms} ms")
@@ -155,7 +156,7 @@ def _call(entry: dict[str, Any], layers: dict[str, Layer], kind: str) -> Call:
         end = max(end, start + max(ms, 0))
     # ONNX Runtime's profiler does its own work between layers, so those gaps are not the model's time.
     inside = end - steps[0][1] if kind == "onnxruntime" and steps else sum(step[2] for step in steps)
-    return Call(entry["ms"], steps, entry["ms"] - inside)
+    return Call(whole, steps, whole - inside)
 
 
 def _read_trace(file: Path, expected: int) -> list[list[dict[str, Any]]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import glob
 import os
+import time
 from typing import Any
 
 import ai_edge_litert
@@ -12,7 +13,7 @@ import ai_edge_litert
 _TESTED_RELEASES = ("2.4.",)  # the C interface changes between releases, and a wrong guess would misread memory
 _CPU, _WRITE = 1, 1
 _TENSOR_TYPE_BYTES, _LAYOUT_OFFSET, _LAYOUT_BYTES = 256, 4, 68
-_OPERATOR, _DELEGATED_OPERATORS = 2, (4, 8)
+_SPAN, _OPERATOR, _DELEGATED_OPERATORS = 1, 2, (4, 8)
 _Size = ctypes.c_size_t
 
 
@@ -66,6 +67,7 @@ class Profiled:
     def run(self, feed: dict[str, Any]) -> None:
         if any(array.shape != self._shapes[name] for name, array in feed.items()):
             self._resize(feed)
+        start = time.perf_counter()
         for name, buffer in zip(self._names, self._sources):
             buffer, address = ctypes.c_void_p(buffer), ctypes.c_void_p()
             self._call("LockTensorBuffer", buffer, ctypes.byref(address), _WRITE)
@@ -76,6 +78,7 @@ class Profiled:
         self._call("StartProfiler", self._profiler)
         buffers = _Size(len(self._sources)), self._sources, _Size(len(self._results)), self._results
         self._call("RunCompiledModel", self._compiled, _Size(0), *buffers)
+        self._wall_ms = (time.perf_counter() - start) * 1e3
 
     def layers(self) -> list[dict[str, Any]]:
         count = self._get("GetNumProfilerEvents", self._profiler).value or 0
@@ -89,7 +92,9 @@ class Profiled:
                 # An operator of the interpreter has its index in the model. XNNPACK counts its own steps.
                 name = f"{op}_{event.index}" if event.kind == _OPERATOR else f"{op} {event.index}"
                 layers.append({"name": name, "op": op, "kernel": tag, "ms": event.elapsed_us / 1e3})
-        return layers
+        # What surrounds the interpreter's own span is the cost of profiling this way, which a timed call never pays.
+        spans = [event.elapsed_us / 1e3 for event in events if event.kind == _SPAN and event.tag == b"Invoke"]
+        return [*layers, {"profiler_ms": self._wall_ms - max(spans, default=self._wall_ms)}]
 
     def _resize(self, feed: dict[str, Any]) -> None:
         for index, name in enumerate(self._names):
