@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint wheel clean
+.PHONY: demo test bench lint wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/cliffless run zoo:mobilenetv2
@@ -12,6 +12,10 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+
+# TRAINED may name a folder of the trained models that docs/performance.md lists.
+bench: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/peers.py $(if $(TRAINED),--trained $(TRAINED))
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

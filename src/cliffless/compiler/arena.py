@@ -8,12 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cliffless.compiler.schedule import Action, views_of
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
 from cliffless.kernels.views import Buffer, View
-from cliffless.kernels.writer import CACHE_LINE, Step
+from cliffless.kernels.writer import CACHE_LINE, THREADS, Step
+
+_THREAD_COUNTS = (1, 4, 16)
+_CLOSE_ENOUGH = 1.03
 
 
 @dataclass(eq=False)
@@ -25,7 +29,7 @@ class Slot:
     last: int
     below: list[Slot] = field(default_factory=list)
 
-    @property
+    @cached_property
     def size(self) -> Dim:
         return sizes.round_up(self.buffers[0].size, CACHE_LINE)
 
@@ -80,24 +84,46 @@ def _first_fit(order: Sequence[Slot], size: dict[Slot, int], neighbours: dict[Sl
     return offsets
 
 
-def stack(slots: Sequence[Slot]) -> list[Slot]:
-    """Fills in `below`, and returns the slots from the bottom up."""
-    size, neighbours = {slot: max(sizes.nominal(slot.size), 1) for slot in slots}, _neighbours(slots)
-    crowding = {
-        slot: size[slot] + sum(size[other] for other in neighbours[slot]) // (slot.last - slot.first + 1)
-        for slot in slots
-    }
+def _orders(slots: Sequence[Slot], size: dict[Slot, int], neighbours: dict[Slot, list[Slot]]) -> list[list[Slot]]:
+    """Orders in which to place the slots. No one of them is best for every network."""
+
+    def crowding(slot: Slot) -> float:
+        return size[slot] + sum(size[other] for other in neighbours[slot]) / (slot.last - slot.first + 1)
+
     keys: list[Callable[[Slot], float]] = [
         lambda slot: -size[slot],
         lambda slot: -size[slot] * (slot.last - slot.first + 1),
-        lambda slot: -crowding[slot],
+        lambda slot: -crowding(slot),
         lambda slot: slot.first,
     ]
-    plans = [_first_fit(sorted(slots, key=key), size, neighbours) for key in keys]
-    offsets = min(plans, key=lambda plan: max((offset + size[slot] for slot, offset in plan.items()), default=0))
-    for slot in slots:
-        slot.below = [other for other in neighbours[slot] if offsets[other] < offsets[slot]]
-    return sorted(slots, key=offsets.__getitem__)
+    return [sorted(slots, key=key) for key in keys]
+
+
+def stack(slots: Sequence[Slot]) -> list[Slot]:
+    """Fills in `below`, and returns the slots from the bottom up.
+
+    Scratch grows with the threads, so of several plans it takes the one whose worst waste over thread counts is least.
+    """
+    neighbours, distinct = _neighbours(slots), {slot.size for slot in slots}
+    scenarios = [{dim: max(sizes.evaluate(dim, {THREADS: count}), 1) for dim in distinct} for count in _THREAD_COUNTS]
+    least = [max(peak_live(slots, scenario.__getitem__), 1) for scenario in scenarios]
+
+    def adopt(offsets: dict[Slot, int]) -> list[Slot]:
+        for slot in slots:
+            slot.below = [other for other in neighbours[slot] if offsets[other] < offsets[slot]]
+        return sorted(slots, key=offsets.__getitem__)
+
+    def waste(offsets: dict[Slot, int]) -> float:
+        stacked = adopt(offsets)
+        return max(height(stacked, scenario.__getitem__) / best for scenario, best in zip(scenarios, least))
+
+    plans = []
+    for scenario in scenarios:
+        size = {slot: scenario[slot.size] for slot in slots}
+        plans += [_first_fit(order, size, neighbours) for order in _orders(slots, size, neighbours)]
+        if waste(best_plan := min(plans, key=waste)) <= _CLOSE_ENOUGH:
+            break
+    return adopt(best_plan)
 
 
 def height(stacked: Sequence[Slot], value: Callable[[Dim], int]) -> int:

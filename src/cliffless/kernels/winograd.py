@@ -32,7 +32,7 @@ from cliffless.kernels.writer import CACHE_LINE, Kernel, even_blocks
 _LINE = CACHE_LINE // FLOAT32.itemsize
 _MOST_POSITIONS = 81
 _MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
-_BYTES_PER_CYCLE = 5  # that one core streams from memory while it computes
+_BYTES_PER_CYCLE = 3.5  # that one core streams from memory while it computes
 _GROUP_COLUMNS = 64
 _AMPLE_WORK = 32 * 24 * _GROUP_COLUMNS  # patches times columns, of 32 chunks
 

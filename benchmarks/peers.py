@@ -1,0 +1,134 @@
+"""Times cliffless beside ONNX Runtime, OpenVINO and LiteRT, and rewrites the table and chart of the docs."""
+
+import argparse
+import datetime
+import importlib.metadata
+import json
+import re
+import statistics
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+from families import FAMILIES
+
+import cliffless
+from cliffless.compiler.peak import measure_gflops
+from cliffless.compiler.pipeline import host_target
+from cliffless.measure.engines import parse_engine
+from cliffless.measure.sampling import started, take_turns
+from cliffless.measure.subject import Settings, Subject
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
+ZOO = {
+    "mobilenetv2": ["1,3,224,224"],
+    "resnet50": ["1,3,224,224"],
+    "yolov4": ["1,416,416,3"],
+    "yolov7-face": [f"1,3,{side},{side}" for side in range(256, 416, 32)],
+}
+TRAINED = [
+    ("yolox_nano.onnx", "1,3,416,416"),
+    ("yunet_n_dynamic.onnx", "1,3,320,320"),
+    ("yunet_n_dynamic.onnx", "1,3,480,640"),
+    ("ppocrv4_det.onnx", "1,3,320,320"),
+    ("ppocrv4_det.onnx", "1,3,480,640"),
+    ("mobilenet_v1_025_float.tflite", "1,224,224,3"),
+    ("mobilenet_v2_int8_ptq.tflite", "1,224,224,3"),
+    ("mobilenet_v2_uint8.tflite", "1,224,224,3"),
+    ("mobilenet_v2_int8_qdq.onnx", "1,224,224,3"),
+]
+
+
+@dataclass
+class Result:
+    milliseconds: float
+    ratios: dict  # cliffless's time over each peer's
+    memory: float  # cliffless's peak over the first peer's
+
+    @property
+    def ratio(self):
+        return max(self.ratios.values())
+
+
+def cases(folder, trained):
+    """(label, model, shapes) of each row."""
+    for name, shapes in ZOO.items():
+        yield name, f"zoo:{name}", shapes
+    for name, shape in TRAINED:
+        if trained and (trained / name).exists():
+            yield name, str(trained / name), [shape]
+    for index, (name, (build, declared, shape)) in enumerate(FAMILIES.items()):
+        (file := folder / f"{index}.onnx").write_bytes(build(declared).SerializeToString())
+        yield name, str(file), [",".join(map(str, shape))]
+
+
+def arithmetic(subject, folder):
+    """The operations of one pass, with every convolution counted as if it were direct. It also fills the cache."""
+    options = cliffless.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    session = cliffless.InferenceSession(subject.path, options)
+    for feed in subject.settle_feeds():
+        session.run(None, feed)
+    events = json.loads(Path(session.end_profiling()).read_text())
+    return sum(event["args"]["flops"] for event in events if event["cat"] == "Node")
+
+
+def race(subjects, threads, seconds):
+    with started(subjects, Settings(threads=threads), range(len(subjects))) as workers:
+        take_turns(workers, seconds, None, patience=8 * seconds)
+    *theirs, ours = [[statistics.median(map(sum, turn)) for turn in worker.samples.turns] for worker in workers]
+    ratios = [statistics.median(a / b for a, b in zip(ours, times, strict=True)) for times in theirs]
+    first, *_, last = (worker.samples.phases["steady"].peak_mb for worker in workers)
+    return Result(statistics.median(ours), {s.engine.kind: r for s, r in zip(subjects, ratios)}, last / first)
+
+
+def measure(arguments, peak):
+    with tempfile.TemporaryDirectory() as folder:
+        for label, model, shapes in cases(Path(folder), arguments.trained):
+            if arguments.only and not re.search(arguments.only, label):
+                continue
+            engines = ["litert" if model.endswith(".tflite") else "onnxruntime", "openvino", "cliffless"]
+            subjects = [Subject(parse_engine(engine), model, shapes) for engine in engines]
+            operations = arithmetic(subjects[-1], Path(folder))
+            results = [race(subjects, threads, arguments.seconds) for threads in (1, 2)]
+            size = shapes[0].replace(",", "x") if len(shapes) == 1 else f"{len(shapes)} sizes"
+            print(f"{label} {size}: {results[0].ratio:.2f} on 1 thread, {results[1].ratio:.2f} on 2", flush=True)
+            yield {
+                "label": label,
+                "size": size,
+                "results": results,
+                "share": operations / results[0].milliseconds / peak / 1e6,
+            }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trained", type=Path, help="a folder with any of the trained models that the docs list")
+    parser.add_argument("--only", help="a pattern for the rows to run; the docs are then left alone")
+    parser.add_argument("--seconds", type=float, default=3, help="of turns, for each row and thread count")
+    arguments, peak = parser.parse_args(), measure_gflops()
+    rows = list(measure(arguments, peak))
+    if arguments.only:
+        return
+    facts = {
+        "rows": rows,
+        "names": NAMES,
+        "peak": peak,
+        "mean": [statistics.geometric_mean(row["results"][index].ratio for row in rows) for index in (0, 1)],
+        "cpu": re.findall(r"(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text()),
+        "target": host_target().name,
+        "date": datetime.date.today(),
+        "version": importlib.metadata.version,
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"), trim_blocks=True
+    )
+    (DOCS / "performance.svg").write_text(templates.get_template("chart.svg").render(facts) + "\n")
+    page, table = DOCS / "performance.md", templates.get_template("table.md").render(facts)
+    page.write_text(re.sub(r"(?s)(?<=<!-- make bench -->\n).*(?=\n<!-- end -->)", lambda _: table, page.read_text()))
+
+
+if __name__ == "__main__":
+    main()
