@@ -13,7 +13,22 @@ from cliffless.formats.request import Request
 from cliffless.runtime.program import Image
 from tests.building import kernels_of
 
-KERNELS = {}
+KERNELS = {
+    "mobilenetv2": {"banded": 14, "depthwise": 3, "direct": 1, "map": 1, "pointwise": 16, "reduce": 1},
+    "resnet50": {
+        "direct": 4,
+        "map": 1,
+        "matmul": 1,
+        "pointwise": 33,
+        "pool": 1,
+        "reduce": 1,
+        "winograd2": 4,
+        "winograd3": 5,
+        "winograd4": 7,
+    },
+    "yolov4": {"direct": 1, "map": 8, "pointwise": 66, "pool": 6, "winograd2": 11, "winograd4": 32},
+    "yolov7-face": {"direct": 1, "map": 6, "pointwise": 35, "pool": 9, "winograd2": 4, "winograd3": 2, "winograd4": 16},
+}
 SHAPES = {
     "mobilenetv2": [(1, 3, 224, 224)],
     "resnet50": [(1, 3, 224, 224)],
@@ -53,7 +68,7 @@ def test_the_arena_is_near_the_most_that_is_alive_at_once(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "growth"), [("mobilenetv2", 1.05), ("resnet50", 2), ("yolov4", 2.3), ("yolov7-face", 3)]
+    ("name", "growth"), [("mobilenetv2", 1.05), ("resnet50", 1.6), ("yolov4", 2.2), ("yolov7-face", 2.1)]
 )
 def test_packed_weights_stay_near_the_models_size(name, growth):
     assert planned(name).program.weights <= growth
