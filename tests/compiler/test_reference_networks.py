@@ -27,7 +27,15 @@ KERNELS = {
         "winograd4": 7,
     },
     "yolov4": {"direct": 1, "map": 8, "pointwise": 66, "pool": 6, "winograd2": 11, "winograd4": 32},
-    "yolov7-face": {"direct": 1, "map": 6, "pointwise": 35, "pool": 9, "winograd2": 4, "winograd3": 2, "winograd4": 16},
+    "yolov7-face": {
+        "converting": 1,
+        "map": 5,
+        "pointwise": 35,
+        "pool": 9,
+        "winograd2": 4,
+        "winograd3": 2,
+        "winograd4": 16,
+    },
 }
 SHAPES = {
     "mobilenetv2": [(1, 3, 224, 224)],
@@ -48,8 +56,7 @@ def planned(name, disabled=frozenset()):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "build_image", no_image)
         patch.setattr(pipeline, "_gather_weights", lambda sequencer: sequencer.weight_bytes / len(data))
-        compilation = pipeline.compile_model(read_model(data, Request()), pipeline.Options(AVX2, disabled))
-    return compilation
+        return pipeline.compile_model(read_model(data, Request()), pipeline.Options(AVX2, disabled))
 
 
 @pytest.mark.parametrize("name", zoo.NAMES)

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from cliffless.graph.builder import Builder
+from cliffless.graph.recorder import constant
 from cliffless.kernels.views import View
-from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor, weights, window
+from tests.building import BATCH, HEIGHT, WIDTH, fused_node, kernels_of, tensor, weights, window
 from tests.kernels.harness import Compiled, every_target
+from tests.passes.checking import agrees
 
 CASES = {
     "first layer": (3, 32, 1, window(3, 2)),
@@ -49,3 +51,14 @@ def test_a_long_signal_goes_in_strips_with_weights_from_an_input(target):
         fused_node(b, b.convolve(tensor(2, WIDTH, 64), tensor(5, 64, 3), window((5,), 2))), "direct", target
     )
     kernel.check({WIDTH: 9001})
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=["interleaved", "planar"])
+@every_target
+def test_a_picture_is_converted_on_its_way_in_and_padded_afterwards(target, order):
+    b, shape = Builder(), (BATCH, HEIGHT, WIDTH, 3)
+    picture = tensor(*(shape[axis] for axis in order), dtype=np.uint8)
+    offsets = b.transpose(b.reshape(constant([1, 2, 4], np.float32), (1, 1, 1, 3)), order)
+    scaled = b.transpose(b.divide(b.subtract(b.cast(picture, np.float32), offsets), 8), np.argsort(order))
+    graph = b.finish([picture], [b.convolve(scaled, weights(3, 3, 3, 16), window(3, 2))])
+    assert kernels_of(agrees(graph, {BATCH: 2, WIDTH: 37}, target=target)) == ["converting"]

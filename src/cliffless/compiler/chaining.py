@@ -15,9 +15,9 @@ _LONGEST = 3
 
 
 def chain(nodes: list[Node]) -> Node:
-    """In profiles the grouped convolution is the main node, as the others are scheduled around it."""
+    """In profiles, the main node is the convolution of most groups, as the others are scheduled around it."""
     inputs = nodes[0].inputs[0], *(value for node in nodes for value in node.inputs[1:])
-    main = next((node for node in nodes if getattr(_head(node), "groups", 1) > 1), nodes[0])
+    main = max(nodes, key=lambda node: head.groups if isinstance(head := _head(node), p.Convolution) else 0)
     return Node(
         p.Chain(tuple(nodes)), inputs, nodes[-1].outputs, merged(main.sources, *(node.sources for node in nodes))
     )
@@ -45,7 +45,7 @@ def form_chains(graph: Graph, target: Target, disabled: frozenset[str]) -> Graph
 
     becomes: dict[Node, Node | None] = {}
     for node in graph.nodes:
-        if node in becomes or not isinstance(_head(node), p.Convolution):
+        if node in becomes or not node.inputs or not isinstance(_head(node), p.Convolution | p.Map):
             continue
         members = [node]
         while len(members) < _LONGEST and (following := follower(members[-1])):

@@ -6,7 +6,6 @@ it at once. The projection reads the band from L2. So neither wide tensor exists
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,24 +24,12 @@ from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
-from cliffless.kernels.views import View
 from cliffless.kernels.writer import THREADS, Kernel, even_blocks, per_chunk, shared_blocks
 
 _FEWEST_BANDS = 4  # for each thread, below which threads share out channels as well
 _FEWEST_PIXELS = 400  # of a block that projects, since only its bands can be shared among threads
 _TYPICAL_BAND_PIXELS = 120
 _FEWEST_BAND_PIXELS = 48  # that make a pass over the projection's weights worth while
-
-
-def _stages(task: Task) -> list[Task]:
-    assert isinstance(task.primitive, p.Chain)
-    stages, image, rest = [], task.inputs[0], iter(task.inputs[1:])
-    for node in task.primitive.nodes:
-        inputs = [image, *itertools.islice(rest, len(node.inputs) - 1)]
-        image = task.output if node is task.primitive.nodes[-1] else View.new(node.output.shape, node.output.dtype)
-        stage = Task.of(node.primitive, inputs, image, task.target)
-        stages.append(replace(stage, disabled=task.disabled, steps=task.steps))
-    return stages
 
 
 def _sizes(stage: Task) -> tuple[int, int]:
@@ -58,7 +45,7 @@ class Block:
 
     @staticmethod
     def of(task: Task) -> Block | None:
-        stages = _stages(task)
+        stages = task.stages()
         if any(view.dtype != FLOAT32 for stage in stages for view in (*stage.inputs, stage.output)):
             return None
         # Between the stages there are no whole tensors for an operand to line up with.

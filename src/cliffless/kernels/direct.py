@@ -7,15 +7,17 @@ no test for padding, and the copy is where a planar input becomes channels-last.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, join
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import INT64
+from cliffless.graph.formula import INT64, Formula, literal, operand
 from cliffless.graph.sizes import nominal
-from cliffless.kernels.encoding import Encoding, Stager
+from cliffless.kernels import arithmetic
+from cliffless.kernels.encoding import Encoding, Stager, is_plain
 from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
@@ -25,6 +27,7 @@ from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk, widths
 
 _MOST_PLANES = 4  # that the copy interleaves itself
+_LONGEST_CONVERSION = 16  # in instructions, since blocks overlap and so convert some pixels twice
 
 
 def _problem(task: Task) -> tuple[Tile, int, int, int, int]:
@@ -54,11 +57,13 @@ def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]
     return image.sliced([0] * 4, shape, steps), replace(sweep, stride=1, size=sweep.positions)
 
 
-def _copy_pixels(stager: Stager, image: View, source: Pointer, destination: Pointer, count: Register) -> None:
+def _copy_pixels(
+    stager: Stager, image: View, conversions: Sequence[Formula], source: Pointer, destination: Pointer, count: Register
+) -> None:
     kernel = stager.kernel
     channels, lanes = nominal(image.shape[3]), kernel.target.lanes(image.dtype)
     pixel_stride, channel_stride = (kernel.size(stride) for stride in image.strides[2:])
-    if image.strides[2] == channels and (channels == 1 or image.strides[3] == 1):
+    if not conversions and image.strides[2] == channels and (channels == 1 or image.strides[3] == 1):
         stager.move(source, destination, count * channels)
     elif channels > _MOST_PLANES:
         with kernel.loop(0, count) as pixel:
@@ -68,6 +73,8 @@ def _copy_pixels(stager: Stager, image: View, source: Pointer, destination: Poin
             with kernel.loop(start, stop, wide) as pixel:
                 first = source + pixel * pixel_stride
                 planes = [(first + channel_stride * c).load_strided(wide, pixel_stride) for c in range(channels)]
+                for channel, conversion in enumerate(conversions):
+                    planes[channel] = arithmetic.compute(kernel, conversion, [planes[channel]], wide)
                 order = [channel * wide + lane for lane in range(wide) for channel in range(channels)]
                 interleaved = join((planes * _MOST_PLANES)[:_MOST_PLANES]).shuffle(order)
                 (destination + pixel * channels).store(stager.convert(interleaved))
@@ -76,6 +83,7 @@ def _copy_pixels(stager: Stager, image: View, source: Pointer, destination: Poin
 def _stage(
     stager: Stager,
     image: View,
+    conversions: Sequence[Formula],
     source: Pointer,
     block: Pointer,
     corner: tuple[Register, Register],
@@ -93,13 +101,14 @@ def _stage(
             (top + row) * kernel.argument(image.strides[1]) + (left + first) * kernel.size(image.strides[2])
         )
         stager.move(None, destination, first * channels)
-        _copy_pixels(stager, image, start, destination + first * channels, end - first)
+        _copy_pixels(stager, image, conversions, start, destination + first * channels, end - first)
         stager.move(None, destination + end * channels, (width - end) * channels)
 
 
 @algorithm("direct", p.Convolution, _cost)
-def direct(task: Task) -> None:
-    image, down, across = sweeps(task)
+def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] = ()) -> None:
+    """With `raw`, each channel of the image is its conversion of that view's channel."""
+    image, down, across = sweeps(replace(task, inputs=[raw or task.inputs[0]]))
     image, down = _skipping_unread(image, 1, down)
     image, across = _skipping_unread(image, 2, across)
     encoding = Encoding.of(task)
@@ -139,7 +148,7 @@ def direct(task: Task) -> None:
     with kernel.when(~(kernel.previous - (kernel.chunk - part)).within(part_count)):
         corner = top * down.stride - kernel.argument(down.before), left * across.stride - kernel.argument(across.before)
         first = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
-        _stage(encoding.stager(kernel), image, first, block, corner, extent)
+        _stage(encoding.stager(kernel), image, conversions, first, block, corner, extent)
         with kernel.loop(0, height) as y, kernel.loop(0, width) as x:
             offsets[y * width + x] = y * down.stride * row_size + x * (across.stride * channels)
 
@@ -170,3 +179,26 @@ def direct(task: Task) -> None:
         reason += ", though its groups fill few of a vector's lanes"
     chunks = image.shape[0] * bands * strips * parts
     task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, slow=slow, in_place=task.operands)
+
+
+def _conversions(task: Task) -> list[Formula] | None:
+    """For a picture's scaling and the direct convolution after it, the scaling of each channel."""
+    match task.stages():
+        case [Task(p.Map(formula), [raw, *others], image), convolution] if is_plain(convolution):
+            channels = image.shape[-1]
+        case _:
+            return None
+    arrays = [
+        array for view in others if view.count == view.shape[-1] == channels and (array := view.array) is not None
+    ]
+    if len(arrays) < len(others) or raw.shape != image.shape or nominal(channels) > _MOST_PLANES:
+        return None
+    if arithmetic.instructions(formula) > _LONGEST_CONVERSION or convolution.candidates()[0][1].name != "direct":
+        return None
+    numbers = [[literal(array.item(channel), array.dtype) for array in arrays] for channel in range(nominal(channels))]
+    return [formula.substitute([operand(0, raw.dtype), *own]) for own in numbers]
+
+
+@algorithm("converting", p.Chain, lambda task: 0 if _conversions(task) else None)
+def converting(task: Task) -> None:
+    direct(task.stages()[1], task.inputs[0], _conversions(task) or ())

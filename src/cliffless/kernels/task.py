@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -38,6 +39,17 @@ class Task:
     @property
     def lanes(self) -> int:
         return self.target.lanes(self.inputs[0].dtype)
+
+    def stages(self) -> list[Task]:
+        """A chain's nodes as tasks. Nothing is planned for the tensors between them unless a kernel uses those."""
+        assert isinstance(self.primitive, p.Chain)
+        stages, image, rest = [], self.inputs[0], iter(self.inputs[1:])
+        for node in self.primitive.nodes:
+            inputs = [image, *itertools.islice(rest, len(node.inputs) - 1)]
+            image = self.output if node is self.primitive.nodes[-1] else View.new(node.output.shape, node.output.dtype)
+            stage = Task.of(node.primitive, inputs, image, self.target)
+            stages.append(replace(stage, disabled=self.disabled, steps=self.steps, algorithm=self.algorithm))
+        return stages
 
     def kernel(self, *variant: object) -> Kernel:
         """A new kernel, named by the grammar algorithm_type_variant."""

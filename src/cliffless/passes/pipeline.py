@@ -2,7 +2,7 @@
 
 from cliffless.passes.affine import fold_scales_into_weights
 from cliffless.passes.attention import fuse_attention
-from cliffless.passes.copies import absorb_reshapes
+from cliffless.passes.copies import absorb_reshapes, delay_conversions
 from cliffless.passes.dequantization import sink_dequantization
 from cliffless.passes.duplicates import merge_duplicates
 from cliffless.passes.fusion import fuse_epilogues, fuse_maps
@@ -30,5 +30,6 @@ PASSES: list[Pass] = [
     fuse_epilogues,
     expand_transposed_convolutions,
     absorb_reshapes,
+    delay_conversions,
     expand_padding,
 ]
