@@ -71,3 +71,8 @@ def test_endless_nesting_is_refused():
 def test_a_size_has_no_truth_value():
     with pytest.raises(TypeError, match="known only at run time"):
         bool(sizes.less(H, W))
+
+
+def test_bounds_see_through_division():
+    assert sizes.bounds(H % 7) == sizes.bounds((7 - H % 7) % 7) == (0, 6)
+    assert sizes.minimum(H // 2, H) == H // 2

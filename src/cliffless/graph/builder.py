@@ -16,6 +16,7 @@ from cliffless.graph.sizes import Dim, Shape, Size
 from cliffless.graph.tensors import TensorBuilder
 
 LARGEST_WINDOW = 2**20  # for the span and the stride along one axis
+_TOO_SMALL = "a window of {} is larger than the image of {} with its padding"
 Branch = Callable[[], Sequence[Value]]
 Body = Callable[[Value, Sequence[Value]], tuple[Value, Sequence[Value], Sequence[Value]]]
 
@@ -80,8 +81,11 @@ class Builder(TensorBuilder):
             self.fail(f"expected an image with one or two spatial axes, got {x}")
         return x.shape[1:-1]
 
-    def window_positions(self, image: Shape, window: p.Window, *, ceil: bool = False) -> Shape:
-        """How many places a window takes along each of the spatial sizes `image`."""
+    def window_positions(self, image: Shape, window: p.Window, *, ceil: bool = False, overhang: bool = False) -> Shape:
+        """How many places a window takes along each of the spatial sizes `image`.
+
+        With `overhang`, a window that is too large by less than its stride takes one.
+        """
         self.check_window(image, window)
         counts = []
         for size, span, stride, a, b in zip(image, window.spans, window.strides, window.before, window.after):
@@ -89,8 +93,15 @@ class Builder(TensorBuilder):
             count = (size + a + b - span + (stride - 1 if ceil else 0)) // stride + 1
             if ceil and stride > 1:  # the extra window must start before the trailing padding
                 count = count - sizes.at_most(size + a, (count - 1) * stride)
-            message = "a window of {} is larger than the image of {} with its padding"
-            self.require(sizes.less(0, count), message, window.spans, image)
+            elif (
+                overhang
+                and sizes.less(a + b + 1, span) != 0
+                and sizes.exact_quotient(size + a + b - span, stride) is None
+            ):
+                fits = sizes.less(-stride, size + a + b - span) * sizes.less(0, size)
+                self.require(fits, _TOO_SMALL, window.spans, image)
+                count = sizes.maximum(count, 1)
+            self.require(sizes.less(0, count), _TOO_SMALL, window.spans, image)
             counts.append(count)
         return tuple(counts)
 
@@ -129,7 +140,7 @@ class Builder(TensorBuilder):
         """`max` on any number type, or `average` on floats."""
         if operation == "average" or x.dtype.kind not in "iu":
             self._require_float(x)
-        shape = (x.shape[0], *self.window_positions(self._spatial(x), window, ceil=ceil), x.shape[-1])
+        shape = (x.shape[0], *self.window_positions(self._spatial(x), window, ceil=ceil, overhang=True), x.shape[-1])
         return self.emit(p.Pool(operation, window, counts_padding), [x], shape, x.dtype)
 
     def quantize(self, x: Value, scale: Value, zero: Value) -> Value:

@@ -48,6 +48,8 @@ def fold_constants(
             return None
         if max(count, given) > MOST_SYMBOLIC_ELEMENTS and max(count, given) * dtype.itemsize > most_bytes:
             return None
+        if isinstance(primitive, p.Resample) and count * arrays[1].shape[1] > MOST_GROWN_ELEMENTS:
+            return None
         if isinstance(primitive, _WINDOWED) and math.prod(primitive.window.size) > _MOST_TAPS:
             return None
         if math.prod(size or 1 for size in static) > sizes.LARGEST_AXIS:  # NumPy refuses it even when it is empty

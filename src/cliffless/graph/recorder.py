@@ -70,7 +70,7 @@ class Recorder:
         if any(isinstance(dim, int) and dim > sizes.LARGEST_AXIS for dim in shape):
             self.fail(f"shape {list(shape)} has an axis past the limit of 2^48")
         if (folded := fold_constants(primitive, inputs, shape, dtype, self.folding_allowance)) is not None:
-            if not isinstance(primitive, p.VIEWS):
+            if not isinstance(primitive, p.VIEWS) or not np.may_share_memory(folded, inputs[0].constant):
                 self.folding_allowance -= max([folded.size, *(sizes.nominal(v.count) for v in inputs)]) * dtype.itemsize
             return constant(folded)
         if (dims := fold_sizes(primitive, inputs, shape, dtype, self.is_size)) is not None:

@@ -198,14 +198,23 @@ def _multiply_bounds(first: tuple[int, int], second: tuple[int, int]) -> tuple[i
     return min(corners), max(corners)
 
 
-def bounds(dim: Dim) -> tuple[int, int]:
-    """The least and the greatest value that `dim` can have."""
+def bounds(dim: Dim, effort: int = 3) -> tuple[int, int]:
+    """Numbers that `dim` lies between. `effort` is how many divisions to look into."""
     low = high = 0
     for monomial, coefficient in terms_of(dim):
         span = coefficient, coefficient
         for atom in monomial:
             span = _multiply_bounds(span, (atom.low, atom.high))
         low, high = low + span[0], high + span[1]
+    terms = terms_of(dim)
+    for monomial, coefficient in reversed(terms if 1 < len(terms) <= 4 and effort else ()):
+        # With a//d as (a - remainder) / d, terms may cancel: this bounds h % 7, and shows that h//2 <= h.
+        if len(monomial) == 1 and monomial[0].kind == "floordiv" and isinstance(monomial[0].arguments[1], int):
+            dividend, divisor = monomial[0].arguments[0], monomial[0].arguments[1]
+            rest = [(m, c * divisor) for m, c in terms if m != monomial]
+            least, most = bounds(_collect(rest + [(m, c * coefficient) for m, c in terms_of(dividend)]), effort - 1)
+            slack = -coefficient * (divisor - 1)
+            return max(low, -(-(least + min(slack, 0)) // divisor)), min(high, (most + max(slack, 0)) // divisor)
     return low, high
 
 

@@ -192,8 +192,6 @@ def convolution(g, r):
 def pool(g, r):
     x = g.pick(3, 4, 5)
     options = window(r, x.array.ndim - 2, pooling=True) | {"ceil_mode": r.randrange(2)}
-    if any(size < window for size, window in zip(x.shape[2:], options["kernel_shape"])):
-        raise RejectedError
     if r.random() < 0.5:
         return g.add("MaxPool", x, **options)
     return g.add("AveragePool", x, exact=False, count_include_pad=r.randrange(2), **options)

@@ -105,6 +105,20 @@ SHAPE_ARITHMETIC = {
         fill = Constant<value_float = 2.0>()
         spread = Expand(fill, target)
         y = Mul(x, spread)""",
+    "padding to whole windows": """
+        width = Shape<start = 3>(x)
+        seven = Constant<value_ints = [7]>()
+        over = Mod(width, seven)
+        short = Sub(seven, over)
+        missing = Mod(short, seven)
+        zeros = Constant<value_ints = [0, 0, 0, 0, 0, 0, 0]>()
+        pads = Concat<axis = 0>(zeros, missing)
+        padded = Pad(x, pads)
+        total = Shape<start = 3>(padded)
+        windows = Div(total, seven)
+        leading = Shape<end = 3>(x)
+        shape = Concat<axis = 0>(leading, windows, seven)
+        y = Reshape(padded, shape)""",
     "TensorFlow's 32-bit shapes": """
         wide = Shape(x)
         narrow = Cast<to = 6>(wide)
@@ -234,3 +248,17 @@ def test_an_index_out_of_range_on_any_one_axis_is_an_error(operator):
     attributes = {} if "ND" in operator else {"axis": 1}
     with pytest.raises(InputError, match="out of range"):
         run(*single(operator, whole(0, 9, 4, 3).astype(np.float32), indices, *updates, fed=(0, 1), **attributes))
+
+
+def test_squeezing_without_axes_serves_any_batch_from_one_graph():
+    model = parse("(float[N, 3, 1] x) => (float[] y) { z = Squeeze(x) r = Softmax<axis = 0>(z) y = Flatten(r) }")
+    assert primitives(model)["If"] == 1
+    for batch in (1, 2):
+        assert_agrees(model, {"x": floats(batch, 3, 1)})
+
+
+def test_a_loop_body_may_declare_its_counter_as_a_vector():
+    model = parse("""(int64 count) => (int64[] y) { y = Loop(count, ) <
+        body = step(int64[1] i, bool go) => (go, int64[2] pair) { pair = Concat<axis = 0>(i, i) }>
+    }""")
+    assert run(model, {"count": np.array(2)})[0].tolist() == [[0, 0], [1, 1]]

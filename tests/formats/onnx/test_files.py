@@ -11,7 +11,6 @@ from onnx import helper
 
 import cliffless
 from cliffless.errors import InputError, ModelError, UnsupportedError
-from cliffless.formats.onnx import importer
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
 from cliffless.graph import recorder
@@ -208,10 +207,19 @@ def test_a_function_that_calls_itself_is_refused():
         read(calling(1, "b = local.F0(a)"))
 
 
-def test_functions_that_multiply_their_nodes_are_refused(monkeypatch):
-    monkeypatch.setattr(importer, "MOST_OPERATIONS", 2000)
-    with pytest.raises(UnsupportedError, match="past the limit of 2000 nodes"):
+def test_functions_that_multiply_their_nodes_are_refused():
+    with pytest.raises(UnsupportedError, match="past the limit of 250000 nodes"):
         read(calling(20, "c = {next}(a) b = {next}(c)"))
+
+
+def test_loops_that_would_be_read_a_million_times_are_refused():
+    nodes = "out0 = Identity(in0)"
+    for n in range(1, 21):
+        grow = f"next{n} = Concat<axis = 0>(in{n - 1}, out{n - 1})"
+        body = f"(int64 i{n}, bool go{n}, in{n - 1}) => (go{n}, next{n}) {{ {nodes} {grow} }}"
+        nodes = f"out{n} = Loop(, , in{n}) <body = step{body}>"
+    with pytest.raises(UnsupportedError, match="nested past the limit"):
+        read(parse(f"(float[1] in20) => (float[] out20) {{ {nodes} }}"))
 
 
 def test_a_chain_far_deeper_than_pythons_stack_is_read_in_any_order():

@@ -53,6 +53,7 @@ STANDARD = [
     case("MaxPool", IMAGE, outputs=2, kernel_shape=[3, 2], pads=[1, 1, 1, 0], strides=[2, 2], ceil_mode=1),
     case("MaxPool", IMAGE, outputs=2, kernel_shape=[2, 2], dilations=[2, 1], storage_order=1),
     case("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_LOWER"),
+    case("AveragePool", floats(1, 2, 1, 2), kernel_shape=[2, 3], strides=[2, 2]),
     case("LpPool", IMAGE, kernel_shape=[3, 2], strides=[2, 2], p=3),
     case("ConvTranspose", IMAGE, floats(4, 3, 3, 3), strides=[2, 2], auto_pad="SAME_UPPER"),
     case("ConvTranspose", IMAGE, floats(4, 3, 3, 3), strides=[2, 2], auto_pad="SAME_LOWER", group=2),
@@ -278,6 +279,13 @@ def votes(prefix, ids, weights):
     return TREES | {f"{prefix}_{name}": column for name, column in columns.items()}
 
 
+def machine(classes, kernel, **more):
+    vectors = {"support_vectors": floats(classes * 24).tolist(), "vectors_per_class": [2] * classes}
+    pairs = {"coefficients": floats((classes - 1) * classes * 2).tolist(), "rho": [0.1, -0.2, 0.3][: 2 * classes - 3]}
+    kernels = {"kernel_type": kernel, "kernel_params": [0.1, 0.5, 3.0], "classlabels_ints": [4, 5, 6][:classes]}
+    return ml("SVMClassifier", TOKENS.reshape(10, 12), outputs=2, **vectors, **pairs, **kernels, **more)
+
+
 MIXED, CHANCES = [0.3, -1.2, 0.8, 0.45, -0.1], [0.1, 0.45, 0.3, 0.45, 0.02]
 LINE = {"coefficients": floats(36).tolist(), "intercepts": [0.5, -1.0, 0.2]}
 CLASSICAL = [
@@ -313,6 +321,10 @@ CLASSICAL = [
         kernel_type="RBF",
         kernel_params=[0.1, 0.0, 3.0],
     ),
+    machine(3, "POLY"),
+    machine(2, "SIGMOID"),
+    machine(3, "RBF", prob_a=[-2.0, -1.0, -3.0], prob_b=[0.1, 0.3, -0.2]),
+    machine(2, "LINEAR", prob_a=[-2.0], prob_b=[0.1]),
     ml("ZipMap", TOKENS[0, :, :2], classlabels_strings=["no", "yes"]),
     ml("Scaler", ROWS, offset=[1.0, 2.0, 3.0], scale=[0.5, 2.0, -1.0]),
     ml("Normalizer", TOKENS[0], norm="L1"),

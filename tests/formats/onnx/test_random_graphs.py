@@ -26,7 +26,7 @@ def check_graph(random):
             continue
         try:
             assert_close(session.run(None, feeds), expected, 1e-3)
-        except cliffless.InputError as error:  # ONNX Runtime pools a window that does not fit, as if it were padded
+        except cliffless.InputError as error:  # ONNX Runtime goes on with nothing where no window fits
             assert resized and "is larger than the image" in str(error)
         except AssertionError:  # either oracle may be wrong, but not both in our way
             assert_close(session.run(None, feeds), ReferenceEvaluator(model).run(None, feeds), 1e-3)

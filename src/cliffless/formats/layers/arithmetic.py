@@ -24,8 +24,13 @@ def floor_mod(b: Builder, x: Value, y: Value) -> Value:
     if x.dtype.kind == "u":
         return rest
     is_zero, negative = b.map("equal", rest, 0), b.map("less", y, 0)
-    moved = b.map("select", b.map("xor", b.map("less", rest, 0), negative), b.add(rest, y), rest)
-    return b.map("select", is_zero, b.map("select", negative, constant(-0.0, x.dtype), 0), moved)
+    signs_differ = b.map("and", b.map("not", is_zero), b.map("xor", b.map("less", rest, 0), negative))
+    moved = b.map("select", signs_differ, b.add(rest, y), rest)
+    return (
+        moved
+        if x.dtype.kind == "i"
+        else b.map("select", is_zero, b.map("select", negative, constant(-0.0, x.dtype), 0), moved)
+    )
 
 
 def power(b: Builder, x: Value, y: Value) -> Value:

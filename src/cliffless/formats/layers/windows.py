@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +14,8 @@ from cliffless.graph.model import Value
 from cliffless.graph.primitives import Window
 from cliffless.graph.sizes import Dim, Shape
 from cliffless.graph.tensors import replaced
+
+MOST_PLANES = 256  # of a convolution's window, since each is a node
 
 
 def same_padding(window: Window, image: Sequence[Dim], *, extra_first: bool = False) -> Window:
@@ -37,6 +40,11 @@ def _planes(b: Builder, x: Value) -> Value:
     return b.reshape(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
 
 
+def _check_planes(b: Builder, window: Window) -> None:
+    if math.prod(window.size[:-2]) > MOST_PLANES:
+        b.fail(f"a window of {list(window.size)} is past the limit of {MOST_PLANES} planes")
+
+
 def _on_axis(rank: int, axis: int, width: Dim) -> Shape:
     return replaced((0,) * rank, axis, width)
 
@@ -47,6 +55,7 @@ def convolve(
     """`Builder.convolve`; a volume is a sum of convolutions over its planes."""
     if x.rank <= 4:
         return b.convolve(x, weights, window, groups, zeros)
+    _check_planes(b, window)
     depth = b.window_positions(x.shape[1:-1], window)[0]
     before, after = _on_axis(x.rank, 1, window.before[0]), _on_axis(x.rank, 1, window.after[0])
     x = b.pad(x, before, after, zeros[0] if zeros else 0)
@@ -60,6 +69,7 @@ def convolve(
 def convolve_transposed(b: Builder, x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
     if x.rank <= 4:
         return b.convolve_transposed(x, weights, window, groups)
+    _check_planes(b, window)
     (batch, depth), stride, terms = x.shape[:2], window.strides[0], []
     for tap in range(window.size[0]):
         term = convolve_transposed(b, _planes(b, x), pick(b, weights, 0, tap), _parts(window, slice(1, None)), groups)

@@ -34,7 +34,7 @@ class Subgraph:
     """A graph attribute. Each call of `build` adds its nodes anew."""
 
     build: Callable[[Sequence[Value]], list[Value]]
-    inputs: tuple[str, ...]
+    ranks: tuple[int, ...]  # of its inputs, as declared
 
 
 class RanksDifferError(Exception):
@@ -85,7 +85,6 @@ class Context(VariantBuilder):
     def stored(self, tensor: Tensor) -> Value:
         if tensor.kind == STRING:
             return self.strings(list(tensor.array.flat), tensor.array.shape)
-        self.folding_allowance += 8 * tensor.array.nbytes
         return self.as_kind(constant(tensor.array), tensor.kind)
 
     def strings(self, texts: Strings, shape: Shape | None = None) -> Value:

@@ -45,7 +45,10 @@ def standard_function(
             node.attribute[-1].name = name
         types = [_type_proto(b, value).SerializeToString() for value in inputs]
         expand = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
-        data = expand(version, node.SerializeToString(), types)
+        try:
+            data = expand(version, node.SerializeToString(), types)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+            b.fail(str(error))
     else:
         data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     if not data:

@@ -8,18 +8,17 @@ from dataclasses import dataclass, field, replace
 
 import onnx
 
-from cliffless.errors import CliffError, ModelError, UnsupportedError
+from cliffless.errors import CliffError, ModelError
 from cliffless.formats.onnx import operators  # noqa: F401  (fills the registry)
 from cliffless.formats.onnx.context import Context, RanksDifferError, Subgraph, Tensor
 from cliffless.formats.onnx.functions import bound_kinds, has_body, standard_function
 from cliffless.formats.onnx.kinds import declared_kind, text
 from cliffless.formats.onnx.registry import DEFINITIONS, find_schema
-from cliffless.formats.onnx.structure import MOST_NESTING, Attribute, Body, Function, Operation
+from cliffless.formats.onnx.structure import MOST_NESTING, MOST_OPERATIONS, Attribute, Body, Function, Operation
 from cliffless.formats.onnx.tensors import TensorReader
 from cliffless.graph.builder import Branch
 from cliffless.graph.model import Source, Value
 
-MOST_OPERATIONS = 250_000  # counting each time that a function or a subgraph is read
 MOST_FORKS = 32
 Scope = dict[str, Value | None]  # None is an optional input that a function's caller left out
 # What Python and NumPy raise when an operator meets attributes or ranks that make no sense for it.
@@ -38,29 +37,14 @@ class Frame:
 
 
 class Importer:
-    def __init__(self, tensors: TensorReader, functions: Mapping[tuple[str, str, str], Function]):
+    def __init__(self, tensors: TensorReader, functions: Mapping[tuple[str, str, str], Function], size: int):
+        """`size` is the number of nodes with the model's functions inlined."""
         self.b = Context()
         self._tensors, self._functions = tensors, functions
         self._decoded: dict[object, Tensor] = {}
-        self._operations = self._forks = 0
-
-    def check_operators(self, body: Body, opsets: Mapping[str, int]) -> None:
-        """Names every unsupported operator at once."""
-        missing: dict[str, list[str]] = {}
-        pending, seen = [(body, opsets)], set()
-        while pending:
-            body, opsets = pending.pop()
-            for operation in body.operations:
-                key = operation.domain, operation.operator
-                pending += [(each.body, opsets) for each in operation.attributes.values() if each.body]
-                if function := self._functions.get((*key, operation.overload)):
-                    pending += [] if function in seen else [(function.body, {**opsets, **function.opsets})]
-                    seen.add(function)
-                elif key not in DEFINITIONS and not has_body(find_schema(*key, opsets.get(key[0], 1))):
-                    missing.setdefault(".".join(filter(None, key)), []).append(operation.name)
-        if missing:
-            listed = [f"{name} (node {nodes[0]!r}{_others(nodes)})" for name, nodes in sorted(missing.items())]
-            raise UnsupportedError(f"unsupported operators: {', '.join(listed)}. Export the model without them")
+        self._forks = 0
+        # A loop's body is read until its sizes settle, and what follows a fork twice, so nesting multiplies the work.
+        self._readings_left = min(10_000 + 50 * size, 4 * MOST_OPERATIONS)
 
     def build(self, body: Body, scope: Scope, frame: Frame, start: int = 0) -> list[Value]:
         """Builds the operations from `start` on, adding their outputs to `scope`, and gives the body's outputs."""
@@ -85,6 +69,7 @@ class Importer:
     def _tensor(self, key: object, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Tensor:
         if key not in self._decoded:
             self._decoded[key] = Tensor(*self._tensors.read(proto))
+            self.b.folding_allowance += 8 * self._decoded[key].array.nbytes
         return self._decoded[key]
 
     @contextmanager
@@ -94,9 +79,9 @@ class Importer:
         source = frame.source or Source(frame.prefix + operation.name, operation.operator)
         b.sources, b.wanted = (source,), tuple(map(bool, operation.outputs))
         b.version = frame.opsets.get(operation.domain, 1)
-        self._operations += 1
-        if self._operations > MOST_OPERATIONS:
-            b.unsupported(f"the model, with its functions inlined, is past the limit of {MOST_OPERATIONS} nodes")
+        self._readings_left -= frame.source is None
+        if self._readings_left < 0:
+            b.unsupported("loops that change their sizes are nested past the limit: flatten some of them")
         if frame.depth > MOST_NESTING:
             b.unsupported(f"subgraphs and functions are nested past the limit of {MOST_NESTING} levels")
         try:
@@ -197,8 +182,4 @@ class Importer:
             own: Scope = {name: scope[name] for name in body.outer if name in scope}
             return self.build(body, own | dict(zip(body.inputs, inputs)), replace(frame, depth=frame.depth + 1))
 
-        return Subgraph(build, body.inputs)
-
-
-def _others(nodes: Sequence[str]) -> str:
-    return f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
+        return Subgraph(build, tuple(len(body.declared[name].tensor_type.shape.dim) for name in body.inputs))

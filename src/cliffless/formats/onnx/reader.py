@@ -13,6 +13,7 @@ from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.importer import Frame, Importer, Scope
 from cliffless.formats.onnx.kinds import Kind, declared_kind, declared_shape, text
 from cliffless.formats.onnx.structure import Body, canonical_domain, read_function, read_graph, read_opsets
+from cliffless.formats.onnx.survey import survey
 from cliffless.formats.onnx.tensors import TensorReader
 from cliffless.formats.request import Request, VariantNeededError
 from cliffless.graph import sizes
@@ -31,8 +32,7 @@ def read(data: bytes, request: Request) -> Model:
             raise InputError(f"extra output {name!r} is not a value of the model's main graph")
     functions = {(canonical_domain(f.domain), text(f.name), f.overload): read_function(f) for f in proto.functions}
     tensors = TensorReader(request.path)
-    importer = Importer(tensors, functions)
-    importer.check_operators(body, opsets)
+    importer = Importer(tensors, functions, survey(body, opsets, functions))
     b, kinds = importer.b, _input_kinds(body)
     ports = tuple(_port(name, kind, declared_shape(body.declared[name])) for name, kind in kinds.items())
     try:

@@ -10,6 +10,7 @@ import onnx
 from cliffless.errors import ModelError
 from cliffless.formats.onnx.kinds import text
 
+MOST_OPERATIONS = 250_000
 MOST_NESTING = 24  # of subgraphs and functions
 StoredTensor = onnx.TensorProto | onnx.SparseTensorProto
 
@@ -85,6 +86,7 @@ def read_attributes(protos: Iterable[onnx.AttributeProto], depth: int = 0) -> di
     return {
         text(proto.name): Attribute(proto, read_graph(proto.g, (), depth + 1) if proto.HasField("g") else None)
         for proto in protos
+        if not text(proto.name).startswith("__")  # ONNX keeps such names for tools' own notes
     }
 
 
@@ -97,11 +99,13 @@ def _read_operation(node: onnx.NodeProto, index: int, depth: int) -> Operation:
 
 
 def _schedule(
-    nodes: Iterable[onnx.NodeProto], given: set[str], outputs: Sequence[str], depth: int
+    nodes: Sequence[onnx.NodeProto], given: set[str], outputs: Sequence[str], depth: int
 ) -> tuple[tuple[Operation, ...], tuple[str, ...]]:
     """The operations that the outputs need, in the file's order where that can run, and the outer names read."""
     if depth > MOST_NESTING:
         raise ModelError(f"subgraphs are nested past the limit of {MOST_NESTING} levels")
+    if len(nodes) > MOST_OPERATIONS:
+        raise ModelError(f"a graph of {len(nodes)} nodes is past the limit of {MOST_OPERATIONS}")
     operations = [_read_operation(node, index, depth) for index, node in enumerate(nodes)]
     producers: dict[str, Operation] = {}
     for operation in operations:

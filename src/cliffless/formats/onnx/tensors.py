@@ -14,13 +14,14 @@ from cliffless.formats.onnx.kinds import STRING, Kind, element_kind, text
 from cliffless.graph.formula import Array
 from cliffless.graph.recorder import MOST_AXES
 
-MOST_SPARSE_BYTES = 2**30  # once it is dense
+MOST_SPARSE_BYTES = 2**30  # of all sparse tensors together, once they are dense
 
 
 class TensorReader:
     def __init__(self, model_path: Path | None):
         self._model_path = model_path
-        self.external_files: dict[str, None] = {}
+        self.external_files: dict[str, Array] = {}  # mapped, so that weights are not copied
+        self._sparse_bytes = 0
 
     def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> tuple[Array, Kind]:
         """The tensor in its kind's storage type, or as `str` objects."""
@@ -64,8 +65,9 @@ class TensorReader:
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> tuple[Array, Kind]:
         (values, kind), (indices, _) = self.read(tensor.values), self.read(tensor.indices)
-        if math.prod(tensor.dims) * values.itemsize > MOST_SPARSE_BYTES:
-            raise ValueError(f"a sparse tensor of this size is past the limit of {MOST_SPARSE_BYTES} bytes")
+        self._sparse_bytes += math.prod(tensor.dims) * values.itemsize
+        if self._sparse_bytes > MOST_SPARSE_BYTES:
+            raise ValueError(f"made dense, the sparse tensors are past the limit of {MOST_SPARSE_BYTES} bytes")
         dense = (
             np.full(tuple(tensor.dims), "", object) if kind == STRING else np.zeros(tuple(tensor.dims), values.dtype)
         )
@@ -80,17 +82,19 @@ class TensorReader:
         if int(entries.get("length") or length) != length:
             raise ValueError(f"expected {length} bytes, but its external data has {entries['length']}")
         relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
-        try:
-            file = self._beside_model(relative)
-            if offset < 0 or offset + length > (size := file.stat().st_size):
-                raise ValueError(
-                    f"its {length} bytes at offset {offset} lie past the end of {location!r}"
-                    + (f", which has {size}: download that file again" if offset >= 0 else "")
-                )
-            self.external_files[str(relative)] = None
-            return np.fromfile(file, np.uint8, length, offset=offset)
-        except (OSError, RuntimeError) as error:  # a loop of links is a RuntimeError
-            raise ValueError(f"cannot read its external data in {location!r}: {error}") from error
+        if str(relative) not in self.external_files:
+            try:
+                file = self._beside_model(relative)
+                is_empty = not file.stat().st_size
+                mapped = np.zeros(0, np.uint8) if is_empty else np.asarray(np.memmap(file, np.uint8, "r"))
+            except (OSError, RuntimeError) as error:  # a loop of links is a RuntimeError
+                raise ValueError(f"cannot read its external data in {location!r}: {error}") from error
+            self.external_files[str(relative)] = mapped
+        data = self.external_files[str(relative)]
+        if not 0 <= offset <= len(data) - length:
+            where = f"past the end of {location!r}, which has {len(data)}"
+            raise ValueError(f"its {length} bytes at offset {offset} lie {where}: download that file again")
+        return data[offset : offset + length]
 
     def _beside_model(self, relative: PurePosixPath) -> Path:
         if self._model_path is None:

@@ -1,4 +1,4 @@
-"""The ai.onnx.ml domain, as scikit-learn's exporter uses it: features, linear models and kernel machines."""
+"""The ai.onnx.ml domain, as scikit-learn's exporter uses it: features and linear models."""
 
 from __future__ import annotations
 
@@ -194,7 +194,7 @@ def imputer(
     return b.map("select", missing, constant(imputed_value_floats or imputed_value_int64s, x.dtype), x)
 
 
-def _linear(b: Context, x: Value, coefficients: Floats, intercepts: Floats, count: int) -> Value:
+def linear(b: Context, x: Value, coefficients: Floats, intercepts: Floats, count: int) -> Value:
     rows = as_rows(b, x)
     scores = b.matmul(rows, constant(np.reshape(coefficients, (count, -1)).T, rows.dtype))
     return b.cast(b.add(scores, constant(intercepts or 0, rows.dtype)), FLOAT32)
@@ -210,7 +210,7 @@ def linear_regressor(
     post_transform: str = "NONE",
     targets: int = 1,
 ) -> Value:
-    return transformed(b, _linear(b, x, coefficients, intercepts, targets), post_transform)
+    return transformed(b, linear(b, x, coefficients, intercepts, targets), post_transform)
 
 
 @operator("LinearClassifier", domain=ML, sets_kinds=True)
@@ -226,7 +226,7 @@ def linear_classifier(
     post_transform: str = "NONE",
 ) -> list[Value]:
     classes = len(classlabels_ints) + len(classlabels_strings)
-    scores = _linear(b, x, coefficients, intercepts, len(intercepts) or classes)
+    scores = linear(b, x, coefficients, intercepts, len(intercepts) or classes)
     if scores.shape[1] == 1 and classes == 2:  # the one score is the second class's
         chosen = b.map("less", 0, b.reshape(scores, scores.shape[:1]))
         other = b.subtract(1, scores) if post_transform == "NONE" else b.map("neg", scores)
@@ -234,33 +234,3 @@ def linear_classifier(
     else:
         chosen = b.reduce("argmax", scores, [1], keep=False)
     return [labelled(b, chosen, classlabels_ints, classlabels_strings), transformed(b, scores, post_transform)]
-
-
-@operator("SVMRegressor", domain=ML)
-def support_vector_regressor(
-    b: Context,
-    x: Value,
-    *,
-    coefficients: Floats,
-    rho: Floats,
-    kernel_params: Floats = (0.0, 0.0, 0.0),
-    kernel_type: str = "LINEAR",
-    n_supports: int = 0,
-    one_class: int = 0,
-    post_transform: str = "NONE",
-    support_vectors: Floats = (),
-) -> Value:
-    rows, (gamma, shift, degree) = b.cast(as_rows(b, x), FLOAT32), kernel_params
-    if n_supports:
-        vectors = constant(np.reshape(support_vectors, (n_supports, -1)), FLOAT32)
-        if b.choice("kernel_type", kernel_type, ("LINEAR", "POLY", "RBF", "SIGMOID")) == "RBF":
-            gaps = b.subtract(b.reshape(rows, (rows.shape[0], 1, rows.shape[1])), vectors)
-            rows = b.map("exp", b.multiply(b.reduce("sum", b.multiply(gaps, gaps), [2], keep=False), -gamma))
-        else:
-            rows = b.matmul(rows, b.transpose(vectors, (1, 0)))
-        if kernel_type in ("POLY", "SIGMOID"):
-            inner = b.add(b.multiply(rows, gamma), shift)
-            rows = b.map("pow", inner, degree) if kernel_type == "POLY" else b.map("tanh", inner)
-    scores = _linear(b, rows, coefficients, rho[:1], 1)
-    signs = b.map("select", b.map("less", 0, scores), constant(1, FLOAT32), -1)
-    return transformed(b, signs if one_class else scores, post_transform)

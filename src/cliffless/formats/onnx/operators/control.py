@@ -48,7 +48,8 @@ def _loop(
 @operator("Loop", sets_kinds=True)
 def loop(b: Context, most_trips: Value | None, condition: Value | None, *initial: Value, body: Subgraph) -> list[Value]:
     def step(trip: Value, carried: Sequence[Value]) -> Trip:
-        go_on, *results = body.build([trip, constant(True), *carried])
+        counters = [b.with_rank(x, min(rank, 1)) for x, rank in zip((trip, constant(True)), body.ranks)]
+        go_on, *results = body.build([*counters, *carried])
         return go_on, results[: len(initial)], results[len(initial) :]
 
     return _loop(b, most_trips, condition, initial, step)

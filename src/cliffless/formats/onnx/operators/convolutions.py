@@ -191,8 +191,8 @@ def lp_pool(
 ) -> Value:
     image = x.shape[2:]
     window = make_window(b, image, kernel_shape, strides, dilations, pads, auto_pad)
-    if ceil_mode and auto_pad not in _SAME:
-        window = _covering(window, image, b.window_positions(image, window, ceil=True))
+    if auto_pad not in _SAME:  # so that every window's divisor is its whole size
+        window = _covering(window, image, b.window_positions(image, window, ceil=bool(ceil_mode), overhang=True))
     powers = move_axis(b, arithmetic.power(b, b.map("abs", x), constant(p)), 1, -1)
     means = windows.pool(b, "average", powers, window, counts_padding=True)
     return move_axis(b, _root(b, b.multiply(means, b.real(sizes.product(window.size), x)), p), -1, 1)

@@ -9,9 +9,10 @@ from cliffless.formats.onnx.context import Context, Floats, Ints, Strings, Tenso
 from cliffless.formats.onnx.kinds import STRING, element_kind
 from cliffless.formats.onnx.registry import operator
 from cliffless.graph import sizes
+from cliffless.graph.formula import BOOL
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, Size
 
 
 @operator("Constant", host="for strings", sets_kinds=True)
@@ -103,9 +104,19 @@ def flatten(b: Context, x: Value, *, axis: int = 1) -> Value:
 @operator("Squeeze")
 def squeeze(b: Context, x: Value, given: Value | None, *, axes: Ints = ()) -> Value:
     axes = b.integers(given or axes, "the axes to squeeze")
-    if not axes:
-        axes = [axis for axis, dim in enumerate(x.shape) if b.static(sizes.equal(dim, 1), "which axes are of size 1")]
-    return movement.squeeze(b, x, axes)
+    if axes:
+        return movement.squeeze(b, x, axes)
+    ones = [sizes.equal(dim, 1) for dim in x.shape]
+    unsure = [is_one for is_one in ones if isinstance(is_one, Size)]
+
+    def assuming(guess: int) -> list[Value]:
+        chosen = [guess if len(unsure) == 1 and is_one in unsure else is_one for is_one in ones]
+        axes = [axis for axis, is_one in enumerate(chosen) if b.static(is_one, "the rank of its output")]
+        return [b.as_kind(movement.squeeze(b, x, axes), b.kind(x))]
+
+    # One open axis, mostly the batch, makes a branch. More would multiply the rest of the model, so they make variants.
+    flag = b.size_tensor(unsure, (), BOOL) if len(unsure) == 1 else constant(True)
+    return b.choose(flag, lambda: assuming(1), lambda: assuming(0))[0]
 
 
 @operator("Unsqueeze")

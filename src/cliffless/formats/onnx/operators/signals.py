@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cliffless.formats.onnx.kinds import element_kind
 from cliffless.formats.onnx.operators.casts import convert
 from cliffless.formats.onnx.registry import operator
 from cliffless.graph import sizes
+from cliffless.graph.formula import Array, DType
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim
@@ -27,6 +29,14 @@ def _fitted(b: Context, x: Value, axis: int, size: Dim) -> Value:
     return b.pad(x, (0,) * x.rank, replaced((0,) * x.rank, x.rank + axis, size - x.shape[axis]))
 
 
+@lru_cache(maxsize=4)
+def _basis(length: int, parts: int, inverse: bool, dtype: DType) -> Array:
+    """A row for each part of each sample, and a column for each part of each bin."""
+    turns = np.outer(np.arange(length), np.arange(length)) % length / length
+    roots = np.exp((2j if inverse else -2j) * math.pi * turns) / (length if inverse else 1)
+    return np.stack([roots, 1j * roots][:parts], 1).view(float).reshape(length * parts, -1).astype(dtype)
+
+
 def _transform(b: Context, x: Value, bins: Dim, inverse: bool = False) -> Value:
     """The first `bins` of the transform of (..., length, 1 or 2 parts), as (..., bins, 2)."""
     length, parts = x.shape[-2], b.static(x.shape[-1], "whether the signal is real or complex")
@@ -36,9 +46,7 @@ def _transform(b: Context, x: Value, bins: Dim, inverse: bool = False) -> Value:
     if not isinstance(length, int) or length > _LONGEST_PRODUCT:
         x = _fitted(b, x, -1, 2)
         return b.slice(b.host("fourier_transform", [x], [(x.dtype, x.shape)], inverse=inverse)[0], -2, 0, bins)
-    turns = np.outer(np.arange(length), np.arange(sizes.nominal(bins))) % length / length
-    roots = np.exp((2j if inverse else -2j) * math.pi * turns) / (length if inverse else 1)
-    basis = np.stack([roots, 1j * roots][:parts], 1).view(float).reshape(length * parts, -1).astype(x.dtype)
+    basis = _basis(length, parts, inverse, x.dtype)[:, : 2 * sizes.nominal(bins)]
     product = b.matmul(b.reshape(x, (*x.shape[:-2], length * parts)), constant(basis))
     return b.reshape(product, (*x.shape[:-2], bins, 2))
 
