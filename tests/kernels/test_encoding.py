@@ -69,6 +69,16 @@ def test_weights_and_zero_points_may_come_from_inputs(case):
     check_at_several_sizes(Compiled(node, "direct", host_target()))
 
 
+@pytest.mark.parametrize("case", [(19, 19, 19, window(3)), (6, 12, 6, window(5, 2)), (3, 9, 3, window(3, 1, 2))])
+@every_target
+def test_depthwise_convolutions(target, case):
+    zero = tensor(dtype=np.int8) if case[0] == 6 else None
+    node = convolution(
+        case, np.int8, lambda shape: constant(noise(shape, np.uint8)), constant(noise(case[1], "u1")), zero
+    )
+    check_at_several_sizes(Compiled(node, "depthwise", target, gap=case[0] % 2))
+
+
 @every_target
 def test_a_product_of_any_run_time_size(target):
     b, zeros = Builder(), (tensor(dtype=np.uint8), tensor(WIDTH, dtype=np.int8))

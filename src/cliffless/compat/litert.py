@@ -27,13 +27,14 @@ def _details(port: Mapping[str, Any], shape: Sequence[int]) -> Details:
         "name": stored["name"],
         "index": stored["index"],
         "shape": np.array(shape, np.int32),
-        "shape_signature": np.array(stored["shape_signature"], np.int32),
+        "shape_signature": np.array(stored["shape_signature"] if -1 in stored["shape_signature"] else shape, np.int32),
         "dtype": numpy_type(port["type"]).type,
         "quantization": (float(scales[0]), int(zeros[0])) if scales.size == zeros.size == 1 else (0.0, 0),
         "quantization_parameters": {
             "scales": scales,
             "zero_points": zeros,
             "quantized_dimension": stored["quantized_dimension"],
+            "block_size": 0,
         },
         "sparsity_parameters": {},
     }

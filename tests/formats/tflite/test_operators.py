@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import cliffless
+from cliffless.formats.tflite.registry import DEFINITIONS
+from tests.formats.tflite.cases import CASES
+from tests.formats.tflite.writing import fed, fixed, inputs_of, invoke, op, reference, write
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_litert(name):
+    """Floats agree to rounding, quantised results to one step, and all else exactly."""
+    main, data = CASES[name][0], write(*CASES[name])
+    arrays = [tensor.data for tensor in inputs_of(main)]
+    # Only LiteRT's XNNPACK delegate has MediaPipe's operator.
+    peer = reference(data, "BUILTIN") if name == "Convolution2DTransposeBias" else reference(data)
+    results, expected = invoke(cliffless.Interpreter(model_content=data), arrays), invoke(peer, arrays)
+    for tensor, ours, theirs in zip(main[-1].outputs, results, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if name.startswith("TFLite_Detection") and ours.ndim > 1:  # LiteRT leaves the spare rows unwritten
+            count = int(expected[3][0])
+            assert count > 0
+            assert not ours[:, count:].any()
+            ours, theirs = ours[:, :count], theirs[:, :count]
+        if ours.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
+        else:
+            np.testing.assert_allclose(ours.astype(int), theirs.astype(int), rtol=0, atol=tensor.scale is not None)
+
+
+def test_every_operator_has_a_case():
+    tested = {operator.kind for subgraphs in CASES.values() for operator in subgraphs[0]}
+    assert {kind.removeprefix("CUSTOM:") for kind in DEFINITIONS} == tested
+
+
+def test_dynamic_range_weights_multiply_unrounded_activations():
+    """LiteRT also rounds the activations to 8 bits, so it is the further from the exact product."""
+    x, scales = fed(5, 64), np.linspace(0.01, 0.02, 8).astype(np.float32)
+    weights = fixed(8, 64, dtype=np.int8, low=-127, scale=scales)
+    data = write([op("FULLY_CONNECTED", [x, weights, None], None, "FullyConnected")])
+    exact = x.data.astype(float) @ (weights.data.T * scales.astype(float))
+    np.testing.assert_allclose(invoke(cliffless.Interpreter(model_content=data), [x.data])[0], exact, atol=1e-4)
+    np.testing.assert_allclose(invoke(reference(data), [x.data])[0], exact, atol=0.2)
