@@ -13,6 +13,8 @@ CASES = {
     "one channel": (1, 5, 1, window(5)),
     "uneven padding": (9, 19, 1, window((3, 2), (2, 1), 1, (1, 0), (0, 3))),
     "dilated": (6, 8, 1, window(3, 1, (2, 3))),
+    "dilated past the image": (5, 8, 1, window(3, (1, 2), (36, 12))),
+    "deep enough to go in slices": (601, 20, 1, window((3, 2), 4, 1, 1)),
     "grouped": (12, 30, 3, window(3)),
     "strided pointwise": (20, 24, 1, window(1, 2)),
     "padding wider than the window": (5, 4, 1, window(1, 3, 1, 4)),

@@ -47,3 +47,14 @@ def test_a_pointwise_convolution_takes_a_long_epilogue_and_operands_by_row(targe
     x = b.convolve(tensor(BATCH, HEIGHT, WIDTH, 6), weights(1, 1, 6, 27), window(1))
     x = b.multiply(b.multiply(x, b.map("sigmoid", x)), tensor(BATCH, HEIGHT, WIDTH, 1))
     Compiled(fused_node(b, x), "pointwise", target).check({BATCH: 2, HEIGHT: 5, WIDTH: 7}, tolerance=1e-6)
+
+
+@every_target
+def test_a_deep_product_goes_in_slices(target):
+    b = Builder()
+    node = fused_node(
+        b, b.add(b.add(b.matmul(tensor(HEIGHT, 4099), weights(4099, 67)), weights(67)), tensor(HEIGHT, 67))
+    )
+    kernel = Compiled(node, "matmul", target)
+    for height in (1, 13, 100):
+        kernel.check({HEIGHT: height})

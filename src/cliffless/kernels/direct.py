@@ -11,22 +11,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Index, Register, join
+from cliffless.codegen.registers import Index
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import INT64, Formula, literal, operand
 from cliffless.graph.sizes import nominal
 from cliffless.kernels import arithmetic
-from cliffless.kernels.encoding import Encoding, Stager, is_plain
+from cliffless.kernels.encoding import Encoding, is_plain
 from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
+from cliffless.kernels.staging import MOST_PLANES, Extent, stage, staged_length
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, panels, prefetches_for
+from cliffless.kernels.tiles import Product, Tile, panels, partial_sums, prefetches_for
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import even_blocks, per_chunk, widths
+from cliffless.kernels.writer import even_blocks, per_chunk
 
-_MOST_PLANES = 4  # that the copy interleaves itself
 _LONGEST_CONVERSION = 16  # in instructions, since blocks overlap and so convert some pixels twice
 
 
@@ -41,11 +41,7 @@ def _problem(task: Task) -> tuple[Tile, int, int, int, int]:
 
 def _cost(task: Task) -> float | None:
     tile, groups, pixels, columns, depth = _problem(task)
-    # This panel and the next should fit in L2 beside the pixels.
-    spills = 2 * depth * tile.width * task.inputs[1].dtype.itemsize > task.target.l2_bytes // 2
-    return (
-        groups * tile.cycles(pixels, columns, depth) * (1.25 if spills else 1) + nominal(task.inputs[0].count) / 4 + 1
-    )
+    return groups * tile.cycles(pixels, columns, depth) + nominal(task.inputs[0].count) / 4 + 1
 
 
 def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]:
@@ -57,54 +53,6 @@ def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]
     return image.sliced([0] * 4, shape, steps), replace(sweep, stride=1, size=sweep.positions)
 
 
-def _copy_pixels(
-    stager: Stager, image: View, conversions: Sequence[Formula], source: Pointer, destination: Pointer, count: Register
-) -> None:
-    kernel = stager.kernel
-    channels, lanes = nominal(image.shape[3]), kernel.target.lanes(image.dtype)
-    pixel_stride, channel_stride = (kernel.size(stride) for stride in image.strides[2:])
-    if not conversions and image.strides[2] == channels and (channels == 1 or image.strides[3] == 1):
-        stager.move(source, destination, count * channels)
-    elif channels > _MOST_PLANES:
-        with kernel.loop(0, count) as pixel:
-            stager.move(source + pixel * pixel_stride, destination + pixel * channels, channels)
-    else:
-        for start, stop, wide in widths(count, (lanes, 1)):
-            with kernel.loop(start, stop, wide) as pixel:
-                first = source + pixel * pixel_stride
-                planes = [(first + channel_stride * c).load_strided(wide, pixel_stride) for c in range(channels)]
-                for channel, conversion in enumerate(conversions):
-                    planes[channel] = arithmetic.compute(kernel, conversion, [planes[channel]], wide)
-                order = [channel * wide + lane for lane in range(wide) for channel in range(channels)]
-                interleaved = join((planes * _MOST_PLANES)[:_MOST_PLANES]).shuffle(order)
-                (destination + pixel * channels).store(stager.convert(interleaved))
-
-
-def _stage(
-    stager: Stager,
-    image: View,
-    conversions: Sequence[Formula],
-    source: Pointer,
-    block: Pointer,
-    corner: tuple[Register, Register],
-    extent: tuple[Register, Register],
-) -> None:
-    """Copies `extent` pixels from `corner`, which may lie outside the image."""
-    kernel, channels = stager.kernel, nominal(image.shape[3])
-    (top, left), (height, width) = corner, extent
-    first = (-left).at_least(0).at_most(width)
-    last = (kernel.argument(image.shape[2]) - left).at_most(width).at_least(first)
-    with kernel.loop(0, height) as row:
-        destination = block + row * width * channels
-        end = (top + row).within(kernel.argument(image.shape[1])).select(last, first)
-        start = source + (
-            (top + row) * kernel.argument(image.strides[1]) + (left + first) * kernel.size(image.strides[2])
-        )
-        stager.move(None, destination, first * channels)
-        _copy_pixels(stager, image, conversions, start, destination + first * channels, end - first)
-        stager.move(None, destination + end * channels, (width - end) * channels)
-
-
 @algorithm("direct", p.Convolution, _cost)
 def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] = ()) -> None:
     """With `raw`, each channel of the image is its conversion of that view's channel."""
@@ -113,7 +61,7 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
     image, across = _skipping_unread(image, 2, across)
     encoding = Encoding.of(task)
     channels, item, task = nominal(image.shape[3]), encoding.element.itemsize, encoding.corrected(task)
-    if channels > _MOST_PLANES:
+    if channels > MOST_PLANES:
         image = task.channels_last(image)
     tile, groups, pixels, columns, depth = _problem(task)
     whole_rows = groups == 1 and across.dilation == 1  # a row of taps is then one run of elements
@@ -126,52 +74,53 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
     weight_bytes, target = depth * columns * groups * item, task.target
     room = target.l2_bytes // (8 if weight_bytes < target.l2_bytes // 2 else 2)
     pixel_bytes = max(channels * item * across.stride, 1)
-    block_width, strips = even_blocks(across.positions, max(target.l2_bytes // (pixel_bytes * down.span), 64))
+    block_width, strips = even_blocks(across.positions, max(target.l2_bytes // (pixel_bytes * down.taps), 64))
     most_rows = sizes.clamp(room // (block_width * pixel_bytes * down.stride), 48 // block_width, 1024 // block_width)
     block_height, bands = even_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most_rows))
     count = math.ceil(columns / tile.width)
     together, parts = even_blocks(groups * count, per_chunk(block_height * block_width * depth * tile.vectors // 2))
 
     kernel = task.kernel(f"{down.taps}x{across.taps}", tile)
-    staged = ((block_height - 1) * down.stride + down.span) * ((block_width - 1) * across.stride + across.span)
+    staged = staged_length(down, block_height) * staged_length(across, block_width)
     block = kernel.scratch(staged * channels + encoding.per_word - 1, encoding.element)
     offsets = kernel.scratch(block_height * block_width, INT64)
     part_count = kernel.argument(parts)
     sample, band, strip, part = kernel.unravel(
         kernel.chunk, [kernel.argument(bands), kernel.argument(strips), part_count]
     )
-    top, bottom = kernel.span(band, block_height, down.positions)
-    left, right = kernel.span(strip, block_width, across.positions)
-    height, width = bottom - top, right - left
-    extent = (height - 1) * down.stride + down.span, (width - 1) * across.stride + across.span
-    row_size = extent[1] * channels
+    vertical, horizontal = Extent(kernel, down, band, block_height), Extent(kernel, across, strip, block_width)
+    height, width, row_size = vertical.positions, horizontal.positions, horizontal.length * channels
     with kernel.when(~(kernel.previous - (kernel.chunk - part)).within(part_count)):
-        corner = top * down.stride - kernel.argument(down.before), left * across.stride - kernel.argument(across.before)
-        first = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
-        _stage(encoding.stager(kernel), image, conversions, first, block, corner, extent)
+        stage(encoding.stager(kernel), image, conversions, sample, block, vertical, horizontal)
         with kernel.loop(0, height) as y, kernel.loop(0, width) as x:
             offsets[y * width + x] = y * down.stride * row_size + x * (across.stride * channels)
 
-    segments: list[tuple[int, Index]] = [(down.taps, row_size * down.dilation)]
+    segments: list[tuple[int, Index]] = [(down.taps, row_size * vertical.tap_step)]
     if not whole_rows:
-        segments.append((across.taps, across.dilation * channels))
+        segments.append((across.taps, horizontal.tap_step * channels))
     prefetches = prefetches_for(tile, nominal(block_height * block_width), weight_bytes, target)
     run, wide = nominal(encoding.words(depth // runs)), columns * groups > 2 * tile.width and encoding.zero is None
-    first_pixel = (sample * kernel.argument(down.positions) + top) * kernel.argument(across.positions) + left
+    first_pixel = (sample * kernel.argument(down.positions) + vertical.first) * kernel.argument(across.positions)
+    first_pixel += horizontal.first
     low, high = kernel.span(part, together, groups * count)
     lookahead = Lookahead(kernel, (high - low) * (height * width // tile.rows), (low, high, max(groups * count, 1)))
-    unread = sample * kernel.argument(down.size) + top * down.stride - kernel.argument(down.before) + extent[0]
-    lookahead.add(image, unread * kernel.argument(across.size) + left, height * width * (down.stride * across.stride))
+    unread = (sample * vertical.size + vertical.pixel(vertical.length - 1) + 1) * horizontal.size + horizontal.first
+    lookahead.add(image, unread, height * width * (down.stride * across.stride))
     for view in (task.output, *task.operands):
         lookahead.add(view, first_pixel + height * width, height * width)
-    product = Product(tile, run, segments, prefetches, wide, encoding.update, encoding.sums, lookahead.tick)
+    partial = partial_sums(kernel, tile, block_height * block_width, run * runs, encoding.sums)
+    product = Product(tile, run, segments, prefetches, wide, encoding.update, encoding.sums, lookahead.tick, partial)
     epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
+
+    def pixel_at(pixel: Index) -> Pointer:
+        return source + offsets[pixel]
+
     with kernel.loop(low, high) as index:
         group, within = kernel.unravel(index, [max(count, 1)])
         source, weights = block + group * (channels // groups), kernel.pointer(packed) + index * product.panel_size
         for panel, real in panels(kernel, within, within + 1, columns, tile.width):
             here = epilogue.at(0, group * columns + panel * tile.width)
-            product.emit(height * width, lambda pixel, source=source: source + offsets[pixel], weights, real, here)  # type: ignore[misc]
+            product.emit(height * width, pixel_at, weights, real, here)
 
     reason = f"direct convolution; the {tile} tile wastes least on {pixels} pixels by {columns} channels"
     slow = groups > 1 and 4 * columns <= tile.lanes
@@ -191,7 +140,7 @@ def _conversions(task: Task) -> list[Formula] | None:
     arrays = [
         array for view in others if view.count == view.shape[-1] == channels and (array := view.array) is not None
     ]
-    if len(arrays) < len(others) or raw.shape != image.shape or nominal(channels) > _MOST_PLANES:
+    if len(arrays) < len(others) or raw.shape != image.shape or nominal(channels) > MOST_PLANES:
         return None
     if arithmetic.instructions(formula) > _LONGEST_CONVERSION or convolution.candidates()[0][1].name != "direct":
         return None

@@ -11,7 +11,7 @@ from cliffless.kernels.encoding import Encoding
 from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, panels, prefetches_for
+from cliffless.kernels.tiles import Product, Tile, panels, partial_sums, prefetches_for
 from cliffless.kernels.writer import even_blocks, per_chunk
 
 
@@ -23,8 +23,9 @@ def is_pointwise(convolution: p.Convolution) -> bool:
 def rows_per_block(task: Task, tile: Tile, row_bytes: Dim, weight_bytes: Dim) -> Dim:
     """Small weights stay in L2 while a few rows pass through L1. Large ones stream past as many rows as L2 holds."""
     target = task.target
-    room = sizes.select(sizes.less(weight_bytes, target.l2_bytes // 2), target.l1_bytes // 2, target.l2_bytes * 3 // 8)
-    return sizes.clamp(room // sizes.maximum(row_bytes * tile.rows, 1), 4, 48) * tile.rows
+    small = sizes.less(weight_bytes, target.l2_bytes // 2)
+    room = sizes.select(small, target.l1_bytes // 2, target.l2_bytes * 3 // 8)
+    return sizes.clamp(room // sizes.maximum(row_bytes * tile.rows, 1), sizes.select(small, 4, 9), 48) * tile.rows
 
 
 @algorithm("matmul", p.MatMul)
@@ -75,7 +76,10 @@ def matrix_product(task: Task) -> None:
     lookahead = Lookahead(kernel, (last - first) * ((stop - start) // tile.rows), (first, last, kernel.argument(count)))
     for view in (left, task.output, *task.operands):
         lookahead.add(view, matrix * kernel.argument(rows) + stop, stop - start)
-    product = Product(tile, kernel.size(words), (), prefetches, wide, encoding.update, encoding.sums, lookahead.tick)
+    partial = partial_sums(kernel, tile, sizes.minimum(height, rows), words, encoding.sums)
+    product = Product(
+        tile, kernel.size(words), (), prefetches, wide, encoding.update, encoding.sums, lookahead.tick, partial
+    )
     for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width):
         here = epilogue.at(0, panel * tile.width)
         product.emit(stop - start, lambda row: source + row * stride, weights + panel * product.panel_size, real, here)

@@ -22,7 +22,7 @@ _MOST_UNROLLED_TAPS = 5
 
 @algorithm("pool", p.Pool)
 def pool(task: Task) -> None:
-    """A maximum ignores NaN, as ONNX Runtime's does."""
+    """A maximum passes over NaN."""
     assert isinstance(task.primitive, p.Pool)
     operation, counts_padding = task.primitive.operation, task.primitive.counts_padding
     image, down, across = sweeps(task)

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, greatest
 from cliffless.codegen.targets import Target
 from cliffless.graph.formula import DType
+from cliffless.graph.sizes import Dim
 from cliffless.kernels.epilogue import Epilogue, Sum
-from cliffless.kernels.writer import CACHE_LINE
+from cliffless.kernels.writer import CACHE_LINE, Kernel
 
 _UNROLL = 4
+_SLICE_DEPTH = 512
 _FMA_LATENCY, _FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 4, 2, 2
 
 
@@ -138,6 +140,7 @@ class Product:
     update: Update = multiply_add
     sums: DType | None = None  # where their type is not the panel's
     tick: Callable[[], None] = lambda: None  # emitted before each tile
+    partial: Pointer | None = None  # from `partial_sums`, for a panel that goes slice by slice
 
     @property
     def panel_size(self) -> Index:
@@ -147,29 +150,71 @@ class Product:
         self, count: Register, row_at: Callable[[Index], Pointer], panel: Pointer, columns: Index, epilogue: Epilogue
     ) -> None:
         """All `count` rows against one panel, of which `columns` are real."""
+        if self.partial is None:
+            self._emit_slice(count, row_at, panel, columns, epilogue)
+            return
+        code, total = panel.function, self.panel_size
+        assert isinstance(self.depth, int)
+        length = math.ceil(self.depth / math.ceil(self.depth / _SLICE_DEPTH) / _UNROLL) * _UNROLL
+        with self._segments(code) as (offset, segment), code.loop(0, self.depth, length) as first:
+            part = replace(self, depth=(self.depth - first).at_most(length), segments=())
+            done = (first + segment * self.depth) * self.tile.width
+            ends = done.equals(0), (done + part.panel_size).equals(total)
+
+            def moved(row: Index) -> Pointer:
+                return (row_at(row) + offset).as_type(panel.dtype) + first
+
+            part._emit_slice(count, moved, panel + done, columns, epilogue, ends)
+
+    def _emit_slice(
+        self,
+        count: Register,
+        row_at: Callable[[Index], Pointer],
+        panel: Pointer,
+        columns: Index,
+        epilogue: Epilogue,
+        ends: tuple[Register, Register] | None = None,
+    ) -> None:
+        """`ends` says whether this is the first slice and whether it is the last, unless it is the only one."""
         code, tile, dtype = panel.function, self.tile, self.sums or panel.dtype
         counts = lane_counts(columns, tile.vectors, tile.lanes)
         # The tiles share out the next panel, so that it arrives evenly while this one is in use.
         ahead = Variable(panel + self.panel_size)
         pace = (_UNROLL * tile.width - 1) // greatest((count + (tile.rows - 1)) // tile.rows, 1) + 1
         for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
-            rows: Sequence[Index] = (
-                [(count - start - 1).at_most(i) for i in range(height)] if overshoots else range(height)
-            )
+            rows = [(count - start - 1).at_most(row) if overshoots else row for row in range(height)]
             here = epilogue.at(start, 0)
             self.tick()
             if self.prefetches_output:
                 here.prefetch(rows, len(counts) * tile.lanes)
             initial = [here.initial(dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
             sums = [[Variable(vector) for vector in initial] for _ in rows]
-            self._accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
-            here.store(
-                [
-                    Sum(total.value, row, vector * tile.lanes, counts[vector])
-                    for row, totals in zip(rows, sums)
-                    for vector, total in enumerate(totals)
+            cells = [(total, row, v) for row, totals in zip(rows, sums) for v, total in enumerate(totals)]
+            if ends and self.partial:
+                kept = [
+                    (total, self.partial + ((start + row) * tile.width + v * tile.lanes)) for total, row, v in cells
                 ]
-            )
+                with code.when(~ends[0]):
+                    for total, place in kept:
+                        total.value = place.load(tile.lanes)
+            self._accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
+            for finished in code.either(ends[1]) if ends else [True]:
+                if finished:
+                    here.store([Sum(total.value, row, v * tile.lanes, counts[v]) for total, row, v in cells])
+                else:
+                    for total, place in kept:
+                        place.store(total.value)
+
+    @contextmanager
+    def _segments(self, code: Function) -> Iterator[tuple[Index, Index]]:
+        """Loops over the segments, giving each one's offset in a row and its number."""
+        with ExitStack() as loops:
+            offset: Index = 0
+            segment: Index = 0
+            for count, stride in self.segments:
+                index = loops.enter_context(code.loop(0, count))
+                offset, segment = index * stride + offset, index + segment * count
+            yield offset, segment
 
     def _accumulate(
         self,
@@ -180,12 +225,7 @@ class Product:
         pace: Index,
     ) -> None:
         code, depth, width = panel.function, self.depth, self.tile.width
-        with ExitStack() as loops:
-            offset: Index = 0
-            segment: Index = 0
-            for count, stride in self.segments:
-                index = loops.enter_context(code.loop(0, count))
-                offset, segment = index * stride + offset, index + segment * count
+        with self._segments(code) as (offset, segment):
             weights = panel + segment * (depth * width)
 
             def steps(first: Index, count: int) -> None:
@@ -222,6 +262,13 @@ class Product:
         for variables, values in zip(sums, totals):
             for variable, value in zip(variables, values):
                 variable.value = value
+
+
+def partial_sums(kernel: Kernel, tile: Tile, rows: Dim, depth: Dim, dtype: DType) -> Pointer | None:
+    """Scratch for the sums between slices, if a panel this deep and the next would push the rows out of L2."""
+    if not isinstance(depth, int) or depth * tile.width * dtype.itemsize < kernel.target.l2_bytes // 4:
+        return None
+    return None if isinstance(rows, int) and rows <= tile.rows else kernel.scratch(rows * tile.width, dtype)
 
 
 def prefetches_for(tile: Tile, rows: int, weight_bytes: int, target: Target) -> int:
