@@ -6,6 +6,7 @@ below it, so the plan is right for every size, and tight for sizes in proportion
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +19,7 @@ from cliffless.kernels.writer import CACHE_LINE, THREADS, Step
 
 _THREAD_COUNTS = (1, 4, 16)
 _CLOSE_ENOUGH = 1.03
+_MOST_NEIGHBOURS = 32  # slots already alive when one begins, on average
 
 
 @dataclass(eq=False)
@@ -99,31 +101,80 @@ def _orders(slots: Sequence[Slot], size: dict[Slot, int], neighbours: dict[Slot,
     return [sorted(slots, key=key) for key in keys]
 
 
+def _is_crowded(slots: Sequence[Slot]) -> bool:
+    """Whether so many slots are alive together that comparing each with its neighbours would take quadratic time."""
+    ends = sorted(slot.last for slot in slots)
+    pairs = sum(begun - bisect_left(ends, first) for begun, first in enumerate(sorted(slot.first for slot in slots)))
+    return pairs > _MOST_NEIGHBOURS * len(slots)
+
+
+def _best_fit(slots: Sequence[Slot], size: dict[Slot, int]) -> dict[Slot, int]:
+    """Allocates and frees in the order of time, as `malloc` would. It is less tight, and takes n log n."""
+    offsets: dict[Slot, int] = {}
+    gaps = [(2 * sum(size.values()), 0)]  # (length, start), in order; the one on top is always the longest
+    starting, ending = {0: gaps[0][0]}, {gaps[0][0]: 0}  # each gap's end by its start, and its start by its end
+
+    def take(start: int) -> int:
+        end = starting.pop(start)
+        del ending[end], gaps[bisect_left(gaps, (end - start, start))]
+        return end
+
+    def give(start: int, end: int) -> None:
+        end = take(end) if end in starting else end
+        if start in ending:
+            take(start := ending[start])
+        if start < end:
+            starting[start], ending[end] = end, start
+            insort(gaps, (end - start, start))
+
+    events = [(slot.first, False, slot) for slot in slots] + [(slot.last, True, slot) for slot in slots]
+    for _, ends, slot in sorted(events, key=lambda event: event[:2]):
+        if ends:
+            give(offsets[slot], offsets[slot] + size[slot])
+        else:
+            offsets[slot] = start = gaps[bisect_left(gaps, (size[slot], 0))][1]
+            give(start + size[slot], take(start))
+    return offsets
+
+
+def _adopt(offsets: dict[Slot, int]) -> list[Slot]:
+    """Lays the slots from the bottom up. Each rests on those that are topmost at some moment of its life."""
+    stacked = sorted(offsets, key=offsets.__getitem__)
+    changes = [-1]  # the positions at which the topmost slot changes
+    tops: list[Slot | None] = [None]
+    for slot in stacked:
+        first, last = bisect_right(changes, slot.first) - 1, bisect_right(changes, slot.last) - 1
+        slot.below = [top for top in dict.fromkeys(tops[first : last + 1]) if top]
+        start, stop = bisect_left(changes, slot.first), bisect_right(changes, slot.last + 1)
+        changes[start:stop], tops[start:stop] = [slot.first, slot.last + 1], [slot, tops[stop - 1]]
+    return stacked
+
+
 def stack(slots: Sequence[Slot]) -> list[Slot]:
     """Fills in `below`, and returns the slots from the bottom up.
 
     Scratch grows with the threads, so of several plans it takes the one whose worst waste over thread counts is least.
     """
-    neighbours, distinct = _neighbours(slots), {slot.size for slot in slots}
+    neighbours, distinct = None if _is_crowded(slots) else _neighbours(slots), {slot.size for slot in slots}
     scenarios = [{dim: max(sizes.evaluate(dim, {THREADS: count}), 1) for dim in distinct} for count in _THREAD_COUNTS]
     least = [max(peak_live(slots, scenario.__getitem__), 1) for scenario in scenarios]
 
-    def adopt(offsets: dict[Slot, int]) -> list[Slot]:
-        for slot in slots:
-            slot.below = [other for other in neighbours[slot] if offsets[other] < offsets[slot]]
-        return sorted(slots, key=offsets.__getitem__)
-
     def waste(offsets: dict[Slot, int]) -> float:
-        stacked = adopt(offsets)
+        stacked = _adopt(offsets)
         return max(height(stacked, scenario.__getitem__) / best for scenario, best in zip(scenarios, least))
 
-    plans = []
+    plans: list[tuple[float, dict[Slot, int]]] = []
     for scenario in scenarios:
         size = {slot: scenario[slot.size] for slot in slots}
-        plans += [_first_fit(order, size, neighbours) for order in _orders(slots, size, neighbours)]
-        if waste(best_plan := min(plans, key=waste)) <= _CLOSE_ENOUGH:
+        if neighbours is None:
+            tried = [_best_fit(slots, size)]
+        else:
+            tried = [_first_fit(order, size, neighbours) for order in _orders(slots, size, neighbours)]
+        plans += [(waste(plan), plan) for plan in tried]
+        wasted, best_plan = min(plans, key=lambda pair: pair[0])
+        if wasted <= _CLOSE_ENOUGH:
             break
-    return adopt(best_plan)
+    return _adopt(best_plan)
 
 
 def height(stacked: Sequence[Slot], value: Callable[[Dim], int]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -39,7 +40,7 @@ class Rewriter(Builder):
 
 
 def merged(*groups: tuple[Source, ...]) -> tuple[Source, ...]:
-    return tuple(dict.fromkeys(source for group in groups for source in group))
+    return tuple(dict.fromkeys(itertools.chain(*groups)))
 
 
 def rewrite(graph: Graph, rule: Callable[[Rewriter, Node], Value | None]) -> Graph:
