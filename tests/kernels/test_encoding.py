@@ -94,6 +94,18 @@ def test_the_largest_products_do_not_saturate():
     assert run(compiled(b.finish([x], [product])), np.full((1, 64), 255, np.uint8))[0].item() == 2_072_640
 
 
+@pytest.mark.parametrize("reach", [64, 65])
+@every_target
+def test_vpmaddubsw_is_used_only_where_it_cannot_saturate(target, reach):
+    def filters(shape):
+        return constant(noise(shape, np.int8).clip(-reach, reach))
+
+    target = replace(target, features=())
+    kernel = Compiled(convolution((13, 21, 1, window(1)), np.int8, filters, constant(0, np.int8)), "pointwise", target)
+    check_at_several_sizes(kernel)
+    assert target.is_arm or ("pmaddubsw" in assembly(kernel.steps[-1].routine.text, target)) == (reach == 64)
+
+
 def emulated_quads(byte):
     def add_quads(total, left, right):
         products = left.bitcast(byte).to(np.int32) * right.bitcast(np.int8).to(np.int32)

@@ -7,7 +7,13 @@ import numpy as np
 from cliffless.codegen.registers import DType, Register, join, split, type_suffix
 from cliffless.codegen.targets import AVX2, AVX512, Target
 
+SMALL_BYTE = 64  # two products of it with 255 fit in int16, at which vpmaddubsw saturates
 _PAIR_PRODUCTS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
+_BYTE_PRODUCTS = {
+    16: "llvm.x86.ssse3.pmadd.ub.sw.128",
+    32: "llvm.x86.avx2.pmadd.ub.sw",
+    64: "llvm.x86.avx512.pmaddubs.w.512",
+}
 _PACKS = {16: "llvm.x86.sse2.{}.128", 32: "llvm.x86.avx2.{}", 64: "llvm.x86.avx512.{}.512"}
 
 
@@ -38,11 +44,17 @@ def add_pairs(total: Register, left: Register, right: Register) -> Register:
     )
 
 
-def quad_type(target: Target) -> DType | None:
-    """The type of the left factor's bytes in `add_quads`, or None where the target has no exact instruction for it.
+def add_small_quads(total: Register, left: Register, right: Register) -> Register:
+    """`add_quads` for any x86, where `left` is unsigned and no byte of `right` is past `SMALL_BYTE` either way."""
+    code = total.function
+    size = min(_register_bytes(code.target), 4 * total.lanes)
+    factors = [split(factor.bitcast(np.int8), 4 * total.lanes // size) for factor in (left, right)]
+    pairs = join([code.call(_BYTE_PRODUCTS[size], pair, np.int16, size // 2) for pair in zip(*factors)])
+    return add_pairs(total, pairs, pairs.like(1))
 
-    AVX2's vpmaddubsw is not one: it saturates.
-    """
+
+def quad_type(target: Target) -> DType | None:
+    """The type of the left factor's bytes in `add_quads`, or None where the target has no exact instruction for it."""
     if target.is_arm:
         return np.dtype(np.int8) if "dotprod" in target.features else None
     fits = "avx512vnni" in target.features or ("avxvnni" in target.features and target.vector_bytes <= 32)

@@ -82,11 +82,13 @@ class Encoding:
         if is_plain(task):
             dtype = task.inputs[0].dtype
             return Encoding(dtype, dtype, dtype)
-        zero, byte = task.inputs[2], integers.quad_type(task.target)
-        if byte is not None and _weights_fit_bytes(task):
+        zero, byte, (low, high) = task.inputs[2], integers.quad_type(task.target), _weight_range(task)
+        if byte is not None and low >= -128 and high <= 127:
             return Encoding(byte, INT32, INT32, integers.add_quads, zero)
         if task.target.is_arm:
             return Encoding(INT16, INT16, INT32, integers.add_widened, zero)
+        if max(-low, high) <= integers.SMALL_BYTE:  # as quantisers write them when asked to reduce the range
+            return Encoding(np.dtype(np.uint8), INT32, INT32, integers.add_small_quads, zero)
         return Encoding(INT16, INT32, INT32, integers.add_pairs, zero)
 
     @property
@@ -102,7 +104,7 @@ class Encoding:
         return sizes.ceil_divide(elements, self.per_word)
 
     def tile(self, target: Target, rows: int, columns: int, depth: int) -> Tile:
-        if self.update is integers.add_pairs:  # products wait in registers of their own to be added
+        if self.update in (integers.add_pairs, integers.add_small_quads):  # products wait in registers to be added
             fitting = tuple((min(height, (target.registers - 3) // wide - 1), wide) for height, wide in target.tiles)
             target = replace(target, tiles=fitting)
         return choose_tile(target, self.sums, rows, columns, sizes.nominal(self.words(depth)))
@@ -195,13 +197,17 @@ def with_float_sums(task: Task) -> Task:
     return replace(task, inputs=[image, filters, zero], epilogue=task.epilogue.fold(convert), operands=operands)
 
 
-def _weights_fit_bytes(task: Task) -> bool:
-    """Whether the weights are one constant matrix or filter whose differences from their zero points are int8."""
+def _weight_range(task: Task) -> tuple[int, int]:
+    """Bounds on the weights less their zero points. They are tight only for one constant matrix or filter."""
     weights, zeros = task.inputs[1].array, task.inputs[3].array
     if weights is None or zeros is None or (isinstance(task.primitive, p.MatMul) and weights.ndim > 2):
-        return False
-    centred = weights.astype(INT16) - zeros
-    return bool(centred.min(initial=0) >= -128 and centred.max(initial=0) <= 127)
+        return -255, 255
+    if not weights.size:
+        return 0, 0
+    least, most = (
+        extreme(weights, tuple(range(weights.ndim - 1))).astype(INT16) - zeros for extreme in (np.min, np.max)
+    )
+    return int(least.min()), int(most.max())
 
 
 def _filled_up(task: Task, view: View, length: Dim) -> View:
