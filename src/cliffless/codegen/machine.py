@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+import ctypes
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from cliffless.codegen.targets import Target
 
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+_this_thread = threading.local()
 
-@cache
+
 def target_machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    features = ",".join(f"+{feature}" for feature in target.features)
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
-    )
+    """Each thread has its own, since LLVM changes one while it emits code."""
+    machines = vars(_this_thread)
+    if (key := repr(target)) not in machines:
+        features = ",".join(f"+{feature}" for feature in target.features)
+        machines[key] = llvm.Target.from_triple(target.triple).create_target_machine(
+            cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
+        )
+    return machines[key]
 
 
-def optimised_module(text: str, target: Target) -> Any:
+def optimised_module(text: str, target: Target, context: Any = None) -> Any:
     """Kernels are written vectorised and unrolled, so a few clean-up passes do all that -O2 would."""
     machine = target_machine(target)
-    module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}')
+    module = llvm.parse_assembly(f'target triple = "{target.triple}"\n{text}', context)
     module.data_layout = str(machine.target_data)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -33,21 +44,45 @@ def optimised_module(text: str, target: Target) -> Any:
     return module
 
 
-def emit_module(module: Any, target: Target, *, as_text: bool = False) -> bytes:
-    """An object file, or assembly."""
-    machine = target_machine(target)
+@contextmanager
+def _scheduling(target: Target) -> Iterator[None]:
     # The switch is LLVM's own, and so is shared with any other user of llvmlite in this process.
     llvm.set_option("cliffless", f"-enable-misched={int(target.reorders_instructions)}")
     try:
-        return bytes(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module))
+        yield
     finally:
         llvm.set_option("cliffless", "-enable-misched=1")
 
 
-@lru_cache(maxsize=1024)
-def object_code(text: str, target: Target) -> bytes:
-    return emit_module(optimised_module(text, target), target)
+def emit_module(module: Any, target: Target, *, as_text: bool = False) -> bytes:
+    """An object file, or assembly."""
+    machine = target_machine(target)
+    with _scheduling(target):
+        return bytes(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module))
 
 
 def assembly(text: str, target: Target) -> str:
     return emit_module(optimised_module(text, target), target, as_text=True).decode()
+
+
+@lru_cache(maxsize=1024)
+def _object_code(target: Target, text: str) -> bytes:
+    # llvmlite takes one lock around every call. LLVM needs none for a context and a machine that one thread has
+    # to itself, so the slowest call goes around it.
+    emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
+    with (
+        llvm.create_context() as context,
+        optimised_module(text, target, context) as module,
+        ffi.OutputString() as error,
+    ):
+        if not (buffer := emit(target_machine(target), module, 1, error)):
+            raise RuntimeError(str(error))
+    code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return code
+
+
+def object_files(texts: Sequence[str], target: Target, threads: int) -> Iterator[bytes]:
+    """An object file for each text, in order."""
+    with _scheduling(target), ThreadPoolExecutor(threads) as pool:
+        yield from (pool.map if threads > 1 else map)(partial(_object_code, target), texts)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cliffless.codegen.function import Routine
-from cliffless.codegen.machine import object_code
+from cliffless.codegen.machine import object_files
 from cliffless.codegen.targets import TARGETS, Target
 from cliffless.compiler import arena
 from cliffless.compiler.chaining import form_chains
@@ -28,11 +28,12 @@ from cliffless.kernels.writer import THREADS
 from cliffless.passes.pipeline import PASSES
 from cliffless.passes.rewriting import everywhere
 from cliffless.runtime import abi
-from cliffless.runtime.cpu import host_features, host_target_name
+from cliffless.runtime.cpu import host_features, host_target_name, usable_cores
 from cliffless.runtime.memory import prefer_huge_pages
 from cliffless.runtime.native import private_memory
 from cliffless.runtime.program import Image, Json, Program
 
+_ROUTINES_PER_THREAD, _MOST_THREADS = 4, 6  # past that many, the part under llvmlite's lock sets the pace
 Progress = Callable[[int, int], None]
 Shapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 
@@ -78,8 +79,9 @@ def with_callees(routines: Iterable[Routine]) -> list[Routine]:
 
 def build_image(routines: Iterable[Routine], target: Target, progress: Progress | None = None) -> Image:
     routines, objects = with_callees(routines), []
-    for routine in routines:
-        objects.append(object_code(routine.text, target))
+    threads = max(min(len(routines) // _ROUTINES_PER_THREAD, _MOST_THREADS, usable_cores()), 1)
+    for code in object_files([routine.text for routine in routines], target, threads):
+        objects.append(code)
         if progress:
             progress(len(objects), len(routines))
     return link(objects, arm=target.is_arm)

@@ -25,7 +25,7 @@ def staged_length(sweep: Sweep, positions: Dim) -> Dim:
 
 
 class Extent:
-    """A block along one axis. Where dilation sets the taps further apart than the block is long, the gaps are left out."""
+    """A block along one axis. Where dilation sets taps further apart than the block is long, it omits the gaps."""
 
     def __init__(self, kernel: Kernel, sweep: Sweep, index: Register, most: Dim):
         self.sweep, self.size = sweep, kernel.argument(sweep.size)
