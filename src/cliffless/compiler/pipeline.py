@@ -19,9 +19,11 @@ from cliffless.compiler.lowering import Lowering, external
 from cliffless.compiler.schedule import Schedule
 from cliffless.compiler.sequencer import Sequencer
 from cliffless.compiler.workers import worker
+from cliffless.errors import InputError
 from cliffless.graph import sizes
 from cliffless.graph.model import Graph, Model, Port, Value
 from cliffless.graph.sizes import Dim, Size
+from cliffless.kernels.catalogue import ALGORITHMS
 from cliffless.kernels.task import Task
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import THREADS
@@ -41,7 +43,12 @@ Shapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 @dataclass(frozen=True)
 class Options:
     target: Target
-    disabled: frozenset[str] = frozenset()  # names of algorithms
+    disabled: frozenset[str] = frozenset()  # names of algorithms, or of families such as "winograd"
+
+    def __post_init__(self) -> None:
+        known = {name for each in ALGORITHMS for name in (each.name, each.name.rstrip("0123456789"))}
+        if unknown := sorted(self.disabled - known):
+            raise InputError(f"there is no algorithm {unknown[0]!r} to disable. There are {', '.join(sorted(known))}")
 
 
 @dataclass(frozen=True)

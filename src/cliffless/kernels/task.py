@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from cliffless.codegen.targets import Target
+from cliffless.errors import InputError
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import Array, Formula
@@ -103,7 +104,10 @@ class Task:
         return sorted(costs, key=lambda pair: pair[0])
 
     def emit(self, algorithm: Algorithm | None = None) -> None:
-        algorithm = algorithm or self.candidates()[0][1]
+        if algorithm is None:
+            if not (candidates := self.candidates()) and self.disabled:
+                raise InputError(f"every algorithm for {type(self.primitive).__name__} is disabled; enable one")
+            algorithm = candidates[0][1]
         self.algorithm = algorithm.name
         if algorithm.writes_anywhere or self.output.as_rows():
             algorithm.emit(self)

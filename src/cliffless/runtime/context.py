@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cliffless.errors import CliffError, InputError
-from cliffless.runtime import abi
+from cliffless.runtime import abi, host
 from cliffless.runtime.memory import Blocks
 from cliffless.runtime.native import address_of, borrow
 from cliffless.runtime.program import Json, Program
@@ -130,8 +130,6 @@ class Context:
         return borrow(self.registers[tensor["pointer"]], np.dtype(tensor["dtype"]), shape)
 
     def _host_step(self, event: Json, objects: list[Any]) -> None:
-        from cliffless.runtime import host
-
         # Copies, since a step may keep its inputs or return views of them, and the arena is reused.
         inputs = [self._borrow(tensor).copy() for tensor in event["inputs"]]
         results = host.call(event["function"], inputs, event["attributes"], objects)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cliffless.errors import CliffError, InputError
-from cliffless.runtime import abi
+from cliffless.runtime import abi, host
 from cliffless.runtime.context import Array, Context, Span, Stop
 from cliffless.runtime.memory import Blocks, memory_limit
 from cliffless.runtime.native import LoadedImage, address_of
@@ -32,6 +32,9 @@ class Executor:
     def __init__(self, program: Program, threads: int = 0):
         """`threads` is capped by the pool's size, and 0 takes all of it."""
         self.program = program
+        for event in program.events:
+            if event["kind"] == "host":
+                host.find(event["function"])  # so that no call has to import it
         self.image = LoadedImage(program.image)
         self._enter = _ENTRY(self.image.function_address("cliffless_run"))
         self._pool = shared_pool(program.abi, program.pool)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cliffless.errors import InputError
+from cliffless.runtime import boundary
 from cliffless.runtime.context import Array
 from cliffless.runtime.program import Json
 from cliffless.session.values import OrtValue, numpy_type
@@ -37,8 +38,6 @@ def as_array(port: Json, value: Any, objects: list[Any]) -> Array:
     if isinstance(value, OrtValue):
         value = value.numpy()
     if "codec" in port["details"]:
-        from cliffless.runtime import boundary
-
         try:
             return np.asarray(boundary.encode(port["details"], value, objects), order="C")
         except (ValueError, TypeError) as error:

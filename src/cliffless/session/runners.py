@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from cliffless.runtime import boundary
 from cliffless.runtime.context import Array, Stop
 from cliffless.runtime.executor import Executor
 from cliffless.runtime.program import Json, Program
@@ -63,11 +64,8 @@ class Runner:
             results = self.executor.run(arrays, objects, stop)
         else:
             results = profile.run(self.executor, arrays, objects, stop)
-        if self._coded:
-            from cliffless.runtime import boundary
-
-            for index, details in self._coded:
-                results[index] = boundary.decode(details, results[index], objects)
+        for index, details in self._coded:
+            results[index] = boundary.decode(details, results[index], objects)
         return results
 
     def convert(self, feed: Feed, objects: list[Any]) -> list[Array]:

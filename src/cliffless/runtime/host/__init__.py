@@ -32,10 +32,14 @@ _WITH_OBJECTS = {
 _MODULES = {name: module for module, names in (_PLAIN | _WITH_OBJECTS).items() for name in names.split()}
 
 
-def call(function: str, inputs: Sequence[Array], attributes: Mapping[str, Any], objects: list[Any]) -> list[Array]:
+def find(function: str) -> Any:
     if function not in _MODULES:
         raise UnsupportedError(f"host step {function!r} is not known to this release: upgrade cliffless")
-    step = getattr(import_module(f"{__name__}.{_MODULES[function]}"), function)
+    return getattr(import_module(f"{__name__}.{_MODULES[function]}"), function)
+
+
+def call(function: str, inputs: Sequence[Array], attributes: Mapping[str, Any], objects: list[Any]) -> list[Array]:
+    step = find(function)
     leading = [objects] if _MODULES[function] in _WITH_OBJECTS else []
     try:
         with np.errstate(all="ignore"):
