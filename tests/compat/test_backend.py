@@ -14,7 +14,7 @@ from cliffless.errors import InputError, UnsupportedError
 
 SHARDS = 8
 LINES = (Path(__file__).parent / "known_failures.txt").read_text().splitlines()
-KNOWN_FAILURES = {line for line in LINES if line and not line.startswith("#")}
+KNOWN_FAILURES = {line.removesuffix(" ?") for line in LINES if line and not line.startswith("#")}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_node_tests_pass_unless_known_to_fail(cases, shard):
     chosen = cases[len(cases) * shard // SHARDS : len(cases) * (shard + 1) // SHARDS]
     failures = {case.name: error for case in chosen if (error := failure(case))}
     assert {name: error for name, error in failures.items() if name not in KNOWN_FAILURES} == {}
-    fixed = {case.name for case in chosen} & KNOWN_FAILURES - set(failures)
+    fixed = {case.name for case in chosen} & set(LINES) - set(failures)
     assert not fixed, "these pass now: take them off the list"
 
 

@@ -73,6 +73,12 @@ def test_a_float16_graph_computes_in_float32():
     np.testing.assert_array_equal(run(model, {"x": x})[0], x, strict=True)
 
 
+def test_a_float16_graph_differs_from_its_float32_twin_only_by_casts_at_its_ends():
+    text = "(T[N, 1, 4] x) => (T[] y) <T[1, 1, 1] w = {1}> { c = Conv(x, w) s = Add(c, x) y = Relu(s) }"
+    narrow, wide = (read(parse(text.replace("T[", f"{name}["))).graph.nodes for name in ("float16", "float"))
+    assert [node.primitive for node in narrow[1:-1]] == [node.primitive for node in wide]
+
+
 def test_any_names_and_paths_work(tmp_path):
     name, path = 'a "b":{0}/\\{} 名', tmp_path / "мо дель 模型.onnx"
     nodes = [helper.make_node("Reshape", [name, "shape"], [name * 2], name=name)]

@@ -75,6 +75,9 @@ class Context(VariantBuilder):
             self.fail(f"expected {kind}, got {self.kind(value)}")
         if self.kind(value) == kind:
             return value
+        if not value.name and value not in self.kinds:  # no other node has seen it yet
+            self.kinds[value] = kind
+            return value
         alias = Value(value.dtype, value.shape, constant=value.constant)
         if value.constant is None:
             self.record(p.Reshape(), [value], [alias])
