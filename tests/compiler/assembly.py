@@ -4,6 +4,7 @@ import re
 
 MULTIPLIES = re.compile(r"\b(fmla|[su]dot|vfn?madd\d+ps|vpdpbusd|vpmaddwd)\b")
 _SPILL = re.compile(r"\b(ld|st)(r|p|ur)\s+q\d+,.*\[sp\b|%[xyz]mm\d+.*\(%rsp\)|\(%rsp\).*%[xyz]mm\d+")
+_STORE = re.compile(r"^\s+st|\(%rsp\)\s*(#.*)?$")
 _JUMP = re.compile(r"^\s+(?:b|b\.\w+|[ct]bn?z|j\w+)\s.*?(\.LBB\w+)")
 
 
@@ -23,4 +24,11 @@ def inner_loops(assembly):
 
 
 def spills(loop):
-    return [line.strip() for line in loop if _SPILL.search(line)]
+    """Vector moves to or from the stack.
+
+    A shallow product is unrolled whole, so its loop also holds the epilogue. Reading a constant of the epilogue from
+    the stack there is no spill, as long as the loop writes no vector to the stack.
+    """
+    moves = [number for number, line in enumerate(loop) if _SPILL.search(line)]
+    last_product = max(number for number, line in enumerate(loop) if MULTIPLIES.search(line))
+    return [loop[number].strip() for number in moves if number < last_product or _STORE.search(loop[number])]
