@@ -78,7 +78,7 @@ class Compiled:
             if view.buffer not in memory:
                 memory[view.buffer] = guarded(value(view.buffer.size), at_end)
                 if view.buffer.constant is not None:
-                    memory[view.buffer][:] = np.ascontiguousarray(view.buffer.constant).reshape(-1).view(np.uint8)
+                    view.buffer.write_constant(memory[view.buffer])
             return memory[view.buffer][value(view.offset) * view.dtype.itemsize :]
 
         def as_array(view):

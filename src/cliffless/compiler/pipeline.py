@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from cliffless.codegen.function import Routine
 from cliffless.codegen.machine import object_files
 from cliffless.codegen.targets import TARGETS, Target
@@ -130,8 +128,8 @@ def _sequence(model: Model, schedule: Schedule, inputs: Sequence[View]) -> tuple
 def _gather_weights(sequencer: Sequencer) -> memoryview:
     memory = private_memory(sequencer.weight_bytes)
     prefer_huge_pages(memory)
-    for offset, array in sequencer.weights:
-        np.ndarray(array.shape, array.dtype, memory, offset)[...] = array
+    for buffer, offset in sequencer.weights.items():
+        buffer.write_constant(memoryview(memory), offset)
     return memoryview(memory)[: sequencer.weight_bytes]
 
 

@@ -12,7 +12,6 @@ from cliffless.compiler.assembler import Assembler
 from cliffless.compiler.driver import Operation
 from cliffless.compiler.schedule import Action, Branch, Check, HostCall, Read, Repeat, Schedule
 from cliffless.graph import sizes
-from cliffless.graph.formula import Array
 from cliffless.graph.model import Source
 from cliffless.kernels.views import Buffer, View
 from cliffless.kernels.writer import CACHE_LINE, THREADS, Fault, Hint, Step
@@ -38,11 +37,10 @@ class Sequencer(Assembler):
         super().__init__()
         self.steps: list[Json] = []
         self.calls: list[tuple[int, Routine]] = []  # the word that takes each routine's offset, once it is linked
-        self.weights: list[tuple[int, Array]] = []
+        self.weights: dict[Buffer, int] = {}  # the offset of each
         self.weight_bytes = 0
         self.arenas: list[list[arena.Slot]] = []
         self.addresses: dict[Buffer, int] = {}
-        self._weight_offsets: dict[Buffer, int] = {}
         self._recorded: dict[Action, Json] = {}
         self.bind(THREADS, abi.THREADS)
 
@@ -50,11 +48,10 @@ class Sequencer(Assembler):
         buffer, offset = view.buffer, view.offset * view.dtype.itemsize
         if buffer.constant is None:
             return self.compute(Operation.ADD, self.addresses[buffer], self.size(offset))
-        if buffer not in self._weight_offsets:
-            self._weight_offsets[buffer] = self.weight_bytes
-            self.weights.append((self.weight_bytes, buffer.constant))
+        if buffer not in self.weights:
+            self.weights[buffer] = self.weight_bytes
             self.weight_bytes += -(-buffer.constant.nbytes // CACHE_LINE) * CACHE_LINE
-        return self.compute(Operation.ADD, abi.WEIGHTS, self.size(offset + self._weight_offsets[buffer]))
+        return self.compute(Operation.ADD, abi.WEIGHTS, self.size(offset + self.weights[buffer]))
 
     def dereference(self, buffer: Buffer, holder: int) -> None:
         """The buffer's address is the word that `holder` points to."""

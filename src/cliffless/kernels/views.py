@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,15 @@ class Buffer:
     size: Dim  # in bytes
     constant: Array | None = None
     external: bool = False  # an input, an output, a host step's result, or a block that outlives its subgraph
+    recipe: Callable[[Array], None] | None = None  # computes the constant, which is then only a stand-in for its shape
+
+    def write_constant(self, memory: memoryview | Array, offset: int = 0) -> None:
+        assert self.constant is not None
+        destination: Array = np.ndarray(self.constant.shape, self.constant.dtype, memory, offset)
+        if self.recipe:
+            self.recipe(destination)
+        else:
+            destination[...] = self.constant
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -42,6 +51,13 @@ class View:
     def of_constant(array: Array) -> View:
         return View(Buffer(array.nbytes, array), array.dtype, array.shape, dense_strides(array.shape))
 
+    @staticmethod
+    def of_recipe(shape: tuple[int, ...], dtype: DType, recipe: Callable[[Array], None]) -> View:
+        """A large constant that is computed straight into the program's weights."""
+        view = View.of_constant(np.broadcast_to(np.zeros((), dtype), shape))
+        view.buffer.recipe = recipe
+        return view
+
     @property
     def count(self) -> Dim:
         return sizes.product(self.shape)
@@ -50,7 +66,7 @@ class View:
     def array(self) -> Array | None:
         """The elements, if they are known at compile time."""
         data, layout = self.buffer.constant, (self.offset, *self.shape, *self.strides)
-        if data is None or not all(isinstance(dim, int) for dim in layout):
+        if data is None or self.buffer.recipe or not all(isinstance(dim, int) for dim in layout):
             return None
         shape, strides = (tuple(map(sizes.nominal, dims)) for dims in (self.shape, self.strides))
         if self.is_dense and self.count == data.size:

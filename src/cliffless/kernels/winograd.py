@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.packing import pack_array
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, prefetches_for
+from cliffless.kernels.views import View
 from cliffless.kernels.writer import CACHE_LINE, Kernel, even_blocks
 
 _LINE = CACHE_LINE // FLOAT32.itemsize
@@ -54,40 +55,40 @@ class Plan:
     batch: Dim
     l2_bytes: int
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[int, int]:
         return len(self.vertical.outputs), len(self.horizontal.outputs)
 
-    @property
+    @cached_property
     def grid(self) -> tuple[Dim, Dim]:
         height, width = self.outputs
         return sizes.ceil_divide(self.down.positions, height), sizes.ceil_divide(self.across.positions, width)
 
-    @property
+    @cached_property
     def patches(self) -> Dim:
         return self.batch * sizes.product(self.grid)
 
-    @property
+    @cached_property
     def weight_of(self) -> list[int]:
         """For each position of a transformed patch, its matrix of weights."""
         width = len(self.horizontal.weights)
         return [row * width + column for row in self.vertical.weight_of for column in self.horizontal.weight_of]
 
-    @property
+    @cached_property
     def positions(self) -> int:
         return len(self.vertical.inputs) * len(self.horizontal.inputs)
 
-    @property
+    @cached_property
     def panels(self) -> int:
         return math.ceil(self.columns / self.tile.width)
 
-    @property
+    @cached_property
     def group_panels(self) -> int:
         """Wide groups reread the transformed patches less often, but few patches need many groups to share out."""
         columns = _GROUP_COLUMNS if nominal(self.patches) * self.columns >= _AMPLE_WORK else _GROUP_COLUMNS // 2
         return max(n for n in range(1, max(columns // self.tile.width, 1) + 1) if self.panels % n == 0)
 
-    @property
+    @cached_property
     def weight_bytes(self) -> int:
         matrices = len(self.vertical.weights) * len(self.horizontal.weights)
         return matrices * self.channels * self.panels * self.tile.width * FLOAT32.itemsize
@@ -96,7 +97,7 @@ class Plan:
         """Of a patch and of a position, in scratch that holds `count` floats for each."""
         return _odd_lines(self.positions * _odd_lines(count)), _odd_lines(count)
 
-    @property
+    @cached_property
     def most_patches(self) -> int:
         """Of a block: what fits in L2 if the weights do too, or else enough to be worth a pass over the weights."""
         patch_bytes = self.positions * (self.channels + self.group_panels * self.tile.width) * FLOAT32.itemsize
@@ -129,12 +130,12 @@ def _plan(task: Task, outputs: int) -> Plan | None:
     return plan if plan.positions <= _MOST_POSITIONS and plan.weight_bytes <= _MOST_WEIGHT_BYTES else None
 
 
-def _transform_weights(plan: Plan, weights: Array) -> Array:
-    """As (groups, matrices, panels of a group, channels, tile width): the order in which they are read."""
+def _transform_weights(plan: Plan, weights: Array, packed: Array) -> None:
+    """Writes (groups, matrices, panels of a group, channels, tile width): the order in which they are read."""
     both = np.kron(plan.vertical.weights, plan.horizontal.weights).astype(np.float32)
-    taps = weights.reshape(both.shape[1], plan.channels, plan.columns)
-    grouped = pack_array(taps, plan.tile.width).reshape(len(taps), plan.panels // plan.group_panels, -1).swapaxes(0, 1)
-    return np.asarray(both @ grouped)
+    taps = pack_array(weights.reshape(both.shape[1], plan.channels, plan.columns), plan.tile.width)
+    for group, matrices in zip(np.split(taps, len(packed), axis=1), packed):
+        np.matmul(both, group.reshape(len(taps), -1), out=matrices.reshape(len(both), -1))
 
 
 def _input_routine(task: Task, plan: Plan) -> Routine:
@@ -252,21 +253,23 @@ def _winograd(task: Task, outputs: int) -> None:
     plan, weights = _plan(task, outputs), task.inputs[1].array
     assert plan is not None
     assert weights is not None
-    packed, group_width = _transform_weights(plan, weights), plan.group_panels * plan.tile.width
+    groups, group_width = plan.panels // plan.group_panels, plan.group_panels * plan.tile.width
+    group_size = plan.weight_bytes // FLOAT32.itemsize // groups
+    packed = View.of_recipe((groups, group_size), FLOAT32, partial(_transform_weights, plan, weights))
     order = np.array(sorted(enumerate(plan.weight_of), key=lambda pair: pair[1]), INT64)
     block_size, blocks = even_blocks(plan.patches, plan.most_patches, plan.tile.rows)
     patch_stride, sums_stride = plan.strides(plan.channels)[0], plan.strides(group_width)[0]
 
     kernel = task.kernel(f"{plan.down.taps}x{plan.across.taps}", plan.tile)
     transformed, sums = (kernel.scratch(block_size * stride, FLOAT32) for stride in (patch_stride, sums_stride))
-    block, group = kernel.unravel(kernel.chunk, [len(packed)])
+    block, group = kernel.unravel(kernel.chunk, [groups])
     first, last = kernel.span(block, block_size, plan.patches)
     with (
-        kernel.when(~(kernel.previous - (kernel.chunk - group)).within(len(packed))),
+        kernel.when(~(kernel.previous - (kernel.chunk - group)).within(groups)),
         kernel.loop(first, last) as patch,
     ):
         _transform_patch(task, kernel, plan, patch, transformed + (patch - first) * patch_stride)
-    own = kernel.pointer(task.constant(packed)) + group * packed[0].size
+    own = kernel.pointer(packed) + group * group_size
     lookahead, turns = _next_rows(task, kernel, plan, first, last, group), kernel.pointer(task.constant(order))
     with kernel.loop(0, plan.positions) as turn:
         position, matrix = turns[2 * turn], own + turns[2 * turn + 1] * (plan.channels * group_width)
@@ -281,7 +284,7 @@ def _winograd(task: Task, outputs: int) -> None:
     share = plan.positions / (taps * math.prod(plan.outputs))
     reason = f"Winograd patches of {plan.outputs[0]}x{plan.outputs[1]} outputs need {share:.0%} of the multiplications"
     task.add(
-        kernel, blocks * len(packed), reason, flops=2 * taps * plan.channels * task.output.count, in_place=task.operands
+        kernel, blocks * groups, reason, flops=2 * taps * plan.channels * task.output.count, in_place=task.operands
     )
 
 
