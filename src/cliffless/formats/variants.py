@@ -40,6 +40,15 @@ class VariantBuilder(Builder):
             self.ask_for_variant(value, what)
         return value.constant
 
+    def uniform_element(self, value: Value) -> float | None:
+        """The one element of a value that only repeats a constant."""
+        for node in reversed(self._history):
+            if value in node.outputs:
+                if not isinstance(node.primitive, p.VIEWS):
+                    return None
+                value = node.inputs[0]
+        return value.constant.item() if value.constant is not None and value.constant.size == 1 else None
+
     def ask_for_variant(self, unknown: Value | Size, what: str) -> NoReturn:
         origins: dict[Value | Atom, Node] = {}
         for node in self._history:

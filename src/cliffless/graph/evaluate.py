@@ -98,6 +98,13 @@ def _evaluate(
             return np.array([resolve(element) for element in elements], np.int64).reshape(shape)
         case p.Gather(axis), _, _:
             return np.take(inputs[0], inputs[1], axis)
+        case p.Scatter(operation), _, _, _:
+            result = inputs[0].copy()
+            if operation is None:
+                result[inputs[1]] = inputs[2]
+            else:
+                (_FUNCTIONS.get(operation) or getattr(np, operation)).at(result, inputs[1], inputs[2])
+            return result
         case p.Resample(axis), _, _, _:
             weights = inputs[2].reshape(inputs[2].shape + (1,) * (len(shape) - axis - 1))
             return (np.take(inputs[0], inputs[1], axis) * weights).sum(axis + 1)

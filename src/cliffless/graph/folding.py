@@ -22,7 +22,7 @@ IsSize = Callable[[Dim], bool]  # whether a number is known not to be negative
 _MOVES = (*p.VIEWS, p.Concat, p.Pad)
 _WINDOWED = (p.Convolution, p.TransposedConvolution, p.Pool)
 _MOST_TAPS = 256  # each is a step in Python
-_CHEAP = (*_MOVES, p.Map, p.Iota, p.SizeTensor, p.Gather, p.Reduce, p.Quantize, p.Softmax, p.Normalize)
+_CHEAP = (*_MOVES, p.Map, p.Iota, p.SizeTensor, p.Gather, p.Scatter, p.Reduce, p.Quantize, p.Softmax, p.Normalize)
 
 
 class _NotFoldableError(Exception):

@@ -96,6 +96,16 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True)
+class Scatter(Primitive):
+    """(matrix, indices, rows): each row in turn replaces the matrix's row at its index, which must be in range.
+
+    With an `operation` of add, mul, min or max, it is combined with that row instead.
+    """
+
+    operation: str | None
+
+
+@dataclass(frozen=True)
 class Resample(Primitive):
     """(data, indices, weights), the last two of shape (size, taps): a weighted sum of `Gather`s along an axis."""
 

@@ -204,6 +204,15 @@ class TensorBuilder(Recorder):
             return self._reshaped(self.slice(x, axis, index if index >= 0 else index + size, 1), shape)
         return self.emit(p.Gather(axis), [x, self.cast(indices, INT64)], shape, x.dtype)
 
+    def scatter(self, matrix: Value, indices: Value, rows: Value, operation: str | None = None) -> Value:
+        """`matrix` with `rows` put at `indices`, or combined with what is there by add, mul, min or max."""
+        if (matrix.rank, indices.rank, indices.dtype, rows.dtype) != (2, 1, INT64, matrix.dtype):
+            self.fail(f"cannot put {rows} into {matrix} at indices of {indices}")
+        if operation and (matrix.dtype.kind not in OPERATIONS[operation][1] or matrix.dtype == np.float16):
+            self.fail(f"`{operation}` is not defined on {matrix.dtype}")
+        rows = self.assume_shape(rows, (indices.count, matrix.shape[1]))
+        return self.emit(p.Scatter(operation), [matrix, indices, rows], matrix.shape, matrix.dtype)
+
     def resample(self, x: Value, axis: int, indices: Value, weights: Value) -> Value:
         """Output j along the axis is the sum over t of weights[j, t] * x[indices[j, t]]."""
         axis = self.axis(axis, x.rank)

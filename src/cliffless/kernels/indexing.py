@@ -1,4 +1,4 @@
-"""Kernels that work with positions: gather, weighted gather, and counting. Every index from data is checked."""
+"""Kernels that work with positions: gather, weighted gather, scatter, counting. Every index from data is checked."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import numpy as np
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.registers import Index, Register
+from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
-from cliffless.graph import sizes
+from cliffless.kernels import arithmetic
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk, widths
+
+_NARROWEST_SHARE = 256  # of a scatter's columns, below which threads would only contend for cache lines
 
 
 @algorithm("resample", p.Resample)
@@ -66,6 +69,35 @@ def gather(task: Task) -> None:
                     (destination + column).store(total.value if weighted else picked(0, piece * run + column, wide))
     reason = "a weighted sum of rows" if weighted else "rows copied by checked indices"
     task.add(kernel, groups * blocks, reason, flops=2 * taps * task.output.count if weighted else 0)
+
+
+@algorithm("scatter", p.Scatter)
+def scatter(task: Task) -> None:
+    """Threads share out the columns, so that rows with one index are always applied in their order."""
+    assert isinstance(task.primitive, p.Scatter)
+    (matrix, indices, rows), output, operation = task.inputs, task.output, task.primitive.operation
+    indices, rows, (size, columns), lanes = task.dense(indices), task.channels_last(rows), output.shape, task.lanes
+    task.copy(matrix, output)
+    most = sizes.maximum(per_chunk(indices.count) * lanes, _NARROWEST_SHARE)
+    width, chunks = even_blocks(columns, most, 4 * lanes)
+
+    kernel = task.kernel(*([operation] if operation else []))
+    narrow = isinstance(columns, int) and columns <= _NARROWEST_SHARE
+    first, last = (0, sizes.nominal(columns)) if narrow else kernel.span(kernel.chunk, width, columns)
+    with kernel.loop(0, kernel.argument(indices.count)) as row:
+        index = kernel.pointer(indices)[row]
+        with kernel.when(~index.within(kernel.argument(size))):
+            kernel.fail(index, "index {} is out of range for an axis of {}", size)
+        source = kernel.pointer(rows) + row * kernel.size(rows.strides[0]) + first
+        destination = kernel.pointer(output) + index * kernel.size(output.strides[0]) + first
+        for low, high, wide in widths(last - first, (lanes, 1)):
+            with kernel.loop(low, high, wide) as column:
+                new = (source + column).load(wide)
+                if operation:
+                    combined = formula.apply(operation, *(formula.operand(i, output.dtype) for i in (0, 1)))
+                    new = arithmetic.compute(kernel, combined, [(destination + column).load(wide), new], wide)
+                (destination + column).store(new)
+    task.add(kernel, chunks, "rows written in order, by checked indices", flops=rows.count if operation else 0)
 
 
 @algorithm("iota", p.Iota)

@@ -9,7 +9,6 @@ import numpy as np
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.graph.model import Value
-from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim, Shape, Size
 from cliffless.graph.tensors import replaced
 
@@ -146,39 +145,6 @@ def pad_by_copying(b: Builder, x: Value, before: Sequence[Dim], after: Sequence[
             places = b.subtract(b.iota(first + size + last), b.scalar(first))
             x = b.gather(x, fold_positions(b, places, size, mode), axis)
     return x
-
-
-def _gather_flat(b: Builder, x: Value, coordinates: Sequence[tuple[Value, bool]]) -> Value:
-    """x[c0, c1, ...] for broadcast coordinates, each with whether it comes from data and so needs checking."""
-    leading = x.shape[: len(coordinates)]
-    offset = constant(0, np.int64)
-    for (coordinate, from_data), size in zip(coordinates, leading):
-        if from_data:  # looking it up in 0, 1, 2... resolves negative indices, and checks each axis on its own
-            coordinate = b.gather(b.iota(size), coordinate, 0)
-        offset = b.add(b.multiply(offset, b.scalar(size)), coordinate)
-    return b.gather(b.reshape(x, (sizes.product(leading), *x.shape[len(leading) :])), offset, 0)
-
-
-def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Value:
-    """The slices of `x` that the tuples along the last axis of `indices` name."""
-    depth = b.static(indices.shape[b.axis(-1, indices.rank)], "the length of an index tuple")
-    if not 0 <= batch_axes < indices.rank or not 1 <= depth <= x.rank - batch_axes:
-        b.fail(f"indices of {indices} with {batch_axes} batch axes do not fit {x}")
-    indices = b.assume_shape(indices, x.shape[:batch_axes] + indices.shape[batch_axes:])
-    batch = [(positions(b, indices.shape[:-1], axis), False) for axis in range(batch_axes)]
-    return _gather_flat(b, x, batch + [(pick(b, indices, -1, index), True) for index in range(depth)])
-
-
-def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
-    """NumPy's `take_along_axis`, where the indices may be smaller than `x` along the other axes."""
-    axis = b.axis(axis, x.rank)
-    if indices.rank != x.rank:
-        b.fail(f"indices of {indices} must have the rank of {x}")
-    for other in set(range(x.rank)) - {axis}:
-        fits = sizes.at_most(indices.shape[other], x.shape[other])
-        b.require(fits, "indices of shape {} reach past data of shape {}", indices.shape, x.shape)
-    places = [(indices, True) if i == axis else (positions(b, indices.shape, i), False) for i in range(x.rank)]
-    return _gather_flat(b, x, places)
 
 
 def depth_to_space(b: Builder, x: Value, block: int, *, channels_outermost: bool = False) -> Value:

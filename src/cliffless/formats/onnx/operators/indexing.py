@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from cliffless.formats.layers import movement
+import numpy as np
+
+from cliffless.formats.layers import coordinates, movement
 from cliffless.formats.layers.movement import along, positions
 from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.kinds import STRING
@@ -23,36 +25,27 @@ def gather(b: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 @operator("GatherElements")
 def gather_elements(b: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return movement.gather_elements(b, x, indices, axis)
+    return coordinates.gather_elements(b, x, indices, axis)
 
 
 @operator("GatherND")
 def gather_nd(b: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    return movement.gather_nd(b, x, indices, batch_dims)
+    return coordinates.gather_nd(b, x, indices, batch_dims)
 
 
-def _scatter(b: Context, function: str, x: Value, indices: Value, updates: Value, **attributes: object) -> Value:
-    if indices.dtype.kind not in "iu" or updates.dtype != x.dtype:
-        b.fail(f"cannot put updates of {updates} into {x} at indices of {indices}")
-    return b.host(function, [x, indices, updates], [(x.dtype, x.shape)], **attributes)[0]
-
-
-@operator("ScatterElements", "Scatter", host="always")
+@operator("ScatterElements", "Scatter")
 def scatter_elements(
     b: Context, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    if indices.rank != x.rank:
-        b.fail(f"indices of {indices} must have the rank of {x}")
-    updates, reduction = b.assume_shape(updates, indices.shape), b.choice("reduction", reduction, _COMBINATIONS)
-    return _scatter(b, "scatter_elements", x, indices, updates, axis=b.axis(axis, x.rank), reduction=reduction)
+    return coordinates.scatter_elements(b, x, indices, updates, axis, b.choice("reduction", reduction, _COMBINATIONS))
 
 
-@operator("ScatterND", host="always")
+@operator("ScatterND")
 def scatter_nd(b: Context, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    return _scatter(b, "scatter_nd", x, indices, updates, reduction=b.choice("reduction", reduction, _COMBINATIONS))
+    return coordinates.scatter_nd(b, x, indices, updates, b.choice("reduction", reduction, _COMBINATIONS))
 
 
-@operator("MaxUnpool", host="always")
+@operator("MaxUnpool")
 def max_unpool(
     b: Context,
     x: Value,
@@ -86,7 +79,7 @@ def tensor_scatter(
     if b.choice("mode", mode, ("linear", "circular")) == "circular":
         offset = movement.fold_positions(b, offset, capacity, "wrap")
     inside = b.clip(offset, 0, b.scalar(length - 1))
-    written = movement.gather_elements(b, update, b.broadcast(inside, cache.shape), axis)
+    written = coordinates.gather_elements(b, update, b.broadcast(inside, cache.shape), axis)
     return b.map("select", b.map("equal", inside, offset), written, cache)
 
 
@@ -113,7 +106,7 @@ def reverse_within(b: Context, x: Value, lengths: Value, time_axis: int, batch_a
     step = positions(b, shape, time_axis)
     lengths = along(b, b.assume_shape(b.cast(lengths, INT64), (shape[batch_axis],)), batch_axis, 2)
     sources = b.map("select", b.map("less", step, lengths), b.subtract(b.subtract(lengths, 1), step), step)
-    rows = movement.gather_elements(b, b.reshape(b.iota(shape[0] * shape[1]), shape), sources, time_axis)
+    rows = coordinates.gather_elements(b, b.reshape(b.iota(shape[0] * shape[1]), shape), sources, time_axis)
     return b.gather(b.reshape(x, (shape[0] * shape[1], *x.shape[2:])), rows, 0)
 
 
@@ -139,10 +132,14 @@ def top_k(
     return movement.top_k(b, x, taken, axis, largest=bool(largest))
 
 
-@operator("NonZero", host="always")
+@operator("NonZero", host="unless its input is known")
 def non_zero(b: Context, x: Value) -> Value:
     if b.kind(x) == STRING:
         b.unsupported("strings are not supported")
+    if x.constant is not None:
+        return constant(np.argwhere(x.constant).T, INT64)
+    if x.rank == 1 and b.uniform_element(x):  # how PyTorch once wrote `arange`
+        return b.with_rank(b.iota(x.count), 2)
     return b.host("non_zero", [x], [(INT64, (x.rank, None))])[0]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cliffless.formats.layers import movement
+from cliffless.formats.layers import coordinates, movement
 from cliffless.formats.tflite.importer import Importer
 from cliffless.formats.tflite.registry import operator
 from cliffless.graph import sizes
@@ -65,7 +65,7 @@ def gather(b: Importer, x: Value, indices: Value, *, axis: int = 0, batch_axes: 
     if not batch_axes:
         return b.gather(x, indices, axis)
     tuples = movement.unsqueeze(b, indices, [-1])
-    taken = movement.gather_nd(b, movement.move_axis(b, x, axis, batch_axes), tuples, batch_axes)
+    taken = coordinates.gather_nd(b, movement.move_axis(b, x, axis, batch_axes), tuples, batch_axes)
     for skipped in range(axis - batch_axes):
         taken = movement.move_axis(b, taken, indices.rank + skipped, batch_axes + skipped)
     return taken
@@ -78,7 +78,7 @@ def look_up(b: Importer, indices: Value, table: Value) -> Value:
 
 @operator("GATHER_ND", raw=True)
 def gather_nd(b: Importer, x: Value, indices: Value) -> Value:
-    return movement.gather_nd(b, x, indices)
+    return coordinates.gather_nd(b, x, indices)
 
 
 @operator("ONE_HOT", 61)
@@ -95,8 +95,7 @@ def where(b: Importer, x: Value) -> Value:
 @operator("SCATTER_ND", raw=True)
 def scatter_nd(b: Importer, indices: Value, updates: Value, shape: Value) -> Value:
     zeros = b.broadcast(constant(0, updates.dtype), b.sizes_in(shape))
-    inputs = [zeros, b.cast(indices, INT64), updates]
-    return b.host("scatter_nd", inputs, [(zeros.dtype, zeros.shape)], reduction="add")[0]
+    return coordinates.scatter_nd(b, zeros, indices, updates, "add")
 
 
 @operator("DYNAMIC_UPDATE_SLICE", raw=True)

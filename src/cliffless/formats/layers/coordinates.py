@@ -1,0 +1,89 @@
+"""Gathers and scatters by coordinates, each as one lookup in a flattened tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cliffless.formats.layers.movement import pick, positions
+from cliffless.graph import sizes
+from cliffless.graph.builder import Builder
+from cliffless.graph.model import Value
+from cliffless.graph.recorder import constant
+
+# For each leading axis, broadcast coordinates and whether they come from data and so need checking.
+Coordinates = Sequence[tuple[Value, bool]]
+
+
+def _offsets(b: Builder, x: Value, coordinates: Coordinates) -> Value:
+    offset = constant(0, np.int64)
+    for axis, ((coordinate, from_data), size) in enumerate(zip(coordinates, x.shape)):
+        if from_data:  # looking it up in 0, 1, 2... resolves negative indices, and checks each axis on its own
+            coordinate = b.gather(b.iota(size), coordinate, 0)
+        offset = b.add(b.multiply(offset, b.scalar(size)), coordinate) if axis else coordinate
+    return offset
+
+
+def _gather(b: Builder, x: Value, coordinates: Coordinates) -> Value:
+    depth = len(coordinates)
+    return b.gather(b.reshape(x, (sizes.product(x.shape[:depth]), *x.shape[depth:])), _offsets(b, x, coordinates), 0)
+
+
+def _scatter(b: Builder, x: Value, offsets: Value, depth: int, updates: Value, reduction: str) -> Value:
+    if updates.dtype != x.dtype:
+        b.fail(f"cannot put updates of {updates} into {x}")
+    columns = sizes.product(x.shape[depth:])
+    rows = b.reshape(b.assume_shape(updates, offsets.shape + x.shape[depth:]), (offsets.count, columns))
+    matrix, offsets = b.reshape(x, (sizes.product(x.shape[:depth]), columns)), b.reshape(offsets, [offsets.count])
+    operation = None if reduction == "none" else "add" if reduction == "mean" else reduction
+    if x.dtype == np.bool_ and operation in ("add", "mul"):
+        operation = "max" if operation == "add" else "min"
+    result = b.scatter(matrix, offsets, rows, operation)
+    if reduction == "mean":  # the element that was there counts too
+        ones = (b.broadcast(constant(1, np.int64), (value.shape[0], 1)) for value in (matrix, rows))
+        result = b.divide(result, b.cast(b.scatter(next(ones), offsets, next(ones), "add"), x.dtype))
+    return b.reshape(result, x.shape)
+
+
+def _tuples(b: Builder, indices: Value, most: int) -> Coordinates:
+    depth = b.static(indices.shape[b.axis(-1, indices.rank)], "the length of an index tuple")
+    if depth > most:
+        b.fail(f"indices of {indices} name {depth} axes, where there are {most}")
+    return [(pick(b, indices, -1, index), True) for index in range(depth)]
+
+
+def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Value:
+    """The slices of `x` that the tuples along the last axis of `indices` name."""
+    if not 0 <= batch_axes < indices.rank or indices.shape[-1] == 0 or batch_axes >= x.rank:
+        b.fail(f"indices of {indices} with {batch_axes} batch axes do not fit {x}")
+    indices = b.assume_shape(indices, x.shape[:batch_axes] + indices.shape[batch_axes:])
+    batch = [(positions(b, indices.shape[:-1], axis), False) for axis in range(batch_axes)]
+    return _gather(b, x, [*batch, *_tuples(b, indices, x.rank - batch_axes)])
+
+
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
+    """`x` with the slices that `gather_nd` would take replaced, or combined by add, mul, min, max or mean."""
+    coordinates = _tuples(b, indices, x.rank)
+    offsets = b.broadcast(_offsets(b, x, coordinates), indices.shape[:-1])
+    return _scatter(b, x, offsets, len(coordinates), updates, reduction)
+
+
+def _along_axis(b: Builder, x: Value, indices: Value, axis: int) -> Coordinates:
+    axis = b.axis(axis, x.rank)
+    if indices.rank != x.rank:
+        b.fail(f"indices of {indices} must have the rank of {x}")
+    for other in set(range(x.rank)) - {axis}:
+        fits = sizes.at_most(indices.shape[other], x.shape[other])
+        b.require(fits, "indices of shape {} reach past data of shape {}", indices.shape, x.shape)
+    return [(indices, True) if i == axis else (positions(b, indices.shape, i), False) for i in range(x.rank)]
+
+
+def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    """NumPy's `take_along_axis`, where the indices may be smaller than `x` along the other axes."""
+    return _gather(b, x, _along_axis(b, x, indices, axis))
+
+
+def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int, reduction: str = "none") -> Value:
+    """`x` with the elements that `gather_elements` would take replaced, or combined as in `scatter_nd`."""
+    return _scatter(b, x, _offsets(b, x, _along_axis(b, x, indices, axis)), x.rank, updates, reduction)
