@@ -125,6 +125,16 @@ def test_a_residual_block_is_one_step_for_each_convolution():
     assert not float_tensors(compilation)
 
 
+def test_clamps_between_equal_scales_are_taken_on_the_bytes():
+    def layer(b):
+        return b.unscaled(b.map("max", b.map("min", b.number(np.linspace(-1, 9, CHANNELS)), b.x), -0.5))
+
+    compilation, x = compiled(graph_of(layer, np.int8)), noise((1, 9, 9, CHANNELS), np.int8)
+    (node,) = compilation.graph.nodes
+    assert {term.dtype for term in node.primitive.formula.terms()} == {np.dtype(np.int8)}
+    np.testing.assert_array_equal(run(compilation, x), interpret(graph_of(layer, np.int8), [x]))
+
+
 def test_sums_that_could_overflow_int32_are_taken_in_floats():
     b, x = Builder(), tensor(1, 40_000, dtype=np.uint8)
     one, zero = constant(1, np.float32), constant(0, np.uint8)

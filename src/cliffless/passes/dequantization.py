@@ -104,7 +104,7 @@ def _shift(first: Value, second: Value) -> int:
     return int(np.iinfo(first.dtype).min) - int(np.iinfo(second.dtype).min)
 
 
-def _quantized(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Value:
+def quantized(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Value:
     """Between equal scales only the zero point moves. The parts of a concatenation are quantised one by one."""
     size, origin, source = step_size(scale), number(zero), stored(builder, x)
     if size is None or origin is None or zero.dtype.itemsize > 2:
@@ -116,7 +116,7 @@ def _quantized(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Value:
             return builder.bitcast(builder.map("xor", source.data, 0x80), zero.dtype)
         return saturated(builder, builder.subtract(*(builder.cast(v, INT32) for v in (source.data, source.zero))), zero)
     if (made := builder.made_by(x, p.Concat, only_here=True)) and all(stored(builder, v) for v in made[1].inputs):
-        parts = [_quantized(builder, part, scale, zero) for part in made[1].inputs]
+        parts = [quantized(builder, part, scale, zero) for part in made[1].inputs]
         return builder.emit(made[0], parts, x.shape, zero.dtype)
     return builder.quantize(x, scale, zero)
 
@@ -133,7 +133,7 @@ def _sink(builder: Rewriter, node: Node) -> Value | None:
         return None
     match node.primitive:
         case p.Quantize() if node.inputs[0].shape == node.output.shape:
-            return _quantized(builder, _own_copy(builder, node.inputs[0]), *node.inputs[1:])
+            return quantized(builder, _own_copy(builder, node.inputs[0]), *node.inputs[1:])
         case p.Concat():
             return _sink_through_concat(builder, node)
         case p.Map():

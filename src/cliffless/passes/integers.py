@@ -15,7 +15,7 @@ from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32, INT32, INT64
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.recorder import constant
-from cliffless.passes.dequantization import Stored, number, step_size, stored
+from cliffless.passes.dequantization import Stored, number, quantized, step_size, stored
 from cliffless.passes.quantization import saturated, whole_steps
 from cliffless.passes.rewriting import Rewriter, rewrite
 
@@ -75,39 +75,47 @@ def _bias(builder: Rewriter, node: Node) -> Value | None:
     return total if total.shape == node.output.shape else None
 
 
-def _unclamped(builder: Rewriter, x: Value) -> tuple[Value, list[tuple[str, float]]]:
-    """What `x` is before any `min` and `max` with numbers, and those in the order in which they apply."""
-    clamps: list[tuple[str, float]] = []
-    while True:
-        operation, operands = _operation(builder.producer(x))
-        bound = number(operands[1]) if operation in ("min", "max") else None
-        if bound is None or math.isnan(bound):
-            return x, clamps[::-1]
-        x = operands[0]
-        clamps.append((operation, bound))
-
-
-def _requantize(builder: Rewriter, node: Node) -> Value | None:
-    x, scale, zero = node.inputs
-    size, origin, shift = step_size(scale), number(zero), None
-    if size is None or origin is None or zero.dtype.itemsize > 2:
-        return None
-    x, clamps = _unclamped(builder, x)
+def _with_constant(builder: Rewriter, x: Value, *operations: str) -> tuple[str, Value, Value] | None:
+    """(operation, a value of the same shape, a constant without NaN), if `x` is one of these operations on such."""
     operation, operands = _operation(builder.producer(x))
-    if operation == "add" and operands[1].constant is not None:  # a bias that is not stored as integers
-        x, shift = operands
-    if (sums := _sums(builder, x)) is None or x.shape != node.output.shape:
+    if operation not in operations:
+        return None
+    inner, other = sorted(operands, key=lambda value: value.constant is not None)
+    if other.constant is None or inner.shape != x.shape or np.isnan(other.constant).any():
+        return None
+    return operation, inner, other
+
+
+def _scaled_sums(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Value | None:
+    """The quantisation of dequantised sums, to which a bias in floats may have been added."""
+    biased = _with_constant(builder, x, "add")
+    if (sums := _sums(builder, biased[1] if biased else x)) is None:
         return None
     factor = builder.divide(sums.scale, scale)
     steps = builder.multiply(builder.cast(sums.data, x.dtype), factor)
-    if shift is not None:
-        steps = builder.add(steps, builder.divide(shift, scale))
-    is_small = shift is None and factor.constant is not None and bool((np.abs(factor.constant) <= 0.5).all())
-    result, limits = saturated(builder, whole_steps(builder, steps, fits_int32=is_small), zero), np.iinfo(zero.dtype)
-    for operation, bound in clamps:  # quantising keeps order, so a clamp can follow it, where it is mostly idle
-        with np.errstate(over="ignore"):
-            edge = np.clip(np.rint(x.dtype.type(bound) / x.dtype.type(size)) + origin, limits.min, limits.max)
-        if edge != (limits.max if operation == "min" else limits.min):
+    if biased:
+        steps = builder.add(steps, builder.divide(biased[2], scale))
+    is_small = not biased and factor.constant is not None and bool((np.abs(factor.constant) <= 0.5).all())
+    return saturated(builder, whole_steps(builder, steps, fits_int32=is_small), zero)
+
+
+def _requantize(builder: Rewriter, node: Node) -> Value | None:
+    """Quantising keeps the order of values, so clamps can follow it. There they work on bytes, or are idle."""
+    x, scale, zero = node.inputs
+    if step_size(scale) is None or number(zero) is None or zero.dtype.itemsize > 2:
+        return None
+    clamps = []
+    while found := _with_constant(builder, x, "min", "max"):
+        operation, x, bound = found
+        clamps.append((operation, bound))
+    result, limits = _scaled_sums(builder, x, scale, zero), np.iinfo(zero.dtype)
+    if result is None:
+        if not clamps or not stored(builder, x):
+            return None
+        result = quantized(builder, x, scale, zero)
+    for operation, bound in reversed(clamps):
+        edge = builder.quantize(bound, scale, zero)
+        if number(edge) != (limits.max if operation == "min" else limits.min):
             result = builder.map(operation, result, edge)
     return result
 
