@@ -29,6 +29,13 @@ def test_each_shape_is_a_turn_of_seeded_noise(tmp_path):
     assert all(np.array_equal(first[name], second[name]) for name in first)
 
 
+def test_an_input_of_unknown_rank_takes_any_shape(tmp_path):
+    file = saved(tmp_path, model("(float[] x) => (float[] y) { y = Neg(x) }"))
+    assert "y  float32 2x5" in command("run", file, "--shape", "2,5")
+    assert "(Neg)" in command("explain", file, "--shape", "2,5")
+    assert "give one with --shape" in command("run", file, status=2)
+
+
 @pytest.mark.parametrize(
     ("data", "arguments", "message"),
     [

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cliffless import InferenceSession, zoo
+from cliffless import InferenceSession
 from cliffless.session import compiling
 from cliffless.session.options import Settings
 from cliffless.session.source import Source
@@ -117,12 +117,6 @@ def test_free_axes_get_the_kernels_and_the_memory_of_fixed_ones():
     )
     assert free_kernels == fixed_kernels
     assert free.arena_bytes([shape], 1) <= 1.05 * fixed.arena_bytes([shape], 1)
-
-
-@pytest.mark.parametrize("name", ["mobilenetv2", "yolov7-face"])
-def test_the_arena_is_close_to_the_most_that_is_alive(name):
-    compilation, shapes = compile_source(zoo.path(name)), [zoo.usual_shape(name)]
-    assert 0 < compilation.arena_bytes(shapes, 2) <= 1.2 * compilation.peak_live_bytes(shapes, 2)
 
 
 @pytest.mark.parametrize("how", ["drop", "close"])

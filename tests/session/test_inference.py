@@ -65,6 +65,8 @@ def test_outputs_come_in_the_order_asked_for(session):
         session.run(["wide"], feed)
     with pytest.raises(InputError, match=r"must be a list, as in \['scores'\]"):
         session.run("scores", feed)
+    with pytest.raises(InputError, match=r"must be cliffless\.RunOptions, got dict"):
+        session.run(None, feed, {})
 
 
 def test_extra_outputs_return_inner_values():

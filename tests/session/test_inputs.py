@@ -57,6 +57,7 @@ def test_a_scalar_gives_an_array_of_rank_0(x):
         ({"x": None}, "'x' must be an array of float32, got NoneType"),
         ({"x": [[1, 2, 3], [4]]}, "'x' cannot be read as an array"),
         ({"x": [["a", "b", "c"]]}, "'x' must hold numbers"),
+        ({"x": np.broadcast_to(np.float32(1), (2**55, 3))}, "no memory for a contiguous copy of input 'x'"),
         (noise(1, 3), "must be a dict"),
         ([noise(1, 3)], "must be a dict"),
         (None, "must be a dict"),

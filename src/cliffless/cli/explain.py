@@ -35,6 +35,7 @@ def explain(
     source, settings = Source.of(resolve_model(model)), flags.settings(hints, disabled)
     if source.is_compiled:
         _print_program(model, loading.read_compiled(source))
+        print("For the arena's size, explain the model that this file was compiled from.")
         return
     from cliffless.compiler.cross import find_target
     from cliffless.session import compiling

@@ -50,7 +50,8 @@ def session_inputs(arguments: Iterable[Any]) -> list[InputSpec]:
     specs = []
     for argument in arguments:
         element = argument.type.removeprefix("tensor(").removesuffix(")")
-        shape = None if argument.shape is None else tuple(argument.shape)
+        ranked = argument.shape is not None and getattr(argument, "_declares_rank", True)
+        shape = tuple(argument.shape) if ranked else None
         specs.append(InputSpec(argument.name, _ONNX_TYPE_NAMES.get(element, element), shape))
     return specs
 

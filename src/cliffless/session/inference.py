@@ -81,6 +81,8 @@ class InferenceSession:
         """Returns the named outputs, or all of them for None, as new arrays. The inputs are left unchanged."""
         runner = self.__runner or self.__running()
         if run_options is not None:
+            if not isinstance(run_options, RunOptions):
+                raise InputError(f"run_options must be cliffless.RunOptions, got {type(run_options).__name__}")
             check_not_stopped(run_options)
         if output_names is None or not len(output_names):
             return runner.run(input_feed, self.__profile, run_options)

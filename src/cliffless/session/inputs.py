@@ -52,8 +52,12 @@ def as_array(port: Json, value: Any, objects: list[Any]) -> Array:
     if array.dtype.newbyteorder("=") != dtype:
         if not isinstance(value, np.ndarray) and array.dtype.kind in "OSU":
             raise InputError(f"input {name!r} must be an array of {dtype}, got {type(value).__name__}")
-        raise InputError(f"input {name!r} must be {dtype}, got {array.dtype}; convert it with .astype(np.{dtype})")
-    return np.asarray(array, dtype, order="C")
+        cure = "bool" if dtype.kind == "b" else f"np.{dtype}"
+        raise InputError(f"input {name!r} must be {dtype}, got {array.dtype}; convert it with .astype({cure})")
+    try:
+        return np.asarray(array, dtype, order="C")
+    except MemoryError as error:
+        raise InputError(f"there is no memory for a contiguous copy of input {name!r}: {error}") from error
 
 
 def _from_python(name: str, array: Array, dtype: np.dtype[Any]) -> Array:

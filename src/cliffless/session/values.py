@@ -44,6 +44,7 @@ class NodeArg:
         self.name: str = port["name"]
         self.type: str = port["type"]
         self.shape: list[int | str | None] = list(port["shape"] or ())
+        self._declares_rank = port["shape"] is not None  # `shape` cannot say, as onnxruntime's is empty either way
 
     def __repr__(self) -> str:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
