@@ -119,8 +119,9 @@ def test_wrong_models_are_named(tmp_path):
 def test_sizes_that_the_network_cannot_take_name_the_node(session):
     with pytest.raises(InputError, match=r"concat8.*\b6\b.*\b7\b"):
         session.run(None, {"x": noise(1, 3, 7, 8)})
-    with pytest.raises(InputError, match="maxpool6"):
-        session.run(None, {"x": noise(1, 3, 1, 8)})
+    unpadded = model("(float[1, 3, H, W] x) => (float[] y) { y = Conv(x, w) }", w=noise(4, 3, 5, 5))
+    with pytest.raises(InputError, match=r"conv0.*\b5\b.*\b2\b"):
+        InferenceSession(unpadded).run(None, {"x": noise(1, 3, 2, 8)})
     assert session.run(None, {"x": noise(1, 3, 2, 2)})[1].shape == (1, 10)
 
 

@@ -25,7 +25,7 @@ class Recipe:
 
 
 def load_picture(file: Path, spec: InputSpec, shape: Shape, recipe: Recipe) -> Array:
-    """The picture is stretched to `shape`, or if that is empty to the input's fixed sizes. Free sizes follow the picture."""
+    """The picture is stretched to `shape`, or if that is empty, along the input's fixed axes."""
     try:
         from PIL import Image, ImageOps
     except ModuleNotFoundError as error:
