@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor
 from tests.kernels.harness import Compiled, every_target
@@ -41,3 +42,13 @@ def test_nan_wins_a_maximum(target, operation):
     b, data = Builder(), np.arange(120, dtype=np.float32).reshape(3, 40)
     data[0, 0] = data[1, 37] = np.nan
     Compiled(fused_node(b, b.reduce(operation, tensor(3, 40), [1])), "reduce", target).check(arrays=[data])
+
+
+@pytest.mark.parametrize("operation", ["sum", "min"])
+@every_target
+def test_tall_columns_go_by_blocks_of_rows_that_threads_can_share(target, operation):
+    b, rows = Builder(), sizes.symbol("rows", 6400)
+    kernel = Compiled(fused_node(b, b.reduce(operation, tensor(BATCH, rows, WIDTH), [1])), "reduce", target, gap=1)
+    assert sizes.nominal(kernel.steps[0].chunks) >= 25
+    for shape in [(1, 0, 3), (2, 1, 1), (1, 256, 24), (2, 257, 77), (1, 1500, 9)]:
+        kernel.check(dict(zip((BATCH, rows, WIDTH), shape)))

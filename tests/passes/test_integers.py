@@ -76,7 +76,7 @@ LAYERS = {
     "new zero point": (["map"], lambda b: b.rounded(b.x, 0.02, 50)),
     "max pool": (["pool"], lambda b: b.unscaled(b.pool("max", b.x, window(3, 2)))),
     "average pool": (["pool"], lambda b: b.rounded(b.pool("average", b.x, window(3, 2)), 0.01)),
-    "mean": (["reduce"], lambda b: b.rounded(b.reduce("mean", b.x, (1, 2)), 0.004)),
+    "mean": (["reduce", "reduce"], lambda b: b.rounded(b.reduce("mean", b.x, (1, 2)), 0.004)),
     "concatenation": (
         ["map", "map"],
         lambda b: b.rounded(b.concat([b.x, b.dequantize(b.input, b.number(0.01), constant(3, b.dtype))], 1)),

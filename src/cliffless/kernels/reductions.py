@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from cliffless.codegen.function import Function, Variable
+from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, join, least, split
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
@@ -96,44 +97,72 @@ def reduce(task: Task) -> None:
         result = View.new(task.output.shape, task.output.dtype)
         task.copy(task.perform(p.Reduce(operation, axes), [source], result), task.output)
         return
-    dtype = (output if operation in _COMBINE else source).dtype
-    source, lanes = task.reshape(source, (outer, count, inner)), task.target.lanes(dtype)
-    along_rows = inner == 1 and operation in _COMBINE
-    if inner == 1 and not along_rows:  # a search keeps a row in each lane
-        source, output, outer, inner = source.transposed((2, 1, 0)), output.transposed((1, 0)), 1, outer
-
-    kernel = replace(task, inputs=[source]).kernel(operation, "rows" if along_rows else "columns")
-    base, destination, length = kernel.pointer(source), kernel.pointer(output), kernel.argument(count)
-    outer_stride, stride, inner_stride = map(kernel.size, source.strides)
-    if along_rows:
-        together, chunks = even_blocks(outer, per_chunk(count // lanes + 20))
-        with kernel.loop(*kernel.span(kernel.chunk, together, outer)) as row:
-            start = base + row * outer_stride
-            total = reduce_row(
-                kernel, operation, dtype, length, lambda i, n: (start + i * stride).load_strided(n, stride).to(dtype)
-            )
-            destination[row * kernel.size(output.strides[0])] = total
+    source = task.reshape(source, (outer, count, inner))
+    if operation not in _COMBINE and inner == 1:  # a search keeps a row in each lane
+        _across_columns(task, operation, source.transposed((2, 1, 0)), output.transposed((1, 0)).with_unit_axis(1))
+    elif inner == 1:
+        _along_rows(task, operation, source, output)
     else:
-        group = _CHAINS if operation in _COMBINE and nominal(inner) >= _CHAINS * lanes else 1
-        width, output_stride = group * lanes, kernel.size(output.strides[1])
-        together, blocks = even_blocks(sizes.ceil_divide(inner, width), per_chunk(count * group + 20))
-        chunks = outer * blocks
-        row, block = kernel.unravel(kernel.chunk, [kernel.argument(blocks)])
-        first, last = kernel.span(block, together, sizes.ceil_divide(inner, width))
-        for panel, real in panels(kernel, first, last, kernel.size(inner), width):
-            start, counts = base + (row * outer_stride + panel * width * inner_stride), lane_counts(real, group, lanes)
+        if operation in _COMBINE and nominal(count) > _BLOCK:
+            # All columns of a block of rows go together, so memory is read once, and threads can share few columns.
+            partial_results = View.new((outer, sizes.ceil_divide(count, _BLOCK), inner), output.dtype)
+            source = _across_columns(task, operation, source, partial_results, _BLOCK)
+        _across_columns(task, operation, source, output.with_unit_axis(1))
 
-            def term(index: Index) -> Register:
-                here = [start + (index * stride + inner_stride * (v * lanes)) for v in range(len(counts))]  # noqa: B023
-                loaded = [pointer.load_strided(lanes, inner_stride, n) for pointer, n in zip(here, counts)]  # noqa: B023
-                return join((loaded * group)[:group]).to(dtype)
 
-            if operation in _COMBINE:
-                nothing = kernel.constant(reduction_identity(operation, dtype), dtype, width)
-                total = _fold(kernel, operation, nothing, 0, length, 1, term)
-            else:
-                total = _search(kernel, operation, length, term)
-            place = destination + (row * kernel.size(output.strides[0]) + panel * width * output_stride)
-            place.store_strided(total, output_stride, real)
-    reason = "vectors run along the reduced axis" if along_rows else "vectors run across the reduced axis"
-    task.add(kernel, chunks, reason, flops=source.count)
+def _along_rows(task: Task, operation: str, source: View, output: View) -> None:
+    (outer, count, _), dtype = source.shape, output.dtype
+    kernel = replace(task, inputs=[source]).kernel(operation, "rows")
+    outer_stride, stride = map(kernel.size, source.strides[:2])
+    together, chunks = even_blocks(outer, per_chunk(count // task.target.lanes(dtype) + 20))
+    with kernel.loop(*kernel.span(kernel.chunk, together, outer)) as row:
+        start, length = kernel.pointer(source) + row * outer_stride, kernel.argument(count)
+        total = reduce_row(
+            kernel, operation, dtype, length, lambda i, n: (start + i * stride).load_strided(n, stride).to(dtype)
+        )
+        kernel.pointer(output)[row * kernel.size(output.strides[0])] = total
+    task.add(kernel, chunks, "vectors run along the reduced axis", flops=source.count)
+
+
+def _across_columns(task: Task, operation: str, source: View, output: View, run: int | None = None) -> View:
+    """Reduces (outer, count, inner) to (outer, runs, inner), where a run is all of `count` unless it is given."""
+    (outer, count, inner), dtype = source.shape, (output if operation in _COMBINE else source).dtype
+    lanes = task.target.lanes(dtype)
+    task = replace(task, inputs=[source], output=output if run else task.output)
+    group = _CHAINS if operation in _COMBINE and nominal(inner) >= _CHAINS * lanes else 1
+    width, runs = group * lanes, output.shape[1]
+    panel_count = sizes.ceil_divide(inner, width)
+    together, blocks = even_blocks(panel_count, per_chunk((run or count) * group + 20))
+
+    kernel = task.kernel(operation, "columns")
+    row, part, block = kernel.unravel(kernel.chunk, [kernel.argument(runs), kernel.argument(blocks)])
+    first, last = kernel.span(part, run or count, count)
+    (outer_stride, stride, inner_stride), output_stride = (
+        map(kernel.size, source.strides),
+        kernel.size(output.strides[2]),
+    )
+    base = kernel.pointer(source) + (row * outer_stride + first * stride)
+    destination = kernel.pointer(output) + row * kernel.argument(output.strides[0])
+    destination += part * kernel.argument(output.strides[1])
+    for panel, real in panels(kernel, *kernel.span(block, together, panel_count), kernel.size(inner), width):
+        term = partial(_columns, base + panel * width * inner_stride, stride, inner_stride, real, group, dtype)
+        if operation in _COMBINE:
+            nothing = kernel.constant(reduction_identity(operation, dtype), dtype, width)
+            total = _fold(kernel, operation, nothing, 0, last - first, 1, term)
+        else:
+            total = _search(kernel, operation, last - first, term)
+        (destination + panel * width * output_stride).store_strided(total, output_stride, real)
+    task.add(kernel, outer * runs * blocks, "vectors run across the reduced axis", flops=source.count)
+    return output
+
+
+def _columns(
+    start: Pointer, stride: Index, inner_stride: Index, real: Index, group: int, dtype: DType, index: Index
+) -> Register:
+    """`group` vectors of one row, of which `real` lanes come from memory."""
+    lanes = start.function.target.lanes(dtype)
+    loaded = [
+        (start + (index * stride + inner_stride * least(vector * lanes, real))).load_strided(lanes, inner_stride, count)
+        for vector, count in enumerate(lane_counts(real, group, lanes))
+    ]
+    return join((loaded * group)[:group]).to(dtype)
