@@ -75,3 +75,14 @@ def test_large_scores_survive_and_a_nan_or_a_blind_query_spoils_only_its_row(dty
     kernel = Compiled(node, "attention", host_target())
     kernel.check({}, 2e-4 if dtype == np.float32 else 1e-12, arrays)  # a score near 1000 is rounded to 6e-5
     assert np.isnan(kernel.run(arrays, {}, 1, True)).any(1).tolist() == [False, False, True, True, False]
+
+
+@every_target
+def test_a_single_query_reads_keys_and_values_where_they_lie(target):
+    node = attention_node(tensor(2, QUERIES, DEPTH), tensor(2, DEPTH, KEYS), tensor(2, KEYS, COLUMNS))
+    views = [View.new(x.shape, x.dtype) for x in node.inputs]
+    views[1] = View.new((2, KEYS, DEPTH), views[1].dtype).transposed((0, 2, 1))
+    kernel = Compiled(node, "attention", target, views=views)
+    for shape in [(1, 1, 1, 1), (1, 16, 32, 16), (1, 0, 5, 3), (1, 3, 0, 3), (1, 37, 43, 213), (2, 37, 43, 21)]:
+        symbols = dict(zip((QUERIES, DEPTH, KEYS, COLUMNS), shape))
+        kernel.check(symbols, 4e-6, normal(node, symbols))

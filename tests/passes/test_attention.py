@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cliffless.errors import InputError
+from cliffless.formats.layers import movement
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
@@ -57,7 +58,17 @@ def shared_keys(b):
     return b.matmul(b.softmax(b.matmul(b.query, key), -1), value)
 
 
+def grouped_heads(b):
+    def repeated(x):
+        return movement.repeat(b, x, (1, 2, 1, 1))
+
+    query, key = b.concat([b.query, b.map("tanh", b.query)], 1), repeated(b.transpose(b.key, (0, 1, 3, 2)))
+    scores = b.add(b.matmul(query, b.transpose(key, (0, 1, 3, 2))), b.add(b.mask, weights(2 * HEADS, 1, 1)))
+    return b.matmul(b.softmax(b.multiply(scores, weights(2 * HEADS, 1, 1)), -1), repeated(b.value))
+
+
 FUSED = {
+    "grouped heads": grouped_heads,
     "bare": lambda b: b.mix(b.scores()),
     "scaled and masked": lambda b: b.mix(b.add(b.divide(b.scores(), 3), b.mask)),
     "causal": causal,
@@ -106,6 +117,13 @@ def test_a_mask_may_stretch_the_batch_or_be_refused_at_run_time():
     for shape in [(2, 7, 3, 7), (1, 7, 1, 6), (1, 1, 1, 6)]:
         with pytest.raises(InputError, match="cannot"):
             run(compilation, *feeds(*shape))
+
+
+def test_keys_and_values_that_a_group_of_heads_shares_are_not_copied():
+    (node,) = [
+        node for node in fuse_attention(graph_of(grouped_heads)).nodes if isinstance(node.primitive, p.Attention)
+    ]
+    assert [x.shape[1:3] for x in node.inputs[:3]] == [(HEADS, 2)] * 3
 
 
 def without_the_last_key(b):

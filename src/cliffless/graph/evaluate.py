@@ -119,13 +119,14 @@ def _evaluate(
             return x / np.sqrt((x * x).sum(-1, keepdims=True) / x.shape[-1] + epsilon)
         case p.MatMul(), *_:
             return np.matmul(*_widened(inputs))
-        case p.Attention(scores, weights, rows_first), *_:
+        case p.Attention(scores, weights, head_axes), *_:
             query, key, value, *operands = inputs
-            full = (*shape[:-3], shape[-2], shape[-3]) if rows_first else shape[:-1]
+            rows = len(shape) - 2 - head_axes
+            full = (*shape[:rows], *shape[rows + 1 : -1], shape[rows])
             matrix = np.broadcast_to(np.matmul(*_widened([query, key])).astype(dtype), (*full, value.shape[-2]))
             matrix = evaluate(p.Softmax(-1), [evaluate_formula(scores, [matrix, *operands])], (), dtype, resolve)
             result = np.matmul(*_widened([evaluate_formula(weights, [matrix, *operands]), value]))
-            return result.swapaxes(-2, -3) if rows_first else result
+            return np.moveaxis(result, -2, rows)
         case p.Convolution() | p.TransposedConvolution() as convolution, *_:
             return _convolve(convolution, *_widened(inputs), shape, resolve)
         case p.Pool() as pool, _:

@@ -150,13 +150,13 @@ class Attention(Primitive):
     """(query, key, value, *operands): weights(softmax(scores(query @ key))) @ value. Only passes create it.
 
     Each formula takes (the matrix so far, *operands). That matrix has the output's batch axes and rows, and a
-    column for each row of `value`; everything broadcasts to it. With `rows_first`, the output's rows come
-    before its last batch axis, which is how heads lie once they are joined.
+    column for each row of `value`; everything broadcasts to it. The output's rows come before its last
+    `head_axes` batch axes, which is how heads lie once they are joined.
     """
 
     scores: Formula
     weights: Formula
-    rows_first: bool = False
+    head_axes: int = 0
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ The whole matrix of scores never exists, so memory grows with the length of the 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -17,12 +18,12 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, split
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import Formula
-from cliffless.graph.sizes import nominal
+from cliffless.graph.formula import INT64, Formula
+from cliffless.graph.sizes import Dim, nominal
 from cliffless.kernels import arithmetic
 from cliffless.kernels.elementwise import load_operand
 from cliffless.kernels.epilogue import Epilogue, Matrix
-from cliffless.kernels.packing import matrix_at, pack_panels
+from cliffless.kernels.packing import matrix_at, pack_panels, transposed
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, choose_tile, panels
 from cliffless.kernels.views import View
@@ -39,6 +40,20 @@ def _halved(vector: Register, combine: Callable[[Register, Register], Register],
     return vector
 
 
+def _pieces(kernel: Kernel, length: Index, *widths: int) -> Iterator[tuple[Register, int, Index | None]]:
+    """Emits loops over a row, widest first, yielding (column, lanes, how many are real if not all) for each body."""
+    start: Index = 0
+    for wide in widths:
+        stop = length // wide * wide
+        if not isinstance(stop, int) or stop != start:
+            with kernel.loop(start, stop, wide) as column:
+                yield column, wide, None
+        start = stop
+    if not isinstance(rest := length - start, int) or rest:
+        with kernel.loop(start, length, widths[-1]) as column:
+            yield column, widths[-1], rest
+
+
 @dataclass(frozen=True)
 class _Scores:
     """A block of rows in scratch, each padded to whole vectors, and the operands at the block's first row."""
@@ -48,19 +63,6 @@ class _Scores:
     rows: Register
     keys: Index
     operands: Sequence[tuple[View, Pointer]]
-
-    def _pieces(self) -> Iterator[tuple[Register, int, Index | None]]:
-        """Emits loops over a row, yielding (column, lanes, how many are real if not all) for the body of each."""
-        lanes = self.kernel.target.lanes(self.matrix.pointer.dtype)
-        start: Index = 0
-        for wide in (_INTERLEAVED * lanes, lanes):
-            stop = self.keys // wide * wide
-            with self.kernel.loop(start, stop, wide) as column:
-                yield column, wide, None
-            start = stop
-        if not isinstance(rest := self.keys - start, int) or rest:
-            with self.kernel.loop(start, self.keys, lanes) as column:
-                yield column, lanes, rest
 
     def _apply(self, formula: Formula, x: Register, row: Register, column: Register, count: Index | None) -> Register:
         kernel, vectors = self.kernel, [x]
@@ -77,7 +79,7 @@ class _Scores:
 
         with kernel.loop(0, self.rows) as row:
             line, largest = self.matrix.moved(row, 0).pointer, Variable(kernel.constant(-math.inf, dtype, lanes))
-            for column, wide, count in self._pieces():
+            for column, wide, count in _pieces(kernel, self.keys, _INTERLEAVED * lanes, lanes):
                 x = self._apply(attention.scores, (line + column).load(wide), row, column, count)
                 if count is not None:
                     x = (kernel.vector(range(wide), np.int32) < kernel.index(count).to(np.int32)).select(x, -math.inf)
@@ -88,16 +90,60 @@ class _Scores:
         with kernel.loop(0, self.rows) as row:
             line, total = self.matrix.moved(row, 0).pointer, Variable(kernel.constant(0, dtype, lanes))
             peak = of_row[row]
-            for column, wide, _ in self._pieces():
+            for column, wide, _ in _pieces(kernel, self.keys, _INTERLEAVED * lanes, lanes):
                 x = exp((line + column).load(wide) - peak)
                 (line + column).store(x)
                 total.value += _halved(x, Register.__add__, lanes)
             of_row[row] = 1 / _halved(total.value, Register.__add__)
         with kernel.loop(0, self.rows) as row:
             line, scale = self.matrix.moved(row, 0).pointer, of_row[row]
-            for column, wide, count in self._pieces():
+            for column, wide, count in _pieces(kernel, self.keys, _INTERLEAVED * lanes, lanes):
                 x = (line + column).load(wide) * scale
                 (line + column).store(self._apply(attention.weights, x, row, column, count))
+
+
+def _multiply(
+    product: Product, rows: Register, left: Matrix, packed: Pointer, result: Matrix, count: Dim, columns: Dim | None
+) -> None:
+    """Rows times `count` panels, which are whole unless the `columns` are given."""
+    kernel, width = packed.function, product.tile.width
+    assert isinstance(kernel, Kernel)
+
+    def emit(panel: Register, real: Index) -> None:
+        epilogue, weights = Epilogue.plain(result).at(0, panel * width), packed + panel * product.panel_size
+        product.emit(rows, lambda row: left.moved(row, 0).pointer, weights, real, epilogue)
+
+    if columns is None:
+        with kernel.loop(0, kernel.size(count)) as panel:
+            emit(panel, width)
+    else:
+        for panel, real in panels(kernel, 0, kernel.size(count), kernel.size(columns), width):
+            emit(panel, real)
+
+
+def _score_one(kernel: Kernel, layout: View, query: Pointer, key: Pointer, scores: Pointer) -> None:
+    """One query's dot products with the keys where they lie, a vector of them at a time."""
+    (depth, keys), stride = map(kernel.size, layout.shape[-2:]), kernel.size(layout.strides[-1])
+    lanes = kernel.target.lanes(layout.dtype)
+    with kernel.loop(0, keys, lanes) as first:
+        lines = [key + (first + lane).at_most(keys - 1) * stride for lane in range(lanes)]
+        sums = [Variable(kernel.constant(0, layout.dtype, lanes)) for _ in lines]
+        for column, _, count in _pieces(kernel, depth, lanes):
+            factor = (query + column).load(lanes, count)
+            for total, line in zip(sums, lines):
+                total.value = factor.multiply_add((line + column).load(lanes, count), total.value)
+        (scores + first).store(reduce(Register.__add__, transposed([total.value for total in sums])))
+
+
+def _mix_one(kernel: Kernel, layout: View, weights: Pointer, value: Pointer, result: Pointer) -> None:
+    """One query's weighted sum of the values where they lie."""
+    (keys, columns), stride = map(kernel.size, layout.shape[-2:]), kernel.size(layout.strides[-2])
+    lanes = kernel.target.lanes(layout.dtype)
+    for column, wide, count in _pieces(kernel, columns, 2 * _INTERLEAVED * lanes, _INTERLEAVED * lanes, lanes):
+        total = Variable(kernel.constant(0, layout.dtype, wide))
+        with kernel.loop(0, keys) as row:
+            total.value = (value + (row * stride + column)).load(wide, count).multiply_add(weights[row], total.value)
+        (result + column).store(total.value, count)
 
 
 @algorithm("attention", p.Attention, writes_anywhere=True)
@@ -107,9 +153,9 @@ def attention(task: Task) -> None:
     if output.strides[-1] != 1 and output.shape[-1] != 1:
         task.copy(task.perform(primitive, task.inputs, View.new(output.shape, output.dtype)), output)
         return
-    if primitive.rows_first:
-        last = len(output.shape) - 1
-        output = output.transposed((*range(last - 2), last - 1, last - 2, last))
+    order = list(range(len(output.shape)))
+    order.insert(len(order) - 2, order.pop(-2 - primitive.head_axes))
+    output = output.transposed(order)
     (query, key, value, *operands), (*batch, queries, columns), dtype = task.inputs, output.shape, output.dtype
     depth, keys = query.shape[-1], value.shape[-2]
     query = task.channels_last(query).broadcast((*batch, queries, depth))
@@ -122,8 +168,6 @@ def attention(task: Task) -> None:
     stride = key_panels * first.width
     fitting = sizes.clamp(target.l1_bytes // 2 // sizes.maximum(stride * dtype.itemsize, 1), _FEWEST_ROWS, _MOST_ROWS)
     height, blocks = even_blocks(queries, fitting, first.rows)
-    most_rows = _MOST_ROWS + first.rows
-    # A thread packs a head's keys and values when it first meets that head, so a chunk is worth a packing at least.
     together, groups = even_blocks(blocks, per_chunk(height * stride * (depth + columns + 24) // (8 * task.lanes)))
 
     kernel = task.kernel(first, second)
@@ -132,32 +176,46 @@ def attention(task: Task) -> None:
     scores = Matrix(kernel.scratch(height * stride, dtype), kernel.size(stride))
     head, group = kernel.unravel(kernel.chunk, [kernel.argument(groups)])
     position = kernel.unravel(head, [kernel.argument(size) for size in batch[1:]])
-    with kernel.when(~(kernel.previous - (kernel.chunk - group)).within(kernel.argument(groups))):
-        for view, packed, width in (key, packed_keys, first.width), (value, packed_values, second.width):
-            count = kernel.size(sizes.ceil_divide(view.shape[-1], width))
-            pack_panels(kernel, view, matrix_at(kernel, view, position), packed, width, 0, count)
+    key_start, value_start = (matrix_at(kernel, view, position) for view in (key, value))
+    packed_from = kernel.scratch(2, INT64)
 
+    def pack_unless_packed() -> None:
+        """The thread's last chunk may have been of the same head, or of one that shares its keys and values."""
+        is_same = packed_from[0].equals(key_start.address) & packed_from[1].equals(value_start.address)
+        with kernel.when((kernel.previous < 0) | ~is_same):
+            packed_from[0], packed_from[1] = key_start.address, value_start.address
+            pack_panels(kernel, key, key_start, packed_keys, first.width, 0, kernel.size(key_panels))
+            pack_panels(kernel, value, value_start, packed_values, second.width, 0, kernel.size(value_panels))
+
+    # A decoder asks for one query at a time, which cannot pay for packing.
+    may_be_alone = key.strides[-2] == 1 and value.strides[-1] == 1 and sizes.equal(queries, 1) != 0
+    is_alone = kernel.argument(queries).equals(1)
+
+    def ways() -> Iterable[bool]:
+        return kernel.either(is_alone) if may_be_alone else [False]
+
+    for alone in ways():
+        if not alone:
+            pack_unless_packed()
     with kernel.loop(*kernel.span(group, together, blocks)) as block:
         start, stop = kernel.span(block, height, queries)
-        rows = stop - start
-
-        def here(view: View) -> Matrix:
-            return Matrix(matrix_at(kernel, view, position), kernel.size(view.strides[-2])).moved(start, 0)
-
-        scoring, mixing = Product(first, kernel.size(depth)), Product(second, kernel.size(keys))
-        left = here(query)
-        with kernel.loop(0, kernel.size(key_panels)) as panel:
-            epilogue = Epilogue.plain(scores).at(0, panel * first.width)
-            weights = packed_keys + panel * scoring.panel_size
-            scoring.emit(rows, lambda row: left.moved(row, 0).pointer, weights, first.width, epilogue)
-        placed = [(view, here(view).pointer) for view in operands]
-        _Scores(kernel, scores, rows, kernel.size(keys), placed).weigh(primitive, most_rows)
-        result = Epilogue.plain(here(output))
-        for panel, real in panels(kernel, 0, kernel.size(value_panels), kernel.size(columns), second.width):
-            weights = packed_values + panel * mixing.panel_size
-            mixing.emit(
-                rows, lambda row: scores.moved(row, 0).pointer, weights, real, result.at(0, panel * second.width)
-            )
+        left, result, *placed = (
+            Matrix(matrix_at(kernel, view, position), kernel.size(view.strides[-2])).moved(start, 0)
+            for view in (query, output, *operands)
+        )
+        for alone in ways():
+            if alone:
+                _score_one(kernel, key, left.pointer, key_start, scores.pointer)
+            else:
+                _multiply(Product(first, kernel.size(depth)), stop - start, left, packed_keys, scores, key_panels, None)
+        pointers = [(view, matrix.pointer) for view, matrix in zip(operands, placed)]
+        _Scores(kernel, scores, stop - start, kernel.size(keys), pointers).weigh(primitive, _MOST_ROWS + first.rows)
+        for alone in ways():
+            if alone:
+                _mix_one(kernel, value, scores.pointer, value_start, result.pointer)
+            else:
+                mixing = Product(second, kernel.size(keys))
+                _multiply(mixing, stop - start, scores, packed_values, result, value_panels, columns)
 
     reason = "scores, softmax and mixing, for a block of queries at a time in cache"
     flops = sizes.product((*batch, queries, keys)) * (2 * (depth + columns) + 16)

@@ -66,7 +66,7 @@ def pack_panels(
             lines = [source + (panel * width + lane + i).at_most(columns - 1) * column_stride for i in range(lanes)]
             place = destination + (panel * depth * width + lane)
             with kernel.loop(0, whole, lanes) as row:
-                for i, vector in enumerate(_transposed([(line + row).load(lanes) for line in lines])):
+                for i, vector in enumerate(transposed([(line + row).load(lanes) for line in lines])):
                     (place + (row + i) * width).store(vector)
             with kernel.loop(whole, depth) as row:
                 (place + row * width).store(join([line[row] for line in lines]))
@@ -81,7 +81,7 @@ def pack_panels(
                 place.store(start.load_strided(lanes, column_stride, present))
 
 
-def _transposed(square: list[Register]) -> list[Register]:
+def transposed(square: list[Register]) -> list[Register]:
     """Exchanges each bit of a vector's number with the same bit of a lane's, which every target does cheaply."""
     lanes = len(square)
     for bit in (1 << power for power in reversed(range(lanes.bit_length() - 1))):

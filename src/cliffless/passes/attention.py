@@ -13,7 +13,7 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import Formula
 from cliffless.graph.model import Graph, Node, Value
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, Shape
 from cliffless.passes.matching import multiple
 from cliffless.passes.rewriting import Rewriter, merged, rewrite
 
@@ -129,7 +129,38 @@ def _in_one_frame(
     return [builder.reshape(x, (*move[1].shape[:-2], *x.shape[-2:])) if move else x for x, move in moves]
 
 
-def _attend(builder: Rewriter, node: Node, before: _Chain, after: _Chain, *, transposed: bool) -> Value | None:
+def _before_repeating(builder: Rewriter, x: Value, required: Container[Dim]) -> Value | None:
+    """`x` as (batch, groups, heads in a group, rows, columns), if it is a copy that repeats each group's matrix."""
+    node = builder.producer(x)
+    if node is None or x.rank != 4:
+        return None
+    if node.primitive == p.Transpose((0, 1, 3, 2)):
+        found = _before_repeating(builder, node.inputs[0], required)
+        return found and builder.transpose(found, (0, 1, 2, 4, 3))
+    if isinstance(node.primitive, p.Slice) and _only_renames(node, required):
+        return _before_repeating(builder, node.inputs[0], required)
+    if not isinstance(node.primitive, p.Reshape) or not builder.made_by(spread := node.inputs[0], p.Broadcast):
+        return None
+    joins_heads = spread.rank == 5 and x.shape == (spread.shape[0], sizes.product(spread.shape[1:3]), *spread.shape[3:])
+    return spread if joins_heads else None
+
+
+def _in_groups(builder: Rewriter, inputs: list[Value], required: Container[Dim]) -> list[Value] | None:
+    """The inputs with their heads in groups, where each group shares its keys and values, so that none is copied."""
+    key, value = (_before_repeating(builder, x, required) for x in inputs[1:3])
+    if key is None or value is None or key.shape[1:3] != value.shape[1:3]:
+        return None
+    split: dict[Dim, Shape] = {sizes.product(key.shape[1:3]): key.shape[1:3], 1: (1, 1)}
+    others = [inputs[0], *inputs[3:]]
+    if any(x.shape[1] not in split for x in others):
+        return None
+    query, *operands = (builder.reshape(x, (x.shape[0], *split[x.shape[1]], *x.shape[2:])) for x in others)
+    return [query, key, value, *operands]
+
+
+def _attend(
+    builder: Rewriter, node: Node, before: _Chain, after: _Chain, required: Container[Dim], *, transposed: bool
+) -> Value | None:
     product, softmax, dtype = before.head, after.head, node.output.dtype
     links = [*before.links, softmax, *after.links]
     if not product.output.dtype == softmax.output.dtype == dtype or product.inputs[1].constant is not None:
@@ -146,10 +177,13 @@ def _attend(builder: Rewriter, node: Node, before: _Chain, after: _Chain, *, tra
     shape = node.output.shape if factors[2] is node.inputs[1] else (*factors[2].shape[:-2], *node.output.shape[-2:])
     rank = len(shape)
     inputs = [builder.with_rank(builder.reshape(x, ()) if x.rank > rank else x, rank) for x in (*factors, *operands)]
-    rows_first = rank > 3 or (rank == 3 and transposed)
-    order = (*range(rank - 3), rank - 2, rank - 3, rank - 1) if rows_first else tuple(range(rank))
-    result = builder.emit(p.Attention(scores, weights, rows_first), inputs, [shape[axis] for axis in order], dtype)
-    return builder.reshape(builder.transpose(result, order), node.output.shape)
+    head_axes = int(rank > 3 or (rank == 3 and transposed))
+    if grouped := _in_groups(builder, inputs, required):
+        inputs, shape, head_axes = grouped, (shape[0], *grouped[1].shape[1:3], *shape[2:]), 2
+    order = list(range(len(shape)))
+    order.insert(len(shape) - 2 - head_axes, order.pop(-2))
+    result = builder.emit(p.Attention(scores, weights, head_axes), inputs, [shape[axis] for axis in order], dtype)
+    return builder.reshape(builder.transpose(result, map(order.index, range(len(order)))), node.output.shape)
 
 
 def fuse_attention(graph: Graph) -> Graph:
@@ -166,7 +200,7 @@ def fuse_attention(graph: Graph) -> Graph:
         for after in _chains(builder, weights, p.Softmax, required):
             if after.head.primitive == p.Softmax(after.head.output.rank - 1):
                 for before in _chains(builder, after.head.inputs[0], p.MatMul, required):
-                    if result := _attend(builder, node, before, after, transposed=node.output in transposed):
+                    if result := _attend(builder, node, before, after, required, transposed=node.output in transposed):
                         return result
         return None
 
