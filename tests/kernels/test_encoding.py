@@ -88,6 +88,19 @@ def test_a_product_of_any_run_time_size(target):
         check(kernel, dict(zip((BATCH, HEIGHT, DEPTH, WIDTH), shape)))
 
 
+@every_target
+def test_weights_for_a_few_rows_are_stored_as_bytes(target):
+    b, zeros = Builder(), (constant(9, np.uint8), constant(0, np.int8))
+    product = b.matmul(tensor(BATCH, 37, dtype=np.uint8), constant(noise((37, 53), np.int8)), zeros)
+    kernel = Compiled(fused_node(b, product), "matmul", target)
+    stored = max(
+        argument.buffer.size for argument in kernel.steps[-1].arguments if getattr(argument, "array", None) is not None
+    )
+    assert stored < 2 * 37 * 53 or target.is_arm
+    for rows in (1, 2, 31):
+        check(kernel, {BATCH: rows})
+
+
 def test_the_largest_products_do_not_saturate():
     b, x = Builder(), tensor(1, 64, dtype=np.uint8)
     product = b.matmul(x, constant(np.full((64, 1), 127, np.int8)), (constant(0, np.uint8), constant(0, np.int8)))

@@ -33,8 +33,13 @@ def add_widened(total: Register, left: Register, right: Register) -> Register:
 
 
 def add_pairs(total: Register, left: Register, right: Register) -> Register:
-    """Adds to each lane the dot product of the two int16 in that lane of each factor. For x86."""
+    """Adds to each lane the dot product of the two int16 in that lane of each factor. For x86.
+
+    The lanes of `right` may be half as wide, and hold two int8.
+    """
     code = total.function
+    if right.lanes == total.lanes and right.dtype.itemsize == 2:
+        right = right.bitcast(np.int8).to(np.int16)
     size = min(_register_bytes(code.target), 4 * total.lanes)
     parts = [
         split(whole, 4 * total.lanes // size) for whole in (total, left.bitcast(np.int16), right.bitcast(np.int16))

@@ -109,7 +109,9 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
     for view in (task.output, *task.operands):
         lookahead.add(view, first_pixel + height * width, height * width)
     partial = partial_sums(kernel, tile, block_height * block_width, run * runs, encoding.sums)
-    product = Product(tile, run, segments, prefetches, wide, encoding.update, encoding.sums, lookahead.tick, partial)
+    product = Product(
+        tile, run, segments, prefetches, wide, encoding.update, encoding.sums, lookahead.tick, partial, encoding.word
+    )
     epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
 
     def pixel_at(pixel: Index) -> Pointer:

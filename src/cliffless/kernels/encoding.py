@@ -28,6 +28,7 @@ from cliffless.kernels.writer import Kernel, widths
 
 INT16: DType = np.dtype(np.int16)
 _EXACT_IN_FLOAT32 = 2**24
+_FEW_ROWS = 8
 
 
 def is_plain(task: Task) -> bool:
@@ -76,6 +77,7 @@ class Encoding:
     sums: DType
     update: Update = multiply_add
     zero: View | None = None  # the left operand's zero point
+    narrow_weights: bool = False  # they are stored as bytes, and widened as they are loaded
 
     @staticmethod
     def of(task: Task) -> Encoding:
@@ -83,13 +85,16 @@ class Encoding:
             dtype = task.inputs[0].dtype
             return Encoding(dtype, dtype, dtype)
         zero, byte, (low, high) = task.inputs[2], integers.quad_type(task.target), _weight_range(task)
-        if byte is not None and low >= -128 and high <= 127:
+        fits_bytes = low >= -128 and high <= 127
+        if byte is not None and fits_bytes:
             return Encoding(byte, INT32, INT32, integers.add_quads, zero)
         if task.target.is_arm:
             return Encoding(INT16, INT16, INT32, integers.add_widened, zero)
         if max(-low, high) <= integers.SMALL_BYTE:  # as quantisers write them when asked to reduce the range
             return Encoding(np.dtype(np.uint8), INT32, INT32, integers.add_small_quads, zero)
-        return Encoding(INT16, INT32, INT32, integers.add_pairs, zero)
+        # With few rows the time goes into reading the weights.
+        streams = sizes.nominal(sizes.product(task.output.shape[:-1])) <= _FEW_ROWS
+        return Encoding(INT16, INT32, INT32, integers.add_pairs, zero, streams and fits_bytes)
 
     @property
     def per_word(self) -> int:
@@ -132,7 +137,8 @@ class Encoding:
         if self.zero is None:
             return pack(task, arrange(task.inputs[1]), width)
         weights, zeros = task.inputs[1], task.inputs[3]
-        narrow = np.dtype(f"i{self.element.itemsize}")
+        size = 1 if self.narrow_weights else self.element.itemsize
+        narrow, word = np.dtype(f"i{size}"), np.dtype(f"i{size * self.per_word}")
         matrices = arrange(mapped(task, formula.cast(difference(weights.dtype, INT16), narrow), [weights, zeros]))
         *batch, depth, columns = matrices.shape
         run, axes = depth // runs, len(batch)
@@ -142,9 +148,9 @@ class Encoding:
         filled = _filled_up(task, lines, words * self.per_word)
         shape = (*batch, columns, runs * words)
         if (array := filled.array) is not None:
-            whole = task.constant(array.view(self.word).reshape(list(map(sizes.nominal, shape))))
+            whole = task.constant(array.view(word).reshape(list(map(sizes.nominal, shape))))
         else:
-            whole = replace(View.new(shape, self.word), buffer=filled.buffer)
+            whole = replace(View.new(shape, word), buffer=filled.buffer)
         return pack(task, whole.transposed(swapped), width)
 
     def corrected(self, task: Task) -> Task:

@@ -78,7 +78,16 @@ def matrix_product(task: Task) -> None:
         lookahead.add(view, matrix * kernel.argument(rows) + stop, stop - start)
     partial = partial_sums(kernel, tile, sizes.minimum(height, rows), words, encoding.sums)
     product = Product(
-        tile, kernel.size(words), (), prefetches, wide, encoding.update, encoding.sums, lookahead.tick, partial
+        tile,
+        kernel.size(words),
+        (),
+        prefetches,
+        wide,
+        encoding.update,
+        encoding.sums,
+        lookahead.tick,
+        partial,
+        encoding.word,
     )
     for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width):
         here = epilogue.at(0, panel * tile.width)

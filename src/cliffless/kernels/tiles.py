@@ -129,7 +129,7 @@ class Product:
     """Rows times a packed panel of shape (all depth, tile width).
 
     A row is `depth` contiguous elements at each offset of the nested `segments`, each (count, stride):
-    that is how a convolution walks its window. `depth` counts in the panel's type, and offsets in the row's.
+    that is how a convolution walks its window. `depth` counts in words, and offsets in the row's own type.
     """
 
     tile: Tile
@@ -141,6 +141,7 @@ class Product:
     sums: DType | None = None  # where their type is not the panel's
     tick: Callable[[], None] = lambda: None  # emitted before each tile
     partial: Pointer | None = None  # from `partial_sums`, for a panel that goes slice by slice
+    word: DType | None = None  # of the rows, where it is not the panel's type
 
     @property
     def panel_size(self) -> Index:
@@ -162,7 +163,7 @@ class Product:
             ends = done.equals(0), (done + part.panel_size).equals(total)
 
             def moved(row: Index) -> Pointer:
-                return (row_at(row) + offset).as_type(panel.dtype) + first
+                return (row_at(row) + offset).as_type(self.word or panel.dtype) + first
 
             part._emit_slice(count, moved, panel + done, columns, epilogue, ends)
 
@@ -230,7 +231,10 @@ class Product:
 
             def steps(first: Index, count: int) -> None:
                 self._steps(
-                    sums, [(row + offset).as_type(panel.dtype) + first for row in rows], weights + first * width, count
+                    sums,
+                    [(row + offset).as_type(self.word or panel.dtype) + first for row in rows],
+                    weights + first * width,
+                    count,
                 )
                 if self.prefetches and count > 1:
                     for line in range(self.prefetches):
