@@ -93,7 +93,7 @@ def _sink(builder: Rewriter, node: Node) -> Value | None:
     # The layout follows the largest operand: a small one in another layout is cheap to read.
     operands = node.inputs if isinstance(node.primitive, p.Map | p.Concat) else node.inputs[:1]
     largest = max((nominal(value.count) for value in operands), default=0)
-    leaders = [builder.made_by(value, p.Transpose) for value in operands if 4 * nominal(value.count) >= largest]
+    leaders = [builder.made_by(value, p.Transpose) for value in operands if 4 * max(nominal(value.count), 1) >= largest]
     order = next((made[0].order for made in leaders if made), None)
     if order is None:
         return None
