@@ -316,7 +316,8 @@ def resize(g, r):
     options["nearest_mode"] = r.choice(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
     if r.random() < 0.6:
         return g.add("Resize", x, None, g.constant([1, 1, *r.choices([2, 2, 4, 0.5], k=2)], np.float32), **options)
-    sizes = g.add("Concat", g.add("Shape", x, end=2), g.add("Shape", g.pick(4), start=2), axis=0)
+    joined = g.add("Concat", g.add("Shape", x, end=2), g.add("Shape", g.pick(4), start=2), axis=0)
+    sizes = g.add("Reshape", joined, g.ints([4]))  # ONNX Runtime must know the length, even after a loop
     return g.add("Resize", x, None, None, sizes, **options | {"mode": "linear", "exact": False})
 
 
