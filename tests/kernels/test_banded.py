@@ -1,11 +1,13 @@
 import pytest
 
+from cliffless.codegen.targets import TARGETS
 from cliffless.compiler.chaining import form_chains
+from cliffless.compiler.pipeline import host_target
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.passes.fusion import fuse_epilogues, fuse_maps
 from tests.building import BATCH, tensor, weights, window
-from tests.kernels.harness import Compiled, every_target
+from tests.kernels.harness import Compiled, on_host
 
 HEIGHT, WIDTH = sizes.symbol("height", 96), sizes.symbol("width", 96)
 CASES = {
@@ -17,8 +19,10 @@ CASES = {
 
 
 @pytest.mark.parametrize(("expands", "moves", "projects"), CASES.values(), ids=CASES)
-@every_target
-def test_matches_the_layers_run_one_by_one(target, expands, moves, projects):
+@pytest.mark.parametrize(
+    ("algorithm", "target"), [*(("banded", on_host(t)) for t in TARGETS.values()), ("unchained", host_target())]
+)
+def test_matches_numpy_at_any_image_size(target, algorithm, expands, moves, projects):
     b = Builder()
     x = tensor(BATCH, HEIGHT, WIDTH, 5 if expands else 75)
     if expands:
@@ -28,7 +32,7 @@ def test_matches_the_layers_run_one_by_one(target, expands, moves, projects):
         x = b.convolve(x, weights(1, 1, 75, 19), window(1))
     x = b.add(x, tensor(*x.shape))
     graph = form_chains(fuse_epilogues(fuse_maps(b.finish([], [x]))), target, frozenset())
-    kernel = Compiled(graph.nodes[-1], "banded", target, gap=1)
+    kernel = Compiled(graph.nodes[-1], algorithm, target, gap=1)
     assert len(kernel.node.primitive.nodes) == 1 + expands + projects
     for shape in [(1, 1, 1), (2, 7, 7), (1, 23, 50), (2, 9, 300)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from cliffless.codegen.targets import Target
@@ -41,7 +42,7 @@ def form_chains(graph: Graph, target: Target, disabled: frozenset[str]) -> Graph
             View.new(x.shape, x.dtype) if x.constant is None else View.of_constant(x.constant) for x in node.inputs
         ]
         task = Task.of(node.primitive, views, View.new(node.output.shape, node.output.dtype), target)
-        return bool(replace(task, disabled=disabled).candidates())
+        return any(math.isfinite(cost) for cost, _ in replace(task, disabled=disabled).candidates())
 
     becomes: dict[Node, Node | None] = {}
     for node in graph.nodes:

@@ -51,7 +51,8 @@ class Block:
         # Between the stages there are no whole tensors for an operand to line up with.
         if any(sizes.product(view.shape[:-1]) != 1 for stage in stages[:-1] for view in stage.operands):
             return None
-        match [stage.candidates()[0][1].name for stage in stages]:
+        offers = [{offer.name for _, offer in stage.candidates()} & {"pointwise", "depthwise"} for stage in stages]
+        match ["".join(names) for names in offers]:
             case ["pointwise", "depthwise", "pointwise"]:
                 return Block(*stages)
             case ["pointwise", "depthwise"]:

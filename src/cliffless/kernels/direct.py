@@ -92,7 +92,8 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
     height, width, row_size = vertical.positions, horizontal.positions, horizontal.length * channels
     with kernel.when(~(kernel.previous - (kernel.chunk - part)).within(part_count)):
         stage(encoding.stager(kernel), image, conversions, sample, block, vertical, horizontal)
-        with kernel.loop(0, height) as y, kernel.loop(0, width) as x:
+    with kernel.when((kernel.previous < 0) | (kernel.argument(strips) > 1)):  # else the last chunk's offsets hold
+        with kernel.loop(0, kernel.argument(block_height)) as y, kernel.loop(0, width) as x:
             offsets[y * width + x] = y * down.stride * row_size + x * (across.stride * channels)
 
     segments: list[tuple[int, Index]] = [(down.taps, row_size * vertical.tap_step)]

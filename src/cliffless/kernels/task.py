@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -144,3 +145,10 @@ def algorithm(
         return emit
 
     return register
+
+
+@algorithm("unchained", p.Chain, lambda _: math.inf, writes_anywhere=True)
+def unchained(task: Task) -> None:
+    """A chain is formed before its views are known. Where they turn out not to suit it, its layers run one by one."""
+    for stage in task.stages():
+        stage.emit()
