@@ -42,3 +42,13 @@ def test_a_channel_shuffle_is_one_copy_between_convolutions():
 def test_any_reshape_of_any_transpose_keeps_its_elements(shape):
     b, x = Builder(), tensor(2, 1, 3, 4)
     agrees(b.finish([x], [b.reshape(b.transpose(x, order), shape) for order in itertools.permutations(range(4))]))
+
+
+def test_a_transposed_addend_does_not_turn_a_stream_of_tokens():
+    b, x, places = Builder(), tensor(BATCH, WIDTH, 16), tensor(BATCH, 16, WIDTH)
+    stream = b.add(b.matmul(x, weights(16, 16)), b.transpose(places, (0, 2, 1)))
+    for _ in range(3):
+        stream = b.add(stream, b.matmul(b.normalize(stream, 1e-5), weights(16, 16)))
+    graph = b.finish([x, places], [stream])
+    assert primitives_after_passes(graph).count("Transpose") == 1
+    agrees(graph, {BATCH: 2, WIDTH: 7})

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib import import_module
 
 from cliffless.errors import ModelError, UnsupportedError
-from cliffless.formats.request import Request
+from cliffless.formats.request import NOMINAL_SAMPLES, Request
+from cliffless.graph import primitives as p
 from cliffless.graph.model import Model
+from cliffless.graph.sizes import Size, nominal
 
 _EXPORT = "export it to ONNX or TFLite first"
 _SIGNATURES = (
@@ -29,11 +32,19 @@ def read_model(data: bytes, request: Request) -> Model:
     reader = import_module("cliffless.formats.tflite" if data[4:8] == b"TFL3" else "cliffless.formats.onnx.reader")
     try:
         model: Model = reader.read(data, request)
+        if _windows_overreach(model):  # kernels and memory would be chosen for empty tensors
+            model = reader.read(data, replace(request, nominal_length=NOMINAL_SAMPLES))
     except (ModelError, UnsupportedError) as error:
         if request.path is not None and str(request.path) not in str(error):
             error.args = (f"{request.path}: {error}",)
         raise
     return model
+
+
+def _windows_overreach(model: Model) -> bool:
+    """Whether some window has no room at the nominal sizes, as when a waveform was taken for a sentence."""
+    windowed = [node for node in model.graph.nodes if isinstance(node.primitive, p.Convolution | p.Pool)]
+    return any(isinstance(dim, Size) and nominal(dim) < 1 for node in windowed for dim in node.output.shape[1:-1])
 
 
 def _other_kind(data: bytes) -> str | None:

@@ -9,10 +9,11 @@ from pathlib import Path
 from cliffless.graph import sizes
 from cliffless.graph.formula import Array
 from cliffless.graph.model import Port
-from cliffless.graph.sizes import Shape
+from cliffless.graph.sizes import Dim, Shape
 
 NOMINAL_SIDE = 320
 NOMINAL_TOKENS = 64
+NOMINAL_SAMPLES = 16000  # a second of speech
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Request:
     fixed_values: Mapping[str, Array] = field(default_factory=dict)
     fixed_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     subgraph: int = 0  # of a TFLite file, whose signatures may each have their own
+    # A looser variant: each free axis is exactly its number here if that is 0 or 1, and otherwise at least that.
+    least_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    nominal_length: int = NOMINAL_TOKENS  # of a free axis that is neither the first nor an image's, and has no hint
 
     def input_shape(self, name: str, declared: Sequence[int | None]) -> Shape:
         """An input's shape, with a symbol of its own for each axis that is not fixed."""
@@ -33,10 +37,16 @@ class Request:
             return self.fixed_shapes[name]
         hints = self.shape_hints.get(name) or self.shape_hints.get("", ())
         if len(hints) != len(declared):
-            hints = (1, *[NOMINAL_SIDE if len(declared) == 4 else NOMINAL_TOKENS] * len(declared))
-        return tuple(
-            sizes.symbol(f"{name}[{axis}]", hints[axis]) if size is None else size for axis, size in enumerate(declared)
-        )
+            hints = (1, *[NOMINAL_SIDE if len(declared) == 4 else self.nominal_length] * len(declared))
+        bounds = self.least_shapes.get(name, ())
+
+        def free(axis: int) -> Dim:
+            if len(bounds) != len(declared):
+                return sizes.symbol(f"{name}[{axis}]", hints[axis])
+            least = bounds[axis]
+            return least if least < 2 else sizes.symbol(f"{name}[{axis}]", max(hints[axis], least), low=least)
+
+        return tuple(free(axis) if size is None else size for axis, size in enumerate(declared))
 
 
 class VariantNeededError(Exception):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.evaluate import evaluate
 from cliffless.graph.formula import Array, DType, Formula
-from cliffless.graph.model import Value
+from cliffless.graph.model import Node, Value
 from cliffless.graph.sizes import Dim, Shape, Size
 
 # Folding may grow its inputs to this many elements; larger results are left to run time.
@@ -21,6 +22,7 @@ MOST_SYMBOLIC_ELEMENTS = 64
 IsSize = Callable[[Dim], bool]  # whether a number is known not to be negative
 _MOVES = (*p.VIEWS, p.Concat, p.Pad)
 _WINDOWED = (p.Convolution, p.TransposedConvolution, p.Pool)
+_MOST_NODES_SEARCHED = 512
 _MOST_TAPS = 256  # each is a step in Python
 _CHEAP = (*_MOVES, p.Map, p.Iota, p.SizeTensor, p.Gather, p.Scatter, p.Reduce, p.Quantize, p.Softmax, p.Normalize)
 
@@ -64,6 +66,35 @@ def elements(value: Value) -> Array | None:
     if value.constant is not None and value.dtype.kind in "biu" and value.constant.size <= MOST_SYMBOLIC_ELEMENTS:
         return np.array([int(number) for number in value.constant.flat], object).reshape(value.constant.shape)
     return value.symbolic
+
+
+def nominal_elements(value: Value, nodes: Sequence[Node]) -> list[int] | None:
+    """The elements at the nominal sizes, where the last `nodes` compute them from sizes alone, as a square root may."""
+    needed, steps = {value}, []
+    for node in itertools.islice(reversed(nodes), _MOST_NODES_SEARCHED):
+        if needed.isdisjoint(node.outputs):
+            continue
+        if not isinstance(node.primitive, _CHEAP):
+            return None
+        if not all(isinstance(dim, int) for dim in node.output.shape):
+            return None
+        if sizes.nominal(node.output.count) > MOST_SYMBOLIC_ELEMENTS:
+            return None
+        needed.remove(node.output)
+        needed.update(each for each in node.inputs if each.constant is None)
+        steps.append(node)
+    if needed:
+        return None
+    known: dict[Value, Array] = {}
+    try:
+        for node in reversed(steps):
+            arrays = [known[each] if each.constant is None else each.constant for each in node.inputs]
+            shape = tuple(map(_static, node.output.shape))
+            known[node.output] = evaluate(node.primitive, arrays, shape, node.output.dtype, sizes.nominal)
+    except (IndexError, ValueError, OverflowError):  # the nominal sizes need not suit the model
+        return None
+    numbers = [int(number) for number in known[value].flat]
+    return numbers if all(abs(number) <= sizes.LARGEST_AXIS for number in numbers) else None
 
 
 def truncating_divide(a: Dim, b: Dim, is_size: IsSize) -> Dim:

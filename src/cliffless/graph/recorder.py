@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from cliffless.errors import ModelError
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.folding import MOST_SYMBOLIC_ELEMENTS, elements, fold_constants, fold_sizes
+from cliffless.graph.folding import MOST_SYMBOLIC_ELEMENTS, elements, fold_constants, fold_sizes, nominal_elements
 from cliffless.graph.formula import INT64, DType
 from cliffless.graph.model import Graph, Node, Source, Value
 from cliffless.graph.ratios import Ratios
@@ -110,7 +110,8 @@ class Recorder:
             self.fail(f"expected a short int64 tensor of known length, got {value}")
         if value not in self._sizes_read:
             name, limit = value.name or "data", sizes.INT64_MAX
-            symbols = tuple(sizes.symbol(f"{name}[{i}]", hint, low=-limit - 1, high=limit) for i in range(count))
+            hints = nominal_elements(value, self.nodes) or [hint] * count
+            symbols = tuple(sizes.symbol(f"{name}[{i}]", hints[i], low=-limit - 1, high=limit) for i in range(count))
             self.record(p.ReadSizes(symbols), [value], [])
             self._sizes_read[value] = symbols
         return self._sizes_read[value]

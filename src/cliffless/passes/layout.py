@@ -13,6 +13,7 @@ from cliffless.passes.rewriting import Rewriter, rewrite
 
 T = TypeVar("T")
 Order = tuple[int, ...]
+_MOST_STEPS_BACK = 8
 
 
 def _inverse(order: Sequence[int]) -> Order:
@@ -87,15 +88,25 @@ def _in_stored_order(node: Node, order: Order) -> tuple[p.Primitive, int] | None
     return None
 
 
+def _comes_in_rows(builder: Rewriter, value: Value) -> bool:
+    """Whether a layer wrote the value as it is, with no transpose since. The next layer will want it so too."""
+    for _ in range(_MOST_STEPS_BACK):
+        node = builder.producer(value)
+        if node is None or not isinstance(node.primitive, p.Map | p.Reshape | p.Concat | p.Slice):
+            return node is not None and isinstance(node.primitive, p.MatMul | p.Convolution | p.Normalize)
+        value = max(node.inputs, key=lambda each: nominal(each.count))
+    return False
+
+
 def _sink(builder: Rewriter, node: Node) -> Value | None:
     if isinstance(node.primitive, p.Transpose):
         return _transposed(builder, node.inputs[0], node.primitive.order)
     # The layout follows the largest operand: a small one in another layout is cheap to read.
     operands = node.inputs if isinstance(node.primitive, p.Map | p.Concat) else node.inputs[:1]
     largest = max((nominal(value.count) for value in operands), default=0)
-    leaders = [builder.made_by(value, p.Transpose) for value in operands if 4 * max(nominal(value.count), 1) >= largest]
-    order = next((made[0].order for made in leaders if made), None)
-    if order is None:
+    leaders = [value for value in operands if 4 * max(nominal(value.count), 1) >= largest]
+    order = next((made[0].order for value in leaders if (made := builder.made_by(value, p.Transpose))), None)
+    if order is None or any(_comes_in_rows(builder, value) for value in leaders):
         return None
     if isinstance(node.primitive, p.Reshape):
         return _sink_through_reshape(builder, node.inputs[0], order, node.output.shape)

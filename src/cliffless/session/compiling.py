@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from cliffless.codegen.targets import Target
@@ -37,7 +37,7 @@ def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> M
         path, settings.extra_outputs, settings.shape_hints, variant.values, variant.shapes, settings.subgraph
     )
     try:
-        model = read_model(data, request)
+        model = read_model(data, replace(request, least_shapes=variant.least_shapes))
     except VariantNeededError as need:
         if set(need.values) <= set(variant.values) and set(need.shapes) <= {*variant.shapes, *variant.values}:
             raise ModelError(f"{source.name}: {need.reason}, and its inputs do not settle that") from need

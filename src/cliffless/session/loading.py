@@ -30,6 +30,7 @@ class Variant(NamedTuple):
 
     values: dict[str, Array]
     shapes: dict[str, tuple[int, ...]]
+    least_shapes: dict[str, tuple[int, ...]]  # only bounds, as in `Request`
 
 
 class Need(NamedTuple):
@@ -43,7 +44,7 @@ class Need(NamedTuple):
     metadata: Json
 
 
-NO_VARIANT = Variant({}, {})
+NO_VARIANT = Variant({}, {}, {})
 
 
 def read_compiled(source: Source) -> Program:
@@ -65,7 +66,7 @@ def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO
     if source.is_compiled:
         return _open_compiled(source, settings)
     values = {name: [array.dtype.str, array.shape, array.tobytes().hex()] for name, array in variant.values.items()}
-    key = make_key(source.digest, settings, values, variant.shapes)
+    key = make_key(source.digest, settings, values, variant.shapes, variant.least_shapes)
     if found := _look_up(key, source, cache):
         return found
     with _compiling:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Feed: TypeAlias = Mapping[str, Any]
 Load: TypeAlias = Callable[[Variant], Program | Need]
 _MOST_VARIANTS = 64
+_HIGHEST_BOUND = 1024
 
 
 class Runner:
@@ -77,14 +78,23 @@ class Runner:
 
 
 def narrow(variant: Variant, need: Need, ports: list[Json], feed: Feed) -> Variant:
-    """`variant`, and also what `need` asks of this feed."""
+    """`variant`, and also what `need` asks of this feed.
+
+    A rank mostly depends on no more than which axes are 1. So that a new length does not cost a compile, a shape
+    is first known only that far, then to within a factor of two, and exactly only if the model still asks.
+    """
     check_names(ports, feed)
     wanted = {*need.values, *need.shapes}
     arrays = {port["name"]: as_array(port, feed.get(port["name"]), []) for port in ports if port["name"] in wanted}
-    return Variant(
-        variant.values | {name: arrays[name].copy() for name in need.values},
-        variant.shapes | {name: arrays[name].shape for name in need.shapes},
-    )
+    shapes, least = dict(variant.shapes), dict(variant.least_shapes)
+    for name in need.shapes:
+        shape = arrays[name].shape
+        powers = tuple(min(2 ** size.bit_length() // 2, _HIGHEST_BOUND) for size in shape)
+        if name in shapes or least.get(name) == powers:
+            shapes[name] = shape
+        else:
+            least[name] = powers if name in least else tuple(min(size, 2) for size in shape)
+    return Variant(variant.values | {name: arrays[name].copy() for name in need.values}, shapes, least)
 
 
 class Variants:
@@ -98,7 +108,8 @@ class Variants:
 
     def run(self, feed: Feed, profile: Profile | None, stop: Stop | None) -> list[Any]:
         variant = narrow(self._variant, self._need, self.inputs, feed)
-        key = (*((array.shape, array.tobytes()) for array in variant.values.values()), *variant.shapes.values())
+        values = [(array.shape, array.tobytes()) for array in variant.values.values()]
+        key = (*values, *variant.shapes.items(), *variant.least_shapes.items())
         runner = self._known.pop(key, None) or make_runner(self._load, self._threads, variant, self.inputs)
         self._known[key] = runner
         for oldest in list(self._known)[:-_MOST_VARIANTS]:

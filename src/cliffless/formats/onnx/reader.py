@@ -92,12 +92,13 @@ def _output_port(name: str, value: Value, kind: Kind, declared: dict[str, onnx.T
 
 
 def _open_inputs(b: Context, ports: Sequence[Port], kinds: dict[str, Kind], request: Request) -> Scope:
-    fixed = {*request.fixed_values, *request.fixed_shapes}
+    fixed = {*request.fixed_values, *request.fixed_shapes, *request.least_shapes}
     if unranked := [port.name for port in ports if port.shape is None and port.name not in fixed]:
         raise VariantNeededError([], unranked, f"the model does not declare the rank of input {', '.join(unranked)}")
     scope: Scope = {}
     for port in ports:
-        kind, axes = kinds[port.name], [n if isinstance(n, int) else None for n in port.shape or ()]
+        declared = (None,) * len(request.least_shapes.get(port.name, ())) if port.shape is None else port.shape
+        kind, axes = kinds[port.name], [n if isinstance(n, int) else None for n in declared]
         if len(axes) > MOST_AXES or sizes.nominal(sizes.product(n or 1 for n in axes)) > sizes.LARGEST_AXIS:
             raise ModelError(f"input {port.name!r} is past the limit of {MOST_AXES} axes or 2^48 elements")
         dtype = np.dtype(np.float16) if kind.name == "float16" else kind.storage

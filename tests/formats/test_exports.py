@@ -1,0 +1,73 @@
+"""Patterns that exporters write, which should cost no compile, host step or copy that they do not need."""
+
+import numpy as np
+import pytest
+
+import cliffless
+from cliffless.graph import primitives as p
+from cliffless.graph.sizes import nominal
+from cliffless.session import compiling
+from tests.formats.onnx.support import assert_agrees, assert_close, floats, parse, peer_session, read, single
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    monkeypatch.setenv("CLIFFLESS_NO_CACHE", "1")
+    models, compile_model = [], compiling.compile_model
+    monkeypatch.setattr(compiling, "compile_model", lambda *given: models.append(given[0]) or compile_model(*given))
+    return models
+
+
+def kinds(model):
+    return [type(node.primitive) for node in read(model).graph.nodes]
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes", "count"),
+    [
+        ("(float[a, b, 3] x) => (y) { y = Squeeze(x) }", [(1, 5, 3), (1, 9, 3), (2, 7, 3), (4, 70, 3), (1, 1, 3)], 3),
+        ("(float[] x) => (y) { y = Relu(x) }", [(2, 3), (50, 4), (7,), (8,)], 2),
+        (
+            "(float[a, 2, b] x) => (y) { z = MaxPool<kernel_shape=[4], strides=[4]>(x) y = Squeeze(z) }",
+            [(1, 2, 40), (1, 2, 50), (1, 2, 63), (1, 2, 7), (1, 2, 6), (1, 2, 8)],
+            4,
+        ),
+    ],
+)
+def test_a_rank_that_depends_on_shapes_costs_no_compile_for_each_length(compiles, text, shapes, count):
+    model = parse(text)
+    session, peer = cliffless.InferenceSession(model.SerializeToString()), peer_session(model)
+    for shape in shapes:
+        assert_close(session.run(None, {"x": floats(*shape)}), peer.run(None, {"x": floats(*shape)}))
+    assert len(compiles) == count
+
+
+def test_a_waveform_is_tuned_for_a_length_that_its_windows_fit():
+    model, _ = single("Conv", floats(1, 1, 900), floats(4, 1, 400), strides=[160])
+    assert nominal(read(model).graph.outputs[0].shape[2]) == 98
+
+
+def test_a_size_computed_in_floats_has_its_true_nominal_value():
+    model = parse(
+        """(float[batch, tokens] x) => (y) <int64[1] rest = {-1}> {
+            n = Shape<start=1>(x) real = Cast<to=1>(n) root = Sqrt(real) side = Cast<to=7>(root)
+            shape = Concat<axis=0>(rest, side, side) y = Reshape(x, shape) }"""
+    )
+    assert list(map(nominal, read(model).graph.outputs[0].shape)) == [1, 8, 8]
+    assert_agrees(model, {"x": floats(2, 9)})
+
+
+def test_counting_by_non_zero_and_assigning_by_scatter_need_no_host_step():
+    model = parse(
+        """(float[a, 3] x, float[b, 3] rows) => (y) {
+            n = Shape<end=1>(rows) ones = ConstantOfShape<value=int64[1] {1}>(n) found = NonZero(ones)
+            places = Transpose(found) y = ScatterND(x, places, rows) }"""
+    )
+    assert p.Host not in kinds(model)
+    for count in 0, 2:
+        assert_agrees(model, {"x": floats(5, 3), "rows": floats(count, 3)})
+
+
+def test_non_zero_of_repeated_zeros_finds_nothing():
+    model = parse("(float[a] x) => (y) { n = Shape(x) zeros = ConstantOfShape(n) y = NonZero(zeros) }")
+    assert_agrees(model, {"x": np.ones(4, np.float32)})
