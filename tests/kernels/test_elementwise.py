@@ -56,6 +56,19 @@ def test_transposes_and_converts(target, channels):
         kernel.check({BATCH: 2, WIDTH: width})
 
 
+@pytest.mark.parametrize("to_planes", [False, True])
+@pytest.mark.parametrize("channels", [8, 21, 150])
+@every_target
+def test_transposes_by_squares_down_to_sizes_that_hold_none(target, channels, to_planes):
+    b, axes = Builder(), (channels, WIDTH) if to_planes else (WIDTH, channels)
+    node = fused_node(b, b.add(tensor(BATCH, *axes), tensor(BATCH, *axes)))
+    turned = View.new((BATCH, *axes[::-1]), np.dtype(np.float32)).transposed((0, 2, 1))
+    kernel = Compiled(node, "map", target, views=[turned, View.new((BATCH, *axes), turned.dtype)])
+    assert "transposing" in kernel.steps[0].kernel
+    for width in (0, 3, 19, 67, 500):
+        kernel.check({BATCH: 2, WIDTH: width})
+
+
 @every_target
 def test_float16_converts_exactly_both_ways(target):
     b, halves = Builder(), np.arange(2**16, dtype=np.uint16).view(np.float16)

@@ -13,10 +13,12 @@ from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.kernels import arithmetic
 from cliffless.kernels.task import Task, algorithm
+from cliffless.kernels.transposing import square_side, stage_transposed
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _CONTIGUOUS_BLOCK, _STRIDED_BLOCK = 4096, 64  # a strided block's lines stay in L1 while its rows reuse them
+_STAGED_ROWS = 32  # two cache lines of each column
 
 
 class Axis(NamedTuple):
@@ -66,6 +68,13 @@ def load_operand(kernel: Kernel, pointer: Pointer, stride: Dim, lanes: int, coun
     return result.value
 
 
+def _worth_staging(view: View, across: Dim, along: Dim, rows: Axis, inner: Axis, lanes: int) -> bool:
+    """Whether an operand runs along the rows, and both ways is long enough to be transposed by squares."""
+    if across != 1 or _is_flat(along) or view.dtype.itemsize != 4 or inner.strides[0] != 1 or lanes == 1:
+        return False
+    return nominal(rows.size) >= square_side(4) and nominal(inner.size) >= 2 * square_side(4)
+
+
 @algorithm("map", p.Map, writes_anywhere=True)
 def elementwise(task: Task) -> None:
     assert isinstance(task.primitive, p.Map)
@@ -75,29 +84,32 @@ def elementwise(task: Task) -> None:
     by_lane = any(map(arithmetic.calls_library, terms))
     lanes = 1 if by_lane else min(task.target.lanes(term.dtype) for term in terms)
     outer, rows, inner = _loop_nest(views, lanes)
-    strided = not all(map(_is_flat, inner.strides))
+    operands = list(zip(views, rows.strides, inner.strides))
+    staged = [index for index, operand in enumerate(operands) if _worth_staging(*operand, rows, inner, lanes)]
+    along_rows = [1 if index in staged else stride for index, stride in enumerate(inner.strides)]
+    strided = not all(map(_is_flat, along_rows))
 
     transposes = any(across == 1 and not _is_flat(along) for across, along in zip(rows.strides, inner.strides))
     most = _STRIDED_BLOCK if transposes and rows.size != 1 else _CONTIGUOUS_BLOCK
     whole = isinstance(inner.size, int) and inner.size <= most and rows.size != 1
-    width, column_blocks = (inner.size, 1) if whole else even_blocks(inner.size, most, 4 * lanes)
-    row_cycles = width * (work + len(views) * (8 if strided else 3)) // (2 * lanes) + 4
-    height, row_blocks = even_blocks(rows.size, per_chunk(row_cycles))
+    width, column_blocks = (inner.size, 1) if whole else even_blocks(inner.size, most, min(4 * lanes, most))
+    row_cycles = width * (work + len(views) * (8 if strided or staged else 3)) // (2 * lanes) + 4
+    height, row_blocks = even_blocks(rows.size, per_chunk(row_cycles), _STAGED_ROWS if staged else 1)
     blocks = sizes.product(axis.size for axis in outer) * column_blocks * row_blocks
     together = per_chunk(row_cycles * height + 40)
 
-    kernel = task.kernel(*(["strided"] if strided else []))
+    kernel = task.kernel(*(["strided"] if strided else ["transposing"] if staged else []))
     bases = [kernel.pointer(view) for view in views]
 
     def apply(pointers: Sequence[Pointer], column: Index, wide: int, count: int | None = None) -> None:
-        here = [pointer + column * kernel.size(stride) for pointer, stride in zip(pointers, inner.strides)]
+        here = [pointer + column * kernel.size(stride) for pointer, stride in zip(pointers, along_rows)]
         operands = [
-            load_operand(kernel, pointer, stride, wide, count) for pointer, stride in zip(here[1:], inner.strides[1:])
+            load_operand(kernel, pointer, stride, wide, count) for pointer, stride in zip(here[1:], along_rows[1:])
         ]
         here[0].store_strided(arithmetic.compute(kernel, formula, operands, wide), kernel.size(inner.strides[0]), count)
 
     def row(pointers: Sequence[Pointer], start: Index, stop: Index) -> None:
-        for wide in dict.fromkeys([lanes if strided or by_lane else 4 * lanes, lanes]):
+        for wide in dict.fromkeys([lanes if strided or staged or by_lane else 4 * lanes, lanes]):
             end = start + (stop - start) // wide * wide
             if not isinstance(end, int) or end != start:
                 with kernel.loop(start, end, wide) as column:
@@ -109,14 +121,34 @@ def elementwise(task: Task) -> None:
         elif rest:
             apply(pointers, start, lanes, rest)
 
+    def rows_from(bases: Sequence[Pointer], index: Register) -> list[Pointer]:
+        return [base + index * kernel.argument(stride) for base, stride in zip(bases, rows.strides)]
+
+    def staged_rows(bases: Sequence[Pointer], first: Register, last: Register, start: Index, stop: Index) -> None:
+        pitch = _STRIDED_BLOCK  # no block is wider
+        blocks = {index: kernel.stack(views[index].dtype, _STAGED_ROWS * pitch) for index in staged}
+        with kernel.loop(first, last, _STAGED_ROWS) as top:
+            count, length = (last - top).at_most(_STAGED_ROWS), kernel.index(stop - start)
+            for index, block in blocks.items():
+                stride = kernel.size(inner.strides[index])
+                stage_transposed(kernel, bases[index] + (top + stride * start), stride, count, length, block, pitch)
+            with kernel.loop(0, count) as line:
+                pointers = rows_from(bases, top + line)
+                for index, block in blocks.items():
+                    pointers[index] = block + (line * pitch - start)
+                row(pointers, start, stop)
+
     with kernel.loop(*kernel.span(kernel.chunk, together, blocks)) as block:
         counts = [kernel.argument(count) for count in (*(axis.size for axis in outer), column_blocks, row_blocks)]
         *position, column_block, row_block = kernel.unravel(block, counts[1:])
         for index, axis in zip(position, outer):
             bases = [base + index * kernel.argument(stride) for base, stride in zip(bases, axis.strides)]
         start, stop = (0, nominal(width)) if whole else kernel.span(column_block, width, inner.size)
-        with kernel.loop(*kernel.span(row_block, height, rows.size)) as index:
-            row([base + index * kernel.argument(stride) for base, stride in zip(bases, rows.strides)], start, stop)
+        if staged:
+            staged_rows(bases, *kernel.span(row_block, height, rows.size), start, stop)
+        else:
+            with kernel.loop(*kernel.span(row_block, height, rows.size)) as index:
+                row(rows_from(bases, index), start, stop)
 
     reason = "a copy that no neighbour could absorb" if not work else f"elementwise: {formula}"
     if by_lane:

@@ -51,22 +51,26 @@ def gather(task: Task) -> None:
         start = kernel.pointer(source) + slab * kernel.argument(source.strides[0])
         pixel = (slab * kernel.argument(count) + row) * kernel.size(pieces)
 
-        def picked(tap: Index, offset: Register, wide: int) -> Register:
+        def picked(tap: Index, offset: Register, wide: int, real: int | None) -> Register:
             # Clamped as well as checked, since another thread may be writing to the caller's array.
             index = positions[row * tap_count + tap]
             index = (index < 0).select(index + limit, index).at_least(0).at_most(limit - 1)
-            return (start + (index * kernel.size(source.strides[1]) + offset)).load(wide)
+            return (start + (index * kernel.size(source.strides[1]) + offset)).load(wide, real)
 
         with kernel.loop(0, kernel.size(pieces)) as piece:
             destination = kernel.pointer(task.output) + (pixel + piece) * kernel.size(output_stride)
             for low, high, wide in widths(run, (4 * lanes, lanes, 1)):
+                # A known remainder is one partial vector, since each pass looks its indices up again.
+                real = high - low if isinstance(high, int) and isinstance(low, int) and wide == 1 else None
+                wide = wide if real in (None, 1) else lanes
                 with kernel.loop(low, high, wide) as column:
+                    offset = piece * run + column
                     if weighted:
                         total = Variable(kernel.constant(0, source.dtype, wide))
                         with kernel.loop(0, tap_count) as tap:
                             weight = kernel.pointer(weights[0])[row * tap_count + tap]
-                            total.value = picked(tap, piece * run + column, wide).multiply_add(weight, total.value)
-                    (destination + column).store(total.value if weighted else picked(0, piece * run + column, wide))
+                            total.value = picked(tap, offset, wide, real).multiply_add(weight, total.value)
+                    (destination + column).store(total.value if weighted else picked(0, offset, wide, real), real)
     reason = "a weighted sum of rows" if weighted else "rows copied by checked indices"
     task.add(kernel, groups * blocks, reason, flops=2 * taps * task.output.count if weighted else 0)
 

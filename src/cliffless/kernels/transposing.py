@@ -1,0 +1,45 @@
+"""Turns a block of a matrix on its side in registers, so that both its loads and its stores are whole vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cliffless.codegen.function import Function
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register, join
+
+_SHUFFLE_BYTES = 16  # shuffles within this width are the cheap ones on every target
+
+
+def _transposed(rows: Sequence[Register]) -> list[Register]:
+    """Each square of as many lanes as there are rows, on its side. Every round interleaves the two halves."""
+    side, lanes = len(rows), rows[0].lanes
+    for _ in range(side.bit_length() - 1):
+        rows = [
+            first.shuffle([i // side * side + i % side // 2 + half + i % 2 * lanes for i in range(lanes)], second)
+            for first, second in zip(rows, rows[side // 2 :])
+            for half in (0, side // 2)
+        ]
+    return list(rows)
+
+
+def square_side(item_bytes: int) -> int:
+    return _SHUFFLE_BYTES // item_bytes
+
+
+def stage_transposed(
+    code: Function, source: Pointer, stride: Index, rows: Register, columns: Register, block: Pointer, pitch: int
+) -> None:
+    """block[row * pitch + column] = source[row + column * stride]."""
+    side, lanes = square_side(source.dtype.itemsize), code.target.lanes(source.dtype)
+    for fits in code.either((rows >= side) & (columns >= lanes)):
+        if not fits:
+            with code.loop(0, rows) as row, code.loop(0, columns) as column:
+                block[row * pitch + column] = source[row + column * stride]
+            continue
+        # The last tile along each axis is moved back, and so overlaps the one before.
+        with code.loop(0, columns, lanes) as column, code.loop(0, rows, side) as row:
+            left, top = column.at_most(columns - lanes), row.at_most(rows - side)
+            pieces = [(source + (top + (left + lane) * stride)).load(side) for lane in range(lanes)]
+            for line, vector in enumerate(_transposed([join(pieces[index::side]) for index in range(side)])):
+                (block + ((top + line) * pitch + left)).store(vector)
