@@ -142,6 +142,18 @@ def test_words_of_four_bytes_with_the_instruction_emulated(monkeypatch, byte, dt
         check_at_several_sizes(Compiled(node, name, host_target()))
 
 
+@pytest.mark.parametrize("byte", [np.uint8, np.int8], ids=["vnni", "sdot"])
+@pytest.mark.parametrize(("dtype", "weight_type"), [(np.uint8, np.uint8), (np.int8, np.int8)])
+def test_words_of_four_bytes_take_weights_with_any_zero_points(monkeypatch, byte, dtype, weight_type):
+    monkeypatch.setattr(integers, "quad_type", lambda _: np.dtype(byte))
+    monkeypatch.setattr(integers, "add_quads", emulated_quads(byte))
+    zeros = constant(noise(21, weight_type))
+    node = convolution((13, 21, 1, window(1)), dtype, lambda shape: constant(noise(shape, weight_type)), zeros)
+    kernel = Compiled(node, "pointwise", host_target(), gap=1)
+    assert [step.kernel.split("_")[0] for step in kernel.steps] == ["reduce", "pointwise"]
+    check_at_several_sizes(kernel)
+
+
 @pytest.mark.parametrize("name", ["direct", "pointwise"])
 def test_words_of_one_element_as_on_plain_neon(monkeypatch, name):
     def single(task):

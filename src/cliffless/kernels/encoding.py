@@ -6,6 +6,7 @@ Every encoding gives the exact sums, so results are the same on every CPU.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,8 +19,9 @@ from cliffless.codegen.targets import Target
 from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
 from cliffless.graph.evaluate import evaluate_formula
-from cliffless.graph.formula import FLOAT32, INT32, DType, Formula
+from cliffless.graph.formula import FLOAT32, INT32, Array, DType, Formula
 from cliffless.graph.sizes import Dim
+from cliffless.kernels.images import is_pointwise
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task
 from cliffless.kernels.tiles import Tile, Update, choose_tile, multiply_add
@@ -78,6 +80,7 @@ class Encoding:
     update: Update = multiply_add
     zero: View | None = None  # the left operand's zero point
     narrow_weights: bool = False  # they are stored as bytes, and widened as they are loaded
+    sums_rows: bool = False  # the weights keep their zero points, whose share follows from each row's sum
 
     @staticmethod
     def of(task: Task) -> Encoding:
@@ -88,6 +91,9 @@ class Encoding:
         fits_bytes = low >= -128 and high <= 127
         if byte is not None and fits_bytes:
             return Encoding(byte, INT32, INT32, integers.add_quads, zero)
+        is_product = not isinstance(task.primitive, p.Convolution) or is_pointwise(task.primitive)
+        if byte is not None and is_product and _has_fixed_weights(task):
+            return Encoding(byte, INT32, INT32, integers.add_quads, zero, sums_rows=True)
         if task.target.is_arm:
             return Encoding(INT16, INT16, INT32, integers.add_widened, zero)
         if max(-low, high) <= integers.SMALL_BYTE:  # as quantisers write them when asked to reduce the range
@@ -136,7 +142,8 @@ class Encoding:
         """
         if self.zero is None:
             return pack(task, arrange(task.inputs[1]), width)
-        weights, zeros = task.inputs[1], task.inputs[3]
+        weights = task.inputs[1]
+        zeros = task.constant(np.array(_middle(weights.dtype), weights.dtype)) if self.sums_rows else task.inputs[3]
         size = 1 if self.narrow_weights else self.element.itemsize
         narrow, word = np.dtype(f"i{size}"), np.dtype(f"i{size * self.per_word}")
         matrices = arrange(mapped(task, formula.cast(difference(weights.dtype, INT16), narrow), [weights, zeros]))
@@ -154,19 +161,43 @@ class Encoding:
         return pack(task, whole.transposed(swapped), width)
 
     def corrected(self, task: Task) -> Task:
-        """The task, with an epilogue that takes off whatever the staged elements' zero point adds to the sums."""
+        """The task, with an epilogue that takes off whatever the zero points left in the operands add to the sums."""
         if self.zero is None or not self._keeps_zero_point:
             return task
-        weights, zeros = task.inputs[1].array, task.inputs[3].array
+        weights, zeros, operands = task.inputs[1].array, task.inputs[3].array, list(task.operands)
         assert weights is not None and zeros is not None
+
+        def by_column(numbers: Array) -> View:
+            return _with_rank(task.constant(numbers.astype(INT32)), len(task.output.shape))
+
+        def operand(view: View) -> Formula:
+            operands.append(view)
+            return formula.operand(len(operands), INT32)
+
+        # With x and w as the tiles see them, and a and b as their zero points there:
+        # sum((x - a)(w - b)) = sum(x w) - a sum(w - b) - b sum(x).
+        shift = int(np.iinfo(self.zero.dtype).min) - int(np.iinfo(self.element).min)  # from x to the stored byte
+        left_zero = formula.apply(
+            "sub", formula.cast(formula.operand(2, self.zero.dtype), INT32), formula.literal(shift, INT32)
+        )
+        right_zeros = zeros.astype(INT32) - (_middle(weights.dtype) if self.sums_rows else zeros)
         totals = (weights.astype(INT16) - zeros).sum(tuple(range(weights.ndim - 1)), INT32)
-        shift = formula.literal(int(np.iinfo(self.zero.dtype).min) - int(np.iinfo(self.element).min), INT32)
-        opposite = formula.apply("sub", shift, formula.cast(formula.operand(1, self.zero.dtype), INT32))
-        term = formula.apply("mul", formula.operand(0, INT32), opposite)
-        correction = mapped(task, term, [_with_rank(task.constant(totals), len(task.output.shape)), self.zero])
-        added = formula.apply("add", formula.operand(0, INT32), formula.operand(len(task.operands) + 1, INT32))
+        term = formula.apply(
+            "sub", formula.operand(0, INT32), formula.apply("mul", formula.operand(1, INT32), left_zero)
+        )
+        parts = [by_column(right_zeros * (shift * math.prod(weights.shape[:-1]))), by_column(totals), self.zero]
+        sums = formula.apply("add", formula.operand(0, INT32), operand(mapped(task, term, parts)))
+        if self.sums_rows:
+            left = task.inputs[0]
+            rows = task.perform(p.Reduce("sum", (len(left.shape) - 1,)), [left], View.new((*left.shape[:-1], 1), INT32))
+            sums = formula.apply("sub", sums, formula.apply("mul", operand(rows), operand(by_column(right_zeros))))
         others = [formula.operand(index, view.dtype) for index, view in enumerate(task.operands, 1)]
-        return replace(task, epilogue=task.epilogue.substitute([added, *others]), operands=[*task.operands, correction])
+        return replace(task, epilogue=task.epilogue.substitute([sums, *others]), operands=operands)
+
+
+def _middle(dtype: DType) -> int:
+    """What to take from a byte of this type to make it an int8."""
+    return int(np.iinfo(dtype).min) + 128
 
 
 def fits_float_sums(task: Task) -> bool:
@@ -203,10 +234,16 @@ def with_float_sums(task: Task) -> Task:
     return replace(task, inputs=[image, filters, zero], epilogue=task.epilogue.fold(convert), operands=operands)
 
 
+def _has_fixed_weights(task: Task) -> bool:
+    """Whether the weights are one constant matrix or filter, with constant zero points."""
+    is_batched = isinstance(task.primitive, p.MatMul) and len(task.inputs[1].shape) > 2
+    return not is_batched and task.inputs[1].array is not None and task.inputs[3].array is not None
+
+
 def _weight_range(task: Task) -> tuple[int, int]:
-    """Bounds on the weights less their zero points. They are tight only for one constant matrix or filter."""
+    """Bounds on the weights less their zero points. They are tight only for fixed weights."""
     weights, zeros = task.inputs[1].array, task.inputs[3].array
-    if weights is None or zeros is None or (isinstance(task.primitive, p.MatMul) and weights.ndim > 2):
+    if weights is None or zeros is None or not _has_fixed_weights(task):
         return -255, 255
     if not weights.size:
         return 0, 0

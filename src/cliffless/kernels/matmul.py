@@ -9,15 +9,11 @@ from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.kernels.encoding import Encoding
 from cliffless.kernels.epilogue import Epilogue
+from cliffless.kernels.images import is_pointwise
 from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Product, Tile, panels, partial_sums, prefetches_for
 from cliffless.kernels.writer import even_blocks, per_chunk
-
-
-def is_pointwise(convolution: p.Convolution) -> bool:
-    window = convolution.window
-    return convolution.groups == 1 and {*window.size, *window.strides} == {1} and {*window.before, *window.after} == {0}
 
 
 def rows_per_block(task: Task, tile: Tile, row_bytes: Dim, weight_bytes: Dim) -> Dim:
