@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -41,3 +44,8 @@ def test_dynamic_range_weights_multiply_unrounded_activations():
     exact = x.data.astype(float) @ (weights.data.T * scales.astype(float))
     np.testing.assert_allclose(invoke(cliffless.Interpreter(model_content=data), [x.data])[0], exact, atol=1e-4)
     np.testing.assert_allclose(invoke(reference(data), [x.data])[0], exact, atol=0.2)
+
+
+def test_the_manual_lists_every_operator():
+    words = set(re.findall(r"\w+", (Path(__file__).parents[3] / "docs/tflite.md").read_text()))
+    assert {kind.removeprefix("CUSTOM:") for kind in DEFINITIONS} <= words
