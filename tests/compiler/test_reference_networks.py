@@ -16,13 +16,13 @@ from tests.building import kernels_of
 KERNELS = {
     "mobilenetv2": {"banded": 14, "depthwise": 3, "direct": 1, "map": 1, "pointwise": 16, "reduce": 1},
     "resnet50": {
-        "direct": 4,
+        "direct": 5,
         "map": 1,
         "matmul": 1,
         "pointwise": 33,
         "pool": 1,
         "reduce": 1,
-        "winograd2": 4,
+        "winograd2": 3,
         "winograd3": 5,
         "winograd4": 7,
     },

@@ -21,9 +21,11 @@ from cliffless.kernels.depthwise import DepthwiseRow, run_length
 from cliffless.kernels.epilogue import Epilogue, Matrix
 from cliffless.kernels.images import sweeps
 from cliffless.kernels.lookahead import Lookahead
+from cliffless.kernels.loops import panels
 from cliffless.kernels.packing import pack
+from cliffless.kernels.product import Product, prefetches_for
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, choose_tile, panels, prefetches_for
+from cliffless.kernels.tiles import Tile, choose_tile
 from cliffless.kernels.writer import THREADS, Kernel, even_blocks, per_chunk, shared_blocks
 
 _FEWEST_BANDS = 4  # for each thread, below which threads share out channels as well

@@ -49,7 +49,8 @@ def minimal_filter(outputs: int, taps: int, stride: int) -> Filter | None:
     """None where a phase would need more than `MOST_PRODUCTS`."""
     if outputs + -(-taps // stride) - 1 > MOST_PRODUCTS or stride > taps:
         return None
-    inputs, weights, weight_of, results = [], [], [], []
+    inputs, results, weight_of = [], [], []
+    weights: list[Array] = []
     for phase in range(stride):
         part = _toom_cook(outputs, len(range(phase, taps, stride)))
         weight_of += [row + sum(map(len, weights)) for row in part.weight_of]
@@ -64,7 +65,7 @@ def _add(total: Register, factor: float, term: Register) -> Register:
 
 
 def _weighted_sum(factors: Array, terms: Sequence[Register]) -> Register:
-    first, *others = sorted(np.flatnonzero(factors), key=lambda index: factors[index] != 1)
+    first, *others = sorted(map(int, np.flatnonzero(factors)), key=lambda index: factors[index] != 1)
     total = terms[first] if factors[first] == 1 else terms[first] * float(factors[first])
     for index in others:
         total = _add(total, float(factors[index]), terms[index])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cliffless.codegen.function import Function, Variable
+from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
@@ -18,9 +18,9 @@ from cliffless.kernels.encoding import fits_float_sums, is_plain, with_float_sum
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
+from cliffless.kernels.loops import runs, tall_count, vectors
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import runs, tall_count
 from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _MOST_UNROLLED_TAPS = 7
@@ -38,19 +38,6 @@ def run_length(across: Sweep) -> int:
         return width + 1.5 * (tall + short) + 2.5 * single
 
     return min((8, 7, 6, 5), key=cycles)
-
-
-def vectors(code: Function, channels: Index, lanes: int) -> Iterator[tuple[Register, Index | None]]:
-    """Emits a loop over channels, yielding (first channel, lanes in use or None for all) for each body."""
-    whole = channels // lanes * lanes
-    if not isinstance(whole, int) or whole:
-        with code.loop(0, whole, lanes) as channel:
-            yield channel, None
-    if isinstance(rest := channels - whole, Register):
-        with code.when(rest > 0):
-            yield code.index(whole), rest
-    elif rest:
-        yield code.index(whole), rest
 
 
 @dataclass(frozen=True)

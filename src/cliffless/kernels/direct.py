@@ -21,9 +21,11 @@ from cliffless.kernels.encoding import Encoding, is_plain
 from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
+from cliffless.kernels.loops import panels
+from cliffless.kernels.product import Product, partial_sums, prefetches_for
 from cliffless.kernels.staging import MOST_PLANES, Extent, stage, staged_length
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, panels, partial_sums, prefetches_for
+from cliffless.kernels.tiles import Tile
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk
 

@@ -22,11 +22,13 @@ from cliffless.graph.evaluate import evaluate_formula
 from cliffless.graph.formula import FLOAT32, INT32, Array, DType, Formula
 from cliffless.graph.sizes import Dim
 from cliffless.kernels.images import is_pointwise
+from cliffless.kernels.loops import widths
 from cliffless.kernels.packing import pack
+from cliffless.kernels.product import Update, multiply_add
 from cliffless.kernels.task import Task
-from cliffless.kernels.tiles import Tile, Update, choose_tile, multiply_add
+from cliffless.kernels.tiles import Tile, choose_tile
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import Kernel, widths
+from cliffless.kernels.writer import Kernel
 
 INT16: DType = np.dtype(np.int16)
 _EXACT_IN_FLOAT32 = 2**24

@@ -37,12 +37,12 @@ class Matrix(NamedTuple):
 
 
 class Sum(NamedTuple):
-    """A finished vector, and where it goes. Only its first `count` lanes are real."""
+    """A finished vector, and where it goes. Only its first `real` lanes count."""
 
     vector: Register
     row: Index
     column: int
-    count: Index | None = None
+    real: Index | None = None
 
 
 @dataclass(frozen=True)
@@ -108,12 +108,12 @@ class Epilogue:
                 vectors.append(join([_load(operand, item) for item in group]) if index in used else vectors[0])
             results += split(arithmetic.compute(self.code, self.formula, vectors, vectors[0].lanes), len(group))
         for item, result in zip(sums, results):
-            self.output.moved(item.row, item.column).pointer.store(result, item.count)
+            self.output.moved(item.row, item.column).pointer.store(result, item.real)
 
 
 def _load(operand: Matrix, item: Sum) -> Register:
     pointer = operand.moved(item.row, item.column).pointer
-    return pointer.load_strided(item.vector.lanes, operand.column_stride, item.count)
+    return pointer.load_strided(item.vector.lanes, operand.column_stride, item.real)
 
 
 def _split_bias(formula: Formula, shapes: Sequence[Shape]) -> tuple[Formula, int] | None:

@@ -9,9 +9,10 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
 from cliffless.kernels import arithmetic
+from cliffless.kernels.loops import widths
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import even_blocks, per_chunk, widths
+from cliffless.kernels.writer import even_blocks, per_chunk
 
 _NARROWEST_SHARE = 256  # of a scatter's columns, below which threads would only contend for cache lines
 

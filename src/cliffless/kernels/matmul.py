@@ -11,8 +11,10 @@ from cliffless.kernels.encoding import Encoding
 from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.images import is_pointwise
 from cliffless.kernels.lookahead import Lookahead
+from cliffless.kernels.loops import panels
+from cliffless.kernels.product import Product, partial_sums, prefetches_for
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, panels, partial_sums, prefetches_for
+from cliffless.kernels.tiles import Tile
 from cliffless.kernels.writer import even_blocks, per_chunk
 
 
@@ -29,10 +31,7 @@ def matrix_product(task: Task) -> None:
     (left, right, *_), shape, encoding = task.inputs, task.output.shape, Encoding.of(task)
     (depth, columns), item, task = right.shape[-2:], encoding.element.itemsize, encoding.corrected(task)
     words = encoding.words(depth)
-    if len(right.shape) == 2:
-        left, batch = task.rows(left), ()
-    else:
-        left, batch = task.channels_last(left), shape[:-2]
+    left, batch = (task.rows(left), ()) if len(right.shape) == 2 else (task.channels_last(left), shape[:-2])
     rows = left.shape[-2]
     tile = encoding.tile(task.target, nominal(rows), nominal(columns), nominal(depth))
     packed = encoding.pack(task, lambda weights: weights, 1, tile.width)

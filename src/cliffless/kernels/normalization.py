@@ -11,10 +11,11 @@ from cliffless.graph import formula
 from cliffless.graph import primitives as p
 from cliffless.graph.tensors import replaced
 from cliffless.kernels.epilogue import Epilogue, Sum
+from cliffless.kernels.loops import widths
 from cliffless.kernels.reductions import reduce_row
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import Kernel, even_blocks, per_chunk, widths
+from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _SHORTEST_ROW = 8  # shorter rows fill no vector, so they go side by side instead
 Term = Callable[[Register, int], Register]

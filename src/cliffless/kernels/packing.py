@@ -11,8 +11,8 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, join, least
 from cliffless.graph import sizes
 from cliffless.graph.formula import Array
+from cliffless.kernels.loops import lane_counts, panels
 from cliffless.kernels.task import Task
-from cliffless.kernels.tiles import lane_counts, panels
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import Kernel, per_chunk
 

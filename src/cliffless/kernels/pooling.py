@@ -11,9 +11,9 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.evaluate import reduction_identity
 from cliffless.graph.formula import FLOAT32
-from cliffless.kernels.depthwise import vectors
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
+from cliffless.kernels.loops import vectors
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.writer import even_blocks, per_chunk
 

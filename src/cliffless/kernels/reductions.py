@@ -19,8 +19,8 @@ from cliffless.graph.evaluate import reduction_identity
 from cliffless.graph.formula import DType
 from cliffless.graph.sizes import nominal
 from cliffless.kernels.arithmetic import extreme
+from cliffless.kernels.loops import lane_counts, panels
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import lane_counts, panels
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk
 

@@ -12,8 +12,9 @@ from cliffless.graph.sizes import Dim, nominal
 from cliffless.kernels import arithmetic
 from cliffless.kernels.encoding import Stager
 from cliffless.kernels.images import Sweep
+from cliffless.kernels.loops import widths
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import Kernel, widths
+from cliffless.kernels.writer import Kernel
 
 MOST_PLANES = 4  # that the copy interleaves itself
 

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from cliffless.codegen.targets import Target
 from cliffless.errors import InputError
@@ -128,7 +129,7 @@ class Algorithm:
 
 
 ALGORITHMS: list[Algorithm] = []
-Generator = Callable[[Task], None]
+Generator = TypeVar("Generator", bound=Callable[[Task], None])
 
 
 def algorithm(

@@ -20,13 +20,14 @@ from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32, INT64, Array
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.kernels.bilinear import Filter, minimal_filter, transform_inputs, transform_outputs
-from cliffless.kernels.depthwise import vectors
 from cliffless.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
+from cliffless.kernels.loops import vectors
 from cliffless.kernels.packing import pack_array
+from cliffless.kernels.product import Product, prefetches_for
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.tiles import Product, Tile, prefetches_for
+from cliffless.kernels.tiles import Tile
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import CACHE_LINE, Kernel, even_blocks
 
@@ -246,7 +247,7 @@ def _next_rows(task: Task, kernel: Kernel, plan: Plan, first: Register, last: Re
 
 def _cost(task: Task, outputs: int) -> float | None:
     plan = _plan(task, outputs) if "winograd" not in task.disabled else None
-    return plan and plan.cycles()
+    return plan.cycles() if plan else None
 
 
 def _winograd(task: Task, outputs: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -70,16 +70,6 @@ def shared_blocks(total: Dim, most: Dim, multiple: int = 1) -> tuple[Dim, Dim]:
     """`even_blocks` in a number that divides among the threads, for blocks too long for stealing to even out."""
     count = sizes.ceil_divide(total, sizes.maximum(most, 1) * THREADS) * THREADS
     return even_blocks(total, sizes.ceil_divide(total, count), multiple)
-
-
-def widths(count: Index, steps: Sequence[int]) -> Iterator[tuple[Index, Index, int]]:
-    """(start, stop, step) of loops that cover `count` elements by ever smaller steps, less those known to be empty."""
-    start: Index = 0
-    for step in steps:
-        stop = count // step * step
-        if not isinstance(stop, int) or stop != start:
-            yield start, stop, step
-        start = stop
 
 
 class Kernel(Function):

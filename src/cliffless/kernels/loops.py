@@ -1,0 +1,75 @@
+"""Loops that cover a count by runs, panels or vectors, with a separate body for what is left over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cliffless.codegen.function import Function
+from cliffless.codegen.registers import Index, Register, greatest
+
+
+def tall_count(count: int, size: int) -> int:
+    """How many runs of `size` to take, so that runs of `size - 1` cover the rest exactly if they can."""
+    tall, rest = divmod(count, size)
+    return tall - (size - 1 - rest) if rest and size - 1 - rest <= tall else tall
+
+
+def runs(code: Function, count: Register, size: int, last: int) -> Iterator[tuple[Register, int, bool]]:
+    """Emits loops that cover `count` items, yielding (start, length, may overshoot) for the body of each.
+
+    Runs of `size` and `size - 1` leave no remainder unless `count` is small; runs of `last` take that.
+    """
+    tall = count // size
+    spare = size - 1 - (count - tall * size)
+    tall = ((spare < size - 1) & (spare <= tall)).select(tall - spare, tall)
+    position = tall * size
+    with code.loop(0, position, size) as start:
+        yield start, size, False
+    if size - 1 > last:
+        end = position + (count - position) // (size - 1) * (size - 1)
+        with code.loop(position, end, size - 1) as start:
+            yield start, size - 1, False
+        position = end
+    with code.loop(position, count, last) as start:
+        yield start, last, last > 1
+
+
+def panels(code: Function, start: Index, stop: Index, columns: Index, width: int) -> Iterator[tuple[Register, Index]]:
+    """Emits a loop over panels, yielding (panel, its columns) for the body of the full ones, then of a partial one."""
+    full = columns // width
+    if not isinstance(full, int) or full:
+        with code.loop(start, code.index(stop).at_most(full)) as panel:
+            yield panel, width
+    if not isinstance(rest := columns % width, int) or rest:
+        with code.when(code.index(stop) > full):
+            yield code.index(full), rest
+
+
+def lane_counts(columns: Index, vectors: int, lanes: int) -> list[Index | None]:
+    """For each vector that holds any of `columns`, how many of its lanes do, or None for all."""
+    if isinstance(columns, Register):
+        return [greatest(columns - vector * lanes, 0) for vector in range(vectors)]
+    return [None if rest >= lanes else rest for rest in range(columns, 0, -lanes)]
+
+
+def vectors(code: Function, channels: Index, lanes: int) -> Iterator[tuple[Register, Index | None]]:
+    """Emits a loop over channels, yielding (first channel, lanes in use or None for all) for each body."""
+    whole = channels // lanes * lanes
+    if not isinstance(whole, int) or whole:
+        with code.loop(0, whole, lanes) as channel:
+            yield channel, None
+    if isinstance(rest := channels - whole, Register):
+        with code.when(rest > 0):
+            yield code.index(whole), rest
+    elif rest:
+        yield code.index(whole), rest
+
+
+def widths(count: Index, steps: Sequence[int]) -> Iterator[tuple[Index, Index, int]]:
+    """(start, stop, step) of loops that cover `count` elements by ever smaller steps, less those known to be empty."""
+    start: Index = 0
+    for step in steps:
+        stop = count // step * step
+        if not isinstance(stop, int) or stop != start:
+            yield start, stop, step
+        start = stop
