@@ -103,7 +103,8 @@ def _evaluate(
             if operation is None:
                 result[inputs[1]] = inputs[2]
             else:
-                (_FUNCTIONS.get(operation) or getattr(np, operation)).at(result, inputs[1], inputs[2])
+                combine: Any = _FUNCTIONS.get(operation) or getattr(np, operation)
+                combine.at(result, inputs[1], inputs[2])
             return result
         case p.Resample(axis), _, _, _:
             weights = inputs[2].reshape(inputs[2].shape + (1,) * (len(shape) - axis - 1))
