@@ -54,10 +54,10 @@ class ResizableSubgraph:
             return
         self._require_source(f"take the shapes {dict(shapes)}")
         try:
-            self._runner = self._load(Variant({}, axes))
+            self._runner = self._load(Variant({}, axes, {}))
         except CliffError:  # a rank may depend on the axis, as in a squeeze of all axes of 1
             axes = dict(shapes)
-            self._runner = self._load(Variant({}, axes))
+            self._runner = self._load(Variant({}, axes, {}))
         self._axes = axes
 
     def run(self, feed: Mapping[str, Array]) -> list[Any]:
