@@ -7,7 +7,7 @@ import cliffless
 from cliffless.graph import primitives as p
 from cliffless.graph.sizes import nominal
 from cliffless.session import compiling
-from tests.formats.onnx.support import assert_agrees, assert_close, floats, parse, peer_session, read, single
+from tests.formats.onnx.support import assert_agrees, assert_close, floats, parse, peer_session, read, run, single
 
 
 @pytest.fixture
@@ -71,3 +71,11 @@ def test_counting_by_non_zero_and_assigning_by_scatter_need_no_host_step():
 def test_non_zero_of_repeated_zeros_finds_nothing():
     model = parse("(float[a] x) => (y) { n = Shape(x) zeros = ConstantOfShape(n) y = NonZero(zeros) }")
     assert_agrees(model, {"x": np.ones(4, np.float32)})
+
+
+@pytest.mark.parametrize(("largest", "expected"), [(1, [3, 0, 2, 4, 1]), (0, [4, 0, 2, 3, 1])])
+def test_top_k_is_compiled_and_puts_nan_last(largest, expected):
+    x = np.float32([[0], [np.nan], [-0.0], [7], [-2]])
+    model, feeds = single("TopK", x, [5], outputs=2, axis=0, largest=largest)
+    assert p.Host not in kinds(model)
+    assert_close(run(model, feeds), [x[expected], np.array(expected)[:, None]])

@@ -124,6 +124,14 @@ class Reduce(Primitive):
 
 
 @dataclass(frozen=True)
+class Rank(Primitive):
+    """The int64 positions of the greatest elements along the last axis, in order, as many as the output holds.
+
+    Of equal elements the first comes first. None may be NaN.
+    """
+
+
+@dataclass(frozen=True)
 class Softmax(Primitive):
     axis: int
 

@@ -9,6 +9,7 @@ import cliffless.kernels.indexing
 import cliffless.kernels.matmul
 import cliffless.kernels.normalization
 import cliffless.kernels.pooling
+import cliffless.kernels.ranking
 import cliffless.kernels.reductions
 import cliffless.kernels.winograd  # noqa: F401
 from cliffless.kernels.task import ALGORITHMS

@@ -25,6 +25,7 @@ from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk
 
 _BLOCK = 256
+_SHORTEST_ROW = 8  # shorter rows fill no vector
 _CHAINS = 4  # independent vectors of partial results
 _COMBINE: dict[str, Callable[[Register, Register], Register]] = {
     "sum": operator.add,
@@ -98,7 +99,8 @@ def reduce(task: Task) -> None:
         task.copy(task.perform(p.Reduce(operation, axes), [source], result), task.output)
         return
     source = task.reshape(source, (outer, count, inner))
-    if operation not in _COMBINE and inner == 1:  # a search keeps a row in each lane
+    is_short = isinstance(count, int) and count < _SHORTEST_ROW
+    if inner == 1 and (is_short or operation not in _COMBINE):  # these keep a row in each lane
         _across_columns(task, operation, source.transposed((2, 1, 0)), output.transposed((1, 0)).with_unit_axis(1))
     elif inner == 1:
         _along_rows(task, operation, source, output)

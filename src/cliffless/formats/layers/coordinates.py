@@ -1,4 +1,4 @@
-"""Gathers and scatters by coordinates, each as one lookup in a flattened tensor."""
+"""Gathers, scatters and ranking by coordinates, each as one lookup in a flattened tensor."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cliffless.formats.layers.movement import pick, positions
+from cliffless.formats.layers.movement import move_axis, pick, positions
+from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
+from cliffless.graph.formula import INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
+from cliffless.graph.sizes import Dim
 
 # For each leading axis, broadcast coordinates and whether they come from data and so need checking.
 Coordinates = Sequence[tuple[Value, bool]]
@@ -87,3 +90,20 @@ def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
 def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int, reduction: str = "none") -> Value:
     """`x` with the elements that `gather_elements` would take replaced, or combined as in `scatter_nd`."""
     return _scatter(b, x, _offsets(b, x, _along_axis(b, x, indices, axis)), x.rank, updates, reduction)
+
+
+def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = True) -> list[Value]:
+    """The sorted extreme values along an axis, and their int64 indices. Ties go to the lower index.
+
+    A NaN counts as the infinity that would come last.
+    """
+    rows = move_axis(b, x, axis, -1)
+    fits = sizes.at_most(0, count) * sizes.at_most(count, rows.shape[-1])
+    b.require(fits, "cannot take the top {} from an axis of {}", count, rows.shape[-1])
+    keys = b.cast(rows, np.float32) if x.dtype == np.float16 else rows
+    keys = keys if largest else b.map("neg" if x.dtype.kind == "f" else "not", keys)
+    if x.dtype.kind == "f":
+        keys = b.map("select", b.map("equal", keys, keys), keys, -np.inf)
+    indices = b.emit(p.Rank(), [keys], (*rows.shape[:-1], count), INT64)
+    places = [*((positions(b, indices.shape, each), False) for each in range(x.rank - 1)), (indices, False)]
+    return [move_axis(b, result, -1, axis) for result in (_gather(b, rows, places), indices)]

@@ -176,13 +176,3 @@ def one_hot(b: Builder, indices: Value, depth: Dim, axis: int, on: Value, off: V
     """`on` where the position along a new axis equals the index. An index out of range gives only `off`."""
     indices = unsqueeze(b, b.cast(indices, np.int64), [axis])
     return b.map("select", b.map("equal", indices, along(b, b.iota(depth), axis, indices.rank)), on, off)
-
-
-def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = True) -> list[Value]:
-    """The sorted extreme values along an axis, and their int64 indices. Ties go to the lower index."""
-    axis = b.axis(axis, x.rank)
-    fits = sizes.at_most(0, count) * sizes.at_most(count, x.shape[axis])
-    b.require(fits, "cannot take the top {} from an axis of {}", count, x.shape[axis])
-    shape = replaced(x.shape, axis, count)
-    results = [(x.dtype, shape), (np.dtype(np.int64), shape)]
-    return b.host("top_k", [x, b.scalar(count)], results, axis=axis, largest=largest)

@@ -117,7 +117,7 @@ def reverse_sequence(b: Context, x: Value, lengths: Value, *, batch_axis: int = 
     return reverse_within(b, x, lengths, time_axis, batch_axis)
 
 
-@operator("TopK", host="always")
+@operator("TopK")
 def top_k(
     b: Context,
     x: Value,
@@ -129,7 +129,7 @@ def top_k(
     sorted: int = 1,
 ) -> list[Value]:
     (taken,) = b.dims(count or ([] if k is None else [k]))
-    return movement.top_k(b, x, taken, axis, largest=bool(largest))
+    return coordinates.top_k(b, x, taken, axis, largest=bool(largest))
 
 
 @operator("NonZero", host="unless its input is known")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cliffless.formats.layers import activations, arithmetic, movement
+from cliffless.formats.layers import activations, arithmetic, coordinates
 from cliffless.formats.tflite import tensors
 from cliffless.formats.tflite.importer import Importer
 from cliffless.formats.tflite.operators.elementwise import activated
@@ -50,7 +50,7 @@ _define_search("ARG_MIN", "argmin")
 @operator("TOPK_V2", raw=True)
 def top_k(b: Importer, x: Value, count: Value) -> list[Value]:
     (taken,) = b.sizes_in(count)
-    values, indices = movement.top_k(b, x, taken)
+    values, indices = coordinates.top_k(b, x, taken)
     return [values, b.cast(indices, np.int16 if b.operator.outputs[-1].type == "int16" else INT32)]
 
 
