@@ -114,6 +114,8 @@ def _evaluate(
         case p.Rank(), _:
             keys = -inputs[0] if inputs[0].dtype.kind == "f" else ~inputs[0]
             return np.argsort(keys, axis=-1, kind="stable")[..., : shape[-1]]
+        case p.Suppress(), _, _, _, _:
+            return _suppress(inputs[0], inputs[1], inputs[2], inputs[3], shape)
         case p.Softmax(axis), _:
             powers = np.exp(inputs[0].astype(float) - inputs[0].max(axis, keepdims=True, initial=-np.inf))
             return powers / powers.sum(axis, keepdims=True)
@@ -172,6 +174,21 @@ def _reduce(operation: str, x: Array, axes: tuple[int, ...]) -> Any:
         return getattr(np, operation)(x, axes[0], keepdims=True)
     wide = x.astype(float) if x.dtype.kind == "f" else x
     return getattr(np, operation)(wide, axes, keepdims=True, initial=reduction_identity(operation, x.dtype))
+
+
+def _suppress(boxes: Array, scores: Array, overlap: Array, least: Array, shape: tuple[int, ...]) -> Array:
+    kept = np.full(shape, -1)
+    for image, label in np.ndindex(shape[:2]):
+        lows, highs, row = boxes[image, :, :2], boxes[image, :, 2:], scores[image, label]
+        areas, left = (highs - lows).prod(-1), np.argsort(-row, kind="stable")[: np.count_nonzero(row > least)]
+        for place in range(shape[2]):
+            if not left.size:
+                break
+            best, left = left[0], left[1:]
+            kept[image, label, place] = best
+            shared = np.maximum(np.minimum(highs[left], highs[best]) - np.maximum(lows[left], lows[best]), 0).prod(-1)
+            left = left[~(shared / (areas[left] + areas[best] - shared) > overlap)]
+    return kept
 
 
 def _widened(inputs: Sequence[Array]) -> tuple[Array, Array]:

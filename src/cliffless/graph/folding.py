@@ -24,19 +24,8 @@ _MOVES = (*p.VIEWS, p.Concat, p.Pad)
 _WINDOWED = (p.Convolution, p.TransposedConvolution, p.Pool)
 _MOST_NODES_SEARCHED = 512
 _MOST_TAPS = 256  # each is a step in Python
-_CHEAP = (
-    *_MOVES,
-    p.Map,
-    p.Iota,
-    p.SizeTensor,
-    p.Gather,
-    p.Scatter,
-    p.Rank,
-    p.Reduce,
-    p.Quantize,
-    p.Softmax,
-    p.Normalize,
-)
+_POSITIONAL = (p.Iota, p.SizeTensor, p.Gather, p.Scatter, p.Rank)
+_CHEAP = (*_MOVES, *_POSITIONAL, p.Map, p.Reduce, p.Quantize, p.Softmax, p.Normalize)
 
 
 class _NotFoldableError(Exception):

@@ -132,6 +132,16 @@ class Rank(Primitive):
 
 
 @dataclass(frozen=True)
+class Suppress(Primitive):
+    """(boxes, scores, overlap, least score): non-maximum suppression of each class of each image.
+
+    Boxes are (images, count, 4): the two low and then the two high coordinates. Scores are (images, classes, count).
+    The output is (images, classes, most): the kept boxes' positions, best first, and then -1. A box is kept if its
+    score is above the least, and its intersection over union with no better kept one is above `overlap`.
+    """
+
+
+@dataclass(frozen=True)
 class Softmax(Primitive):
     axis: int
 

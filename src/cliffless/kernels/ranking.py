@@ -1,12 +1,16 @@
-"""The greatest elements of each row, by a heap of the best so far. Most elements cost one comparison."""
+"""Kernels that pick the best few of many with a heap: top-k, and non-maximum suppression."""
 
 from __future__ import annotations
+
+from functools import partial
 
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
+from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
+from cliffless.kernels.reductions import reduce_row
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.writer import even_blocks, per_chunk
 
@@ -66,3 +70,51 @@ def rank(task: Task) -> None:
             kernel.pointer(output)[row * kernel.argument(output.strides[0]) + last] = heap[0][1]
             heap.sink(heap[last], 0, last)
     task.add(kernel, chunks, "a heap of the greatest elements of each row so far", flops=source.count)
+
+
+@algorithm("suppress", p.Suppress)
+def suppress(task: Task) -> None:
+    """Candidates leave a heap only until the output is full, and each meets all the kept boxes a vector at a time."""
+    boxes, scores, overlap, least = task.inputs
+    boxes, output, dtype = task.dense(boxes), task.rows(task.output), scores.dtype
+    (_, classes, count), (rows, most) = scores.shape, output.shape
+    together, chunks = even_blocks(rows, per_chunk(4 * count + 200 * sizes.minimum(most, 64)))
+    kernel = task.kernel()
+    heap = _Heap(kernel, kernel.scratch(count, dtype), kernel.scratch(count, INT64))
+    planes = [kernel.scratch(most, dtype) for _ in range(5)]  # the kept boxes' coordinates and areas
+    room, stride = kernel.argument(most), kernel.size(scores.strides[2])
+    threshold, lowest = kernel.pointer(overlap)[0], kernel.pointer(least)[0]
+
+    def collides(box: list[Register], index: Register, lanes: int) -> Register:
+        kept = [(plane + index).load(lanes) for plane in planes]
+        height, width = ((kept[i + 2].at_most(box[i + 2]) - kept[i].at_least(box[i])).at_least(0) for i in (0, 1))
+        shared = height * width
+        return (shared / (kept[4] + box[4] - shared) > threshold).select(shared.like(1), 0)
+
+    with kernel.loop(*kernel.span(kernel.chunk, together, rows)) as row:
+        image, label = kernel.unravel(row, [kernel.argument(classes)])
+        offset = image * kernel.argument(scores.strides[0]) + label * kernel.argument(scores.strides[1])
+        results = kernel.pointer(output) + row * kernel.argument(output.strides[0])
+        waiting, taken = Variable(kernel.index(0)), Variable(kernel.index(0))
+        with kernel.loop(0, kernel.argument(count)) as position:
+            score = kernel.pointer(scores)[offset + position * stride]
+            with kernel.when(score > lowest):
+                heap[waiting.value] = -score, -position  # which puts the best on top
+                waiting.value += 1
+        with kernel.loop(0, waiting.value // 2) as done:
+            parent = waiting.value // 2 - 1 - done
+            heap.sink(heap[parent], parent, waiting.value)
+        with kernel.forever():
+            kernel.leave_if((waiting.value <= 0) | (taken.value >= room))
+            position, waiting.value = -heap[0][1], waiting.value - 1
+            heap.sink(heap[waiting.value], 0, waiting.value)
+            box = [kernel.pointer(boxes)[(image * kernel.argument(count) + position) * 4 + i] for i in range(4)]
+            box.append((box[2] - box[0]) * (box[3] - box[1]))
+            with kernel.when(reduce_row(kernel, "sum", dtype, taken.value, partial(collides, box)).equals(0)):
+                for plane, number in zip(planes, box):
+                    plane[taken.value] = number
+                results[taken.value] = position
+                taken.value += 1
+        with kernel.loop(taken.value, room) as place:
+            results[place] = -1
+    task.add(kernel, chunks, "a heap of candidates, each tested against the kept boxes", flops=scores.count)

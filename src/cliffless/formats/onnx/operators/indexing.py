@@ -9,6 +9,7 @@ from cliffless.formats.layers.movement import along, positions
 from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.kinds import STRING
 from cliffless.formats.onnx.registry import operator
+from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import BOOL, FLOAT32, INT64
 from cliffless.graph.model import Value
@@ -160,7 +161,7 @@ def unique(b: Context, x: Value, *, axis: int | None = None, sorted: int = 1) ->
     return [b.gather(x, first, axis), first, inverse, b.assume_shape(counts, first.shape)]
 
 
-@operator("NonMaxSuppression", host="always")
+@operator("NonMaxSuppression", host="to list the kept boxes")
 def non_max_suppression(
     b: Context,
     boxes: Value,
@@ -174,10 +175,16 @@ def non_max_suppression(
     if scores.rank != 3:
         b.fail(f"expected scores of shape (batch, classes, boxes), got {scores}")
     boxes = b.assume_shape(boxes, (scores.shape[0], scores.shape[2], 4))
-    limits = [
-        most or constant(0, INT64),
-        overlap or constant(0, FLOAT32),
-        least_score or constant(-float("inf"), FLOAT32),
-    ]
-    inputs = [boxes, scores, *(b.reshape(limit, ()) for limit in limits)]
-    return b.host("non_max_suppression", inputs, [(INT64, (None, 3))], centered=bool(center_point_box))[0]
+    boxes, scores, (images, classes, count) = b.cast(boxes, FLOAT32), b.cast(scores, FLOAT32), scores.shape
+    first, second = movement.split_evenly(b, boxes, 2, 2)
+    if center_point_box:
+        first, second = (b.map(way, first, b.divide(second, 2)) for way in ("sub", "add"))
+    corners = b.concat([b.map("min", first, second), b.map("max", first, second)], 2)
+    if least_score is None:  # then even a score of minus infinity is enough
+        scores, least_score = b.map("max", scores, float(np.finfo(FLOAT32).min)), constant(-np.inf, FLOAT32)
+    limits = [b.reshape(b.cast(limit, FLOAT32), ()) for limit in (overlap or constant(0), least_score)]
+    room = sizes.clamp(b.dims(b.reshape(most or constant(0, INT64), [1]))[0], 0, count)
+    kept = b.emit(p.Suppress(), [corners, scores, *limits], (images, classes, room), INT64)
+    places = b.transpose(non_zero(b, b.map("less_equal", 0, kept)), (1, 0))
+    found = movement.unsqueeze(b, coordinates.gather_nd(b, kept, places), [1])
+    return b.concat([b.slice(places, 1, 0, 2), found], 1)
