@@ -1,12 +1,15 @@
 """Code for CPUs that this machine may not be. Emulation proves results, and says nothing of speed."""
 
 import re
+from collections import defaultdict
+from unittest import mock
 
 import numpy as np
+import PIL.Image
 import pytest
-from PIL import Image
 
 from cliffless import InferenceSession, zoo
+from cliffless.runtime.program import Image
 from tests.cli.commands import command, saved
 from tests.compiler.assembly import inner_loops, spills
 from tests.compiler.libraries import build_example, call_example, run_example
@@ -37,7 +40,7 @@ def test_a_float_network_runs_on_arm_on_two_threads(tmp_path, name, inputs):
 
 def test_an_int8_network_gives_on_arm_what_it_gives_here(shared, tmp_path):
     launcher, source = emulator("cortex-a76"), shared / "models/mobilenet_v2_uint8.tflite"
-    x = np.asarray(Image.open(shared / "models/chelsea.png").convert("RGB").resize((224, 224)))[None]
+    x = np.asarray(PIL.Image.open(shared / "models/chelsea.png").convert("RGB").resize((224, 224)))[None]
     session = InferenceSession(source)
     (expected,) = session.run(None, {session.get_inputs()[0].name: x})
     program = build_example(tmp_path, source, "aarch64-linux:cortex-a76", ARM_COMPILER)
@@ -53,7 +56,9 @@ def test_an_older_arm_cpu_refuses_a_library_for_a_newer_one(tmp_path):
 
 def product_loops(model, target):
     """The inner loops of the kernels that are built on the matrix tile."""
-    loops = list(inner_loops(command("compile", model, "--emit", "asm", "--target", target)))
+    unlinked = Image(b"", defaultdict(lambda: [0, 0]), {})  # or LLVM would compile each kernel twice
+    with mock.patch("cliffless.compiler.pipeline.build_image", return_value=unlinked):
+        loops = list(inner_loops(command("compile", model, "--emit", "asm", "--target", target)))
     # A Winograd transform works on 36 to 81 vectors at once, which no CPU has the registers for.
     loops = [(name, loop) for name, loop in loops if not re.match(r"winograd(_input|\d)", name)]
     assert [(name, spills(loop)) for name, loop in loops if spills(loop)] == []
