@@ -25,7 +25,8 @@ def test_the_tables_of_names_match_the_schema():
         assert [getattr(enumeration, name.upper()) for name in ours] == list(range(len(ours)))
 
 
-def test_reading_imports_no_other_engine(tmp_path):
+def test_reading_imports_no_other_engine(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLIFFLESS_NO_CACHE", "1")
     (tmp_path / "model.tflite").write_bytes(write(*CASES["CONV_2D int8"]))
     script = "import sys, cliffless; cliffless.InferenceSession(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.tflite"], text=True).split()

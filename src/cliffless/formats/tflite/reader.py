@@ -36,9 +36,7 @@ def read(data: bytes, request: Request) -> Model:
     except VariantNeededError as error:
         values = list(dict.fromkeys([*request.fixed_values, *error.values]))
         shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
-        need = VariantNeededError(values, shapes, error.reason, inputs, outputs)
-        need.metadata = _metadata(file, subgraph)
-        raise need from None
+        raise VariantNeededError(values, shapes, error.reason, inputs, outputs, _metadata(file, subgraph)) from None
     results = [b.cast(value, tensors.port_type(tensor)) for tensor, value in zip(wanted, results)]
     # Declared outputs are only hints: those of a custom operator often have no shape at all.
     outputs = tuple(
