@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cliffless
+from cliffless.errors import UnsupportedError
 from cliffless.graph import primitives as p
 from cliffless.graph.sizes import nominal
 from cliffless.session import compiling
@@ -79,3 +80,9 @@ def test_top_k_is_compiled_and_puts_nan_last(largest, expected):
     model, feeds = single("TopK", x, [5], outputs=2, axis=0, largest=largest)
     assert p.Host not in kinds(model)
     assert_close(run(model, feeds), [x[expected], np.array(expected)[:, None]])
+
+
+def test_a_model_laid_out_for_one_cpu_asks_for_its_original():
+    model, _ = single("com.microsoft.nchwc.ReorderInput", floats(1, 8, 2, 2))
+    with pytest.raises(UnsupportedError, match="that it was optimised from"):
+        read(model)

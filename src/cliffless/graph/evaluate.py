@@ -111,6 +111,8 @@ def _evaluate(
             return (np.take(inputs[0], inputs[1], axis) * weights).sum(axis + 1)
         case p.Reduce(operation, axes), _:
             return _reduce(operation, inputs[0], axes)
+        case p.Accumulate(operation, axis), _:
+            return (np.cumsum if operation == "add" else np.cumprod)(inputs[0], axis, dtype)
         case p.Rank(), _:
             keys = -inputs[0] if inputs[0].dtype.kind == "f" else ~inputs[0]
             return np.argsort(keys, axis=-1, kind="stable")[..., : shape[-1]]

@@ -25,7 +25,7 @@ _WINDOWED = (p.Convolution, p.TransposedConvolution, p.Pool)
 _MOST_NODES_SEARCHED = 512
 _MOST_TAPS = 256  # each is a step in Python
 _POSITIONAL = (p.Iota, p.SizeTensor, p.Gather, p.Scatter, p.Rank)
-_CHEAP = (*_MOVES, *_POSITIONAL, p.Map, p.Reduce, p.Quantize, p.Softmax, p.Normalize)
+_CHEAP = (*_MOVES, *_POSITIONAL, p.Map, p.Reduce, p.Accumulate, p.Quantize, p.Softmax, p.Normalize)
 
 
 class _NotFoldableError(Exception):

@@ -124,6 +124,14 @@ class Reduce(Primitive):
 
 
 @dataclass(frozen=True)
+class Accumulate(Primitive):
+    """The running results of add or mul along an axis, each from the one before."""
+
+    operation: str
+    axis: int
+
+
+@dataclass(frozen=True)
 class Rank(Primitive):
     """The int64 positions of the greatest elements along the last axis, in order, as many as the output holds.
 

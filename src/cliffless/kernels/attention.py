@@ -24,10 +24,11 @@ from cliffless.kernels import arithmetic
 from cliffless.kernels.elementwise import load_operand
 from cliffless.kernels.epilogue import Epilogue, Matrix
 from cliffless.kernels.loops import panels
-from cliffless.kernels.packing import matrix_at, pack_panels, transposed
+from cliffless.kernels.packing import matrix_at, pack_panels
 from cliffless.kernels.product import Product
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import choose_tile
+from cliffless.kernels.transposing import transposed
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 

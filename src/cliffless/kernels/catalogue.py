@@ -1,5 +1,6 @@
 """Importing this module registers every algorithm."""
 
+import cliffless.kernels.accumulation
 import cliffless.kernels.attention
 import cliffless.kernels.banded
 import cliffless.kernels.depthwise

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 
 from cliffless.codegen.function import Variable
+from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
+from cliffless.graph.formula import INT64
 from cliffless.kernels import arithmetic
 from cliffless.kernels.loops import widths
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.views import View
-from cliffless.kernels.writer import even_blocks, per_chunk
+from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
+_MOST_INDICES = 1024  # of a gather's chunk, so that their offsets stay in L1
+_MOST_UNROLLED_TAPS = 4
 _NARROWEST_SHARE = 256  # of a scatter's columns, below which threads would only contend for cache lines
+
+
+def _each(kernel: Kernel, start: Index, stop: Index, step: int) -> AbstractContextManager[Index]:
+    """A loop, unless it is known to make one trip."""
+    once = isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step
+    return nullcontext(start) if once else kernel.loop(start, stop, step)
 
 
 @algorithm("resample", p.Resample)
@@ -36,7 +48,7 @@ def gather(task: Task) -> None:
     source, lanes = task.channels_last(task.reshape(source, (outer, size, inner))), task.lanes
     indices, weights = task.dense(indices), [task.dense(view) for view in weights]
     row_cycles = (inner // lanes + 3) * taps
-    together, blocks = even_blocks(count, per_chunk(row_cycles))
+    together, blocks = even_blocks(count, sizes.minimum(per_chunk(row_cycles), _MOST_INDICES))
     slabs, groups = even_blocks(outer, per_chunk(row_cycles * together))
 
     kernel = task.kernel()
@@ -44,34 +56,43 @@ def gather(task: Task) -> None:
     first, last = kernel.span(block, together, count)
     positions, limit = kernel.pointer(indices), kernel.argument(size)
     tap_count, run = kernel.size(taps), kernel.size(length)
+    # Each index is read once, since another thread may be writing to the caller's array.
+    offsets = kernel.scratch(together * taps, INT64) + -first * tap_count
     with kernel.loop(first * tap_count, last * tap_count) as entry:
         index = positions[entry]
         with kernel.when(~(index + limit).within(2 * limit)):
             kernel.fail(index, "index {} is out of range for an axis of {}", size)
-    with kernel.loop(*kernel.span(group, slabs, outer)) as slab, kernel.loop(first, last) as row:
+        offsets[entry] = (index + (limit & (index >> 63))) * kernel.size(source.strides[1])
+    factors = [kernel.pointer(view) for view in weights]
+
+    def picked(start: Pointer, row: Register, wide: int, real: int | None) -> Register:
+        if not weighted:
+            return (start + offsets[row]).load(wide, real)
+        total = Variable(kernel.constant(0, source.dtype, wide))
+
+        def add(entry: Register) -> None:
+            total.value = (start + offsets[entry]).load(wide, real).multiply_add(factors[0][entry], total.value)
+
+        if isinstance(taps, int) and taps <= _MOST_UNROLLED_TAPS:
+            for tap in range(taps):
+                add(row * taps + tap)
+        else:
+            with kernel.loop(row * tap_count, (row + 1) * tap_count) as entry:
+                add(entry)
+        return total.value
+
+    with kernel.loop(*kernel.span(group, slabs, outer)) as slab:
         start = kernel.pointer(source) + slab * kernel.argument(source.strides[0])
-        pixel = (slab * kernel.argument(count) + row) * kernel.size(pieces)
-
-        def picked(tap: Index, offset: Register, wide: int, real: int | None) -> Register:
-            # Clamped as well as checked, since another thread may be writing to the caller's array.
-            index = positions[row * tap_count + tap]
-            index = (index < 0).select(index + limit, index).at_least(0).at_most(limit - 1)
-            return (start + (index * kernel.size(source.strides[1]) + offset)).load(wide, real)
-
-        with kernel.loop(0, kernel.size(pieces)) as piece:
-            destination = kernel.pointer(task.output) + (pixel + piece) * kernel.size(output_stride)
-            for low, high, wide in widths(run, (4 * lanes, lanes, 1)):
-                # A known remainder is one partial vector, since each pass looks its indices up again.
-                real = high - low if isinstance(high, int) and isinstance(low, int) and wide == 1 else None
-                wide = wide if real in (None, 1) else lanes
-                with kernel.loop(low, high, wide) as column:
-                    offset = piece * run + column
-                    if weighted:
-                        total = Variable(kernel.constant(0, source.dtype, wide))
-                        with kernel.loop(0, tap_count) as tap:
-                            weight = kernel.pointer(weights[0])[row * tap_count + tap]
-                            total.value = picked(tap, offset, wide, real).multiply_add(weight, total.value)
-                    (destination + column).store(total.value if weighted else picked(0, offset, wide, real), real)
+        piece_count, pixel_stride = kernel.size(pieces), kernel.size(output_stride)
+        results = kernel.pointer(task.output) + slab * kernel.argument(count) * piece_count * pixel_stride
+        with kernel.loop(first, last) as row, _each(kernel, 0, piece_count, 1) as piece:
+            destination = results + (row * piece_count + piece) * pixel_stride
+            for low, high, step in widths(run, (4 * lanes, lanes, 1)):
+                # A known remainder is one partial vector.
+                real = high - low if isinstance(high, int) and isinstance(low, int) and step == 1 else None
+                wide = step if real in (None, 1) else lanes
+                with _each(kernel, low, high, wide) as column:
+                    (destination + column).store(picked(start + run * piece + column, row, wide, real), real)
     reason = "a weighted sum of rows" if weighted else "rows copied by checked indices"
     task.add(kernel, groups * blocks, reason, flops=2 * taps * task.output.count if weighted else 0)
 

@@ -13,6 +13,7 @@ from cliffless.graph import sizes
 from cliffless.graph.formula import Array
 from cliffless.kernels.loops import lane_counts, panels
 from cliffless.kernels.task import Task
+from cliffless.kernels.transposing import transposed
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import Kernel, per_chunk
 
@@ -79,12 +80,3 @@ def pack_panels(
                 start = source + (row * row_stride + column * column_stride)
                 place = destination + ((panel * depth + row) * width + number * lanes)
                 place.store(start.load_strided(lanes, column_stride, present))
-
-
-def transposed(square: list[Register]) -> list[Register]:
-    """Exchanges each bit of a vector's number with the same bit of a lane's, which every target does cheaply."""
-    lanes = len(square)
-    for bit in (1 << power for power in reversed(range(lanes.bit_length() - 1))):
-        low = [lane + lanes - bit if lane & bit else lane for lane in range(lanes)]
-        square = [square[i & ~bit].shuffle([lane + (i & bit) for lane in low], square[i | bit]) for i in range(lanes)]
-    return square

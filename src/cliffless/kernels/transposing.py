@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from cliffless.codegen.function import Function
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, join
@@ -11,16 +9,16 @@ from cliffless.codegen.registers import Index, Register, join
 _SHUFFLE_BYTES = 16  # shuffles within this width are the cheap ones on every target
 
 
-def _transposed(rows: Sequence[Register]) -> list[Register]:
-    """Each square of as many lanes as there are rows, on its side. Every round interleaves the two halves."""
+def transposed(rows: list[Register]) -> list[Register]:
+    """Turns each square of as many lanes as there are rows.
+
+    It exchanges each bit of a vector's number with the same bit of a lane's, which every target does cheaply.
+    """
     side, lanes = len(rows), rows[0].lanes
-    for _ in range(side.bit_length() - 1):
-        rows = [
-            first.shuffle([i // side * side + i % side // 2 + half + i % 2 * lanes for i in range(lanes)], second)
-            for first, second in zip(rows, rows[side // 2 :])
-            for half in (0, side // 2)
-        ]
-    return list(rows)
+    for bit in (1 << power for power in reversed(range(side.bit_length() - 1))):
+        low = [lane + lanes - bit if lane & bit else lane for lane in range(lanes)]
+        rows = [rows[i & ~bit].shuffle([lane + (i & bit) for lane in low], rows[i | bit]) for i in range(side)]
+    return rows
 
 
 def square_side(item_bytes: int) -> int:
@@ -41,5 +39,5 @@ def stage_transposed(
         with code.loop(0, columns, lanes) as column, code.loop(0, rows, side) as row:
             left, top = column.at_most(columns - lanes), row.at_most(rows - side)
             pieces = [(source + (top + (left + lane) * stride)).load(side) for lane in range(lanes)]
-            for line, vector in enumerate(_transposed([join(pieces[index::side]) for index in range(side)])):
+            for line, vector in enumerate(transposed([join(pieces[index::side]) for index in range(side)])):
                 (block + ((top + line) * pitch + left)).store(vector)

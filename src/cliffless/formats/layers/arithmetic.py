@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from cliffless.formats.layers.movement import positions, reverse
+from cliffless.formats.layers.movement import reverse
+from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
+from cliffless.graph.tensors import replaced
 
 
 def sign(b: Builder, x: Value) -> Value:
@@ -59,32 +59,17 @@ def power(b: Builder, x: Value, y: Value) -> Value:
 def accumulate(
     b: Builder, operation: str, x: Value, axis: int, *, exclusive: bool = False, backwards: bool = False
 ) -> Value:
-    """Running results of `add` or `mul` along an axis, in a logarithmic number of passes."""
-    axis = b.axis(axis, x.rank)
-    size, identity = x.shape[axis], int(operation == "mul")
-
-    def earlier(values: Value, distance: Value | int) -> Value:
-        sources = b.subtract(b.iota(size), distance)
-        inside = b.map("less_equal", distance, positions(b, x.shape, axis))
-        return b.map("select", inside, b.gather(values, b.map("max", sources, 0), axis), identity)
-
-    def double(_: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
-        values, distance = carried
-        further = b.multiply(distance, 2)
-        return (
-            b.map("less", further, b.scalar(size)),
-            [b.map(operation, earlier(values, distance), values), further],
-            [],
-        )
-
+    """Running results of `add` or `mul` along an axis."""
+    axis, dtype = b.axis(axis, x.rank), x.dtype
+    if dtype.kind not in "fiu":
+        b.fail(f"`{operation}` is not defined on {dtype}: cast it to a number first")
+    x = b.cast(x, np.float32) if dtype == np.float16 else x
     x = reverse(b, x, axis) if backwards else x
-    x = earlier(x, 1) if exclusive else x
-    if isinstance(size, sizes.Size):
-        x = b.loop(None, None, [x, constant(1, np.int64)], double)[0]
-    else:
-        for level in range(max(size - 1, 0).bit_length()):
-            x = b.map(operation, earlier(x, 1 << level), x)
-    return reverse(b, x, axis) if backwards else x
+    if exclusive:
+        none = (0,) * x.rank
+        x = b.slice(b.pad(x, replaced(none, axis, 1), none, int(operation == "mul")), axis, 0, x.shape[axis])
+    x = b.emit(p.Accumulate(operation, axis), [x], x.shape, x.dtype)
+    return b.cast(reverse(b, x, axis) if backwards else x, dtype)
 
 
 def number_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:

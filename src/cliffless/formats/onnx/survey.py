@@ -38,5 +38,8 @@ def survey(main: Body, opsets: Mapping[str, int], functions: Mapping[tuple[str, 
             f"{name} (node {first!r}{f' and {len(others)} more' if others else ''})"
             for name, (first, *others) in sorted(missing.items())
         ]
-        raise UnsupportedError(f"unsupported operators: {', '.join(listed)}. Export the model without them")
+        advice = "Export the model without them"
+        if any(name.startswith("com.microsoft.nchwc.") for name in missing):
+            advice = "ONNX Runtime saved this model for one kind of CPU: give the model that it was optimised from"
+        raise UnsupportedError(f"unsupported operators: {', '.join(listed)}. {advice}")
     return size
