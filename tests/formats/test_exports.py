@@ -86,3 +86,24 @@ def test_a_model_laid_out_for_one_cpu_asks_for_its_original():
     model, _ = single("com.microsoft.nchwc.ReorderInput", floats(1, 8, 2, 2))
     with pytest.raises(UnsupportedError, match="that it was optimised from"):
         read(model)
+
+
+@pytest.mark.parametrize(
+    "split",
+    [
+        "one = Constant<value_int=1>() rows = SplitToSequence<keepdims=0>(x, one)",
+        "n = Shape<end=1>(x) ones = ConstantOfShape<value=int64[1] {1}>(n) rows = SplitToSequence(x, ones)",
+    ],
+    ids=["unbind", "repeat_interleave"],
+)
+def test_a_loop_over_the_rows_of_a_tensor_needs_no_sequence(split):
+    model = parse(
+        "(float[a, b] x) => (y) {"
+        + split
+        + """ count = SequenceLength(rows)
+            y = Loop<body = trip (int64 i, bool go) => (bool on, row) { on = Identity(go) row = SequenceAt(rows, i) }>(
+                count, "") }"""
+    )
+    (loop,) = (node.primitive for node in read(model).graph.nodes if isinstance(node.primitive, p.Loop))
+    assert p.Host not in kinds(model) + [type(node.primitive) for node in loop.body.nodes]
+    assert_agrees(model, {"x": floats(4, 3)})

@@ -50,6 +50,8 @@ class Context(VariantBuilder):
         self.version = 0  # of the operator set that the node belongs to
         self.wanted: tuple[bool, ...] = ()  # which of the node's outputs have a name
         self.kinds: dict[Value, Kind] = {}  # only of values whose storage does not tell
+        # For a sequence of single slices: the tensor, the axis, and whether the members drop that axis.
+        self.unbound: dict[Value, tuple[Value, int, bool]] = {}
 
     def wants(self, output: int) -> bool:
         return output < len(self.wanted) and self.wanted[output]

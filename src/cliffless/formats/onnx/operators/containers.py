@@ -75,6 +75,9 @@ def sequence_erase(b: Context, sequence: Value, position: Value | None) -> Value
 @operator("SequenceLength", host=_UNLESS_KNOWN, sets_kinds=True)
 def sequence_length(b: Context, sequence: Value) -> Value:
     items = b.kind(sequence).items
+    if sequence in b.unbound:
+        x, axis, _ = b.unbound[sequence]
+        return b.scalar(x.shape[axis])
     return b.host("sequence_length", [sequence], [(INT64, ())])[0] if items is None else b.scalar(len(items))
 
 
@@ -83,6 +86,9 @@ def sequence_at(b: Context, sequence: Value, position: Value) -> Value:
     member, items = _content(b, sequence), b.kind(sequence).items
     if items and position.constant is not None and -len(items) <= (index := int(position.constant.item())) < len(items):
         return items[index]
+    if sequence in b.unbound:
+        x, axis, squeeze = b.unbound[sequence]
+        return b.as_kind(b.gather(x, b.reshape(position, () if squeeze else (1,)), axis), member)
     shape = _shape(b, member)
     return b.as_kind(b.host("sequence_at", [sequence, position], [(member.storage, shape)], rank=len(shape))[0], member)
 
@@ -102,7 +108,10 @@ def concat_from_sequence(b: Context, sequence: Value, *, axis: int, new_axis: in
 @operator("SplitToSequence", host="always", sets_kinds=True)
 def split_to_sequence(b: Context, x: Value, split: Value | None, *, axis: int = 0, keepdims: int = 1) -> Value:
     axis, whole = b.axis(axis, x.rank), b.shaped_kind(x)
-    lengths, squeeze, size = split or constant(1), split is None and not keepdims, x.shape[axis]
+    lengths, size = split or constant(1), x.shape[axis]
+    singly = b.uniform_element(lengths) == 1
+    # ONNX ignores `keepdims` beside any split, but ONNX Runtime heeds it beside a scalar 1, and PyTorch relies on that.
+    squeeze = singly and not lengths.rank and not keepdims
     if lengths.rank > 1 or lengths.dtype.kind != "i":
         b.fail(f"the lengths must be an integer scalar or vector, got {lengths}")
     known = None
@@ -115,9 +124,14 @@ def split_to_sequence(b: Context, x: Value, split: Value | None, *, axis: int = 
     parts = movement.split(b, x, axis, known) if known else []
     items = tuple(b.as_kind(movement.squeeze(b, part, [axis]) if squeeze else part, whole) for part in parts)
     shape = _shape(b, whole)
-    member = replace(whole, shape=(*shape[:axis], *([] if squeeze else [None]), *shape[axis + 1 :]))
+    member = replace(whole, shape=(*shape[:axis], *([] if squeeze else [1 if singly else None]), *shape[axis + 1 :]))
     kind = Kind("seq", member, items=items or None)
-    return _handle(b, "sequence_split", [x, lengths], kind, axis=axis, squeeze=squeeze)
+    sequence = _handle(b, "sequence_split", [x, lengths], kind, axis=axis, squeeze=squeeze)
+    if singly:
+        if lengths.rank:
+            b.same(lengths.count, size, "cannot split an axis of {} into {} parts of 1", size, lengths.count)
+        b.unbound[sequence] = x, axis, squeeze
+    return sequence
 
 
 @operator("Optional", host="always", sets_kinds=True)
