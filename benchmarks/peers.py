@@ -4,12 +4,14 @@ import argparse
 import datetime
 import importlib.metadata
 import json
+import os
 import re
 import statistics
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import huggingface_hub
 import jinja2
 from families import FAMILIES
 
@@ -21,7 +23,6 @@ from cliffless.measure.sampling import started, take_turns
 from cliffless.measure.subject import Settings, Subject
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
 ZOO = {
     "mobilenetv2": ["1,3,224,224"],
     "resnet50": ["1,3,224,224"],
@@ -34,7 +35,6 @@ TRAINED = [
     ("yunet_n_dynamic.onnx", "1,3,480,640"),
     ("ppocrv4_det.onnx", "1,3,320,320"),
     ("ppocrv4_det.onnx", "1,3,480,640"),
-    ("mobilenet_v1_025_float.tflite", "1,224,224,3"),
     ("mobilenet_v2_int8_ptq.tflite", "1,224,224,3"),
     ("mobilenet_v2_uint8.tflite", "1,224,224,3"),
     ("mobilenet_v2_int8_qdq.onnx", "1,224,224,3"),
@@ -56,9 +56,22 @@ def cases(folder, trained):
     """(label, model, shapes) of each row."""
     for name, shapes in ZOO.items():
         yield name, f"zoo:{name}", shapes
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the quantiser imports ONNX Runtime
+    from mobilenets import write_quantized, write_tflite
+
+    write_tflite(folder / "float.tflite")
+    yield "mobilenetv2, TFLite", str(folder / "float.tflite"), ["1,224,224,3"]
+    write_quantized(folder / "int8.onnx")
+    yield "mobilenetv2, int8", str(folder / "int8.onnx"), ["1,3,224,224"]
     for name, shape in TRAINED:
         if trained and (trained / name).exists():
             yield name, str(trained / name), [shape]
+    try:
+        minilm = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
+        print(f"all-MiniLM-L6-v2 is left out: {error}")
+    else:
+        yield "all-MiniLM-L6-v2", minilm, [f"input_ids=1,{length}" for length in (9, 16, 32, 64, 96, 128)]
     for index, (name, (build, declared, shape)) in enumerate(FAMILIES.items()):
         (file := folder / f"{index}.onnx").write_bytes(build(declared).SerializeToString())
         yield name, str(file), [",".join(map(str, shape))]
@@ -114,7 +127,6 @@ def main():
         return
     facts = {
         "rows": rows,
-        "names": NAMES,
         "peak": peak,
         "mean": [statistics.geometric_mean(row["results"][index].ratio for row in rows) for index in (0, 1)],
         "cpu": re.findall(r"(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text()),

@@ -123,13 +123,17 @@ def test_an_encoder_is_products_attention_and_norms_at_any_length(attend):
         assert_close(run(compilation, *feeds.values()), peer.run(None, feeds), 1e-5)
 
 
-@pytest.fixture(scope="module")
-def minilm():
+def fetch_minilm(file):
     hub = pytest.importorskip("huggingface_hub", reason="needs huggingface_hub to fetch MiniLM")
     try:
-        return hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        return hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", file)
     except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
         pytest.skip(f"cannot fetch Xenova/all-MiniLM-L6-v2: {error}")
+
+
+@pytest.fixture(scope="module")
+def minilm():
+    return fetch_minilm("onnx/model.onnx")
 
 
 def test_minilm_is_on_the_fast_path(minilm):
@@ -147,3 +151,14 @@ def test_minilm_agrees_with_onnx_runtime_at_any_length(minilm):
             "token_type_ids": whole(0, 2, batch, length),
         }
         assert_close(ours.run(None, feeds), theirs.run(None, feeds), 1e-5)
+
+
+def test_quantised_minilm_is_as_close_to_the_float_model_as_onnx_runtime_gets(minilm):
+    # Dynamic quantisation amplifies rounding, so two right engines differ by as much as quantising costs.
+    file = fetch_minilm("onnx/model_quantized.onnx")
+    feeds = {"input_ids": whole(1000, 30000, 2, 37), "attention_mask": np.ones((2, 37), np.int64)}
+    feeds["token_type_ids"] = whole(0, 2, 2, 37)
+    sessions = peer_session(minilm), peer_session(file), cliffless.InferenceSession(file)
+    exact, theirs, ours = (session.run(None, feeds)[0] for session in sessions)
+    assert np.linalg.norm(ours - exact) <= 1.1 * np.linalg.norm(theirs - exact)
+    assert np.linalg.norm(ours - theirs) <= np.linalg.norm(theirs - exact)
