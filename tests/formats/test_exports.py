@@ -93,8 +93,9 @@ def test_a_model_laid_out_for_one_cpu_asks_for_its_original():
     [
         "one = Constant<value_int=1>() rows = SplitToSequence<keepdims=0>(x, one)",
         "n = Shape<end=1>(x) ones = ConstantOfShape<value=int64[1] {1}>(n) rows = SplitToSequence(x, ones)",
+        "n = Constant<value_ints=[70]>() ones = ConstantOfShape<value=int64[1] {1}>(n) rows = SplitToSequence(x, ones)",
     ],
-    ids=["unbind", "repeat_interleave"],
+    ids=["unbind", "repeat_interleave", "folded lengths"],
 )
 def test_a_loop_over_the_rows_of_a_tensor_needs_no_sequence(split):
     model = parse(
@@ -106,4 +107,4 @@ def test_a_loop_over_the_rows_of_a_tensor_needs_no_sequence(split):
     )
     (loop,) = (node.primitive for node in read(model).graph.nodes if isinstance(node.primitive, p.Loop))
     assert p.Host not in kinds(model) + [type(node.primitive) for node in loop.body.nodes]
-    assert_agrees(model, {"x": floats(4, 3)})
+    assert_agrees(model, {"x": floats(70, 3)})

@@ -43,11 +43,14 @@ class VariantBuilder(Builder):
     def uniform_element(self, value: Value) -> float | None:
         """The one element of a value that only repeats a constant."""
         for node in reversed(self._history):
+            if value.constant is not None:
+                break
             if value in node.outputs:
                 if not isinstance(node.primitive, p.VIEWS):
                     return None
                 value = node.inputs[0]
-        return value.constant.item() if value.constant is not None and value.constant.size == 1 else None
+        array = value.constant
+        return array.item(0) if array is not None and array.size and (array == array.item(0)).all() else None
 
     def ask_for_variant(self, unknown: Value | Size, what: str) -> NoReturn:
         origins: dict[Value | Atom, Node] = {}
