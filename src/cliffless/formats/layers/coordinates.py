@@ -45,7 +45,10 @@ def _scatter(b: Builder, x: Value, offsets: Value, depth: int, updates: Value, r
     result = b.scatter(matrix, offsets, rows, operation)
     if reduction == "mean":  # the element that was there counts too
         ones = (b.broadcast(constant(1, np.int64), (value.shape[0], 1)) for value in (matrix, rows))
-        result = b.divide(result, b.cast(b.scatter(next(ones), offsets, next(ones), "add"), x.dtype))
+        counts = b.cast(b.scatter(next(ones), offsets, next(ones), "add"), x.dtype)
+        total, result = result, b.divide(result, counts)
+        if x.dtype.kind == "i":  # the mean rounds down, but division truncates
+            result = b.subtract(result, b.cast(b.map("less", b.map("rem", total, counts), 0), x.dtype))
     return b.reshape(result, x.shape)
 
 
