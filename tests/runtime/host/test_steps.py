@@ -7,7 +7,7 @@ from cliffless.runtime.boundary import decode
 
 
 def test_the_names_that_stored_programs_call_stay():
-    promised = """top_k non_zero scatter_elements scatter_nd non_max_suppression determinant fourier_transform
+    promised = """top_k non_zero non_max_suppression determinant fourier_transform
         random_uniform random_normal sequence_construct sequence_insert sequence_erase sequence_length sequence_at
         sequence_concat sequence_split optional_wrap optional_has optional_get zip_map vectorize_map strings
         string_equal string_concat string_split string_normalize regex_match format_numbers parse_numbers unique

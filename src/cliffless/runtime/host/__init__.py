@@ -20,7 +20,7 @@ Array = NDArray[Any]
 
 _PLAIN = {
     "detection": "detect_boxes",
-    "indexing": "top_k non_zero scatter_elements scatter_nd non_max_suppression",
+    "indexing": "top_k non_zero non_max_suppression",
     "numeric": "determinant fourier_transform random_uniform random_normal real_spectrum",
 }
 _WITH_OBJECTS = {

@@ -1,4 +1,4 @@
-"""Searches and scatters."""
+"""Searches, whose results depend on the order of the data."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ import math
 
 import numpy as np
 
-from cliffless.errors import InputError
 from cliffless.runtime.host import Array
 
-_COMBINE = {"add": np.add, "mean": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _LONG_AXIS = 1024  # from here on, selecting before sorting pays
 
 
@@ -29,40 +27,6 @@ def top_k(x: Array, count: Array, *, axis: int, largest: bool) -> tuple[Array, A
 
 def non_zero(x: Array) -> Array:
     return np.argwhere(x).T.astype(np.int64)
-
-
-def _checked(indices: Array, size: int) -> Array:
-    if indices.size and not (-size <= (low := int(indices.min())) and (high := int(indices.max())) < size):
-        raise InputError(f"index {low if low < -size else high} is out of range for an axis of {size}")
-    return indices.astype(np.int64, copy=False)
-
-
-def _scatter(x: Array, places: tuple[Array, ...], updates: Array, reduction: str) -> Array:
-    result = x.copy()
-    if reduction == "none":
-        result[places] = updates
-        return result
-    _COMBINE[reduction].at(result, places, updates)
-    if reduction == "mean":
-        counts = np.ones(x.shape, np.int64)
-        np.add.at(counts, places, 1)
-        return (result / counts if x.dtype.kind == "f" else result // counts.astype(x.dtype)).astype(x.dtype)
-    return result
-
-
-def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int, reduction: str) -> Array:
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[axis] = _checked(indices, x.shape[axis])
-    return _scatter(x, tuple(places), updates, reduction)
-
-
-def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
-    depth = indices.shape[-1]
-    if depth > x.ndim or updates.shape != indices.shape[:-1] + x.shape[depth:]:
-        raise InputError(f"updates of {updates.shape} do not fit data of {x.shape} at indices of {indices.shape}")
-    places = tuple(_checked(indices[..., axis], x.shape[axis]) for axis in range(depth))
-    whole = np.zeros(indices.shape[:-1], np.int64)  # an added axis lets tuples of no indices name all of x
-    return _scatter(x[None], (whole, *places), updates, reduction).reshape(x.shape)
 
 
 def non_max_suppression(
