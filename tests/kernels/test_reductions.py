@@ -36,12 +36,13 @@ def test_long_sums_stay_accurate(target, shape):
     kernel.check(arrays=[np.full(shape, 0.1, np.float32)], tolerance=2e-5)
 
 
-@pytest.mark.parametrize("operation", ["max", "argmax"])
+@pytest.mark.parametrize("length", [40, 333])
+@pytest.mark.parametrize("operation", ["max", "argmax", "argmin"])
 @every_target
-def test_nan_wins_a_maximum(target, operation):
-    b, data = Builder(), np.arange(120, dtype=np.float32).reshape(3, 40)
+def test_nan_wins_and_so_does_the_first_of_equals(target, operation, length):
+    b, data = Builder(), np.arange(3 * length, dtype=np.float32).reshape(3, length) % 17
     data[0, 0] = data[1, 37] = np.nan
-    Compiled(fused_node(b, b.reduce(operation, tensor(3, 40), [1])), "reduce", target).check(arrays=[data])
+    Compiled(fused_node(b, b.reduce(operation, tensor(3, length), [1])), "reduce", target).check(arrays=[data])
 
 
 @pytest.mark.parametrize("operation", ["sum", "min"])

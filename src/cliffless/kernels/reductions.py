@@ -25,6 +25,7 @@ from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk
 
 _BLOCK = 256
+_SHORTEST_SEARCHED_ROW = 64
 _SHORTEST_ROW = 8  # shorter rows fill no vector
 _CHAINS = 4  # independent vectors of partial results
 _COMBINE: dict[str, Callable[[Register, Register], Register]] = {
@@ -100,7 +101,8 @@ def reduce(task: Task) -> None:
         return
     source = task.reshape(source, (outer, count, inner))
     is_short = isinstance(count, int) and count < _SHORTEST_ROW
-    if inner == 1 and (is_short or operation not in _COMBINE):  # these keep a row in each lane
+    is_short = is_short or (operation not in _COMBINE and nominal(count) < _SHORTEST_SEARCHED_ROW)
+    if inner == 1 and is_short:  # these keep a row in each lane
         _across_columns(task, operation, source.transposed((2, 1, 0)), output.transposed((1, 0)).with_unit_axis(1))
     elif inner == 1:
         _along_rows(task, operation, source, output)
@@ -112,16 +114,32 @@ def reduce(task: Task) -> None:
         _across_columns(task, operation, source, output.with_unit_axis(1))
 
 
+def _first_position(
+    code: Function, wanted: Register, count: Register, term: Callable[[Register, int], Register]
+) -> Register:
+    """Where a row's extreme first stands. If the row holds a NaN, that is its extreme."""
+
+    def position(index: Register, lanes: int) -> Register:
+        x = term(index, lanes)
+        return (x.equals(wanted) | ~x.equals(x)).select(code.vector(range(lanes), np.int64) + index, count - 1)
+
+    return reduce_row(code, "min", np.dtype(np.int64), count, position)
+
+
 def _along_rows(task: Task, operation: str, source: View, output: View) -> None:
-    (outer, count, _), dtype = source.shape, output.dtype
+    (outer, count, _), dtype = source.shape, (output if operation in _COMBINE else source).dtype
     kernel = replace(task, inputs=[source]).kernel(operation, "rows")
     outer_stride, stride = map(kernel.size, source.strides[:2])
     together, chunks = even_blocks(outer, per_chunk(count // task.target.lanes(dtype) + 20))
     with kernel.loop(*kernel.span(kernel.chunk, together, outer)) as row:
         start, length = kernel.pointer(source) + row * outer_stride, kernel.argument(count)
-        total = reduce_row(
-            kernel, operation, dtype, length, lambda i, n: (start + i * stride).load_strided(n, stride).to(dtype)
-        )
+
+        def term(index: Register, lanes: int) -> Register:
+            return (start + index * stride).load_strided(lanes, stride).to(dtype)
+
+        total = reduce_row(kernel, operation.removeprefix("arg"), dtype, length, term)
+        if operation not in _COMBINE:
+            total = _first_position(kernel, total, length, term)
         kernel.pointer(output)[row * kernel.size(output.strides[0])] = total
     task.add(kernel, chunks, "vectors run along the reduced axis", flops=source.count)
 
