@@ -79,7 +79,9 @@ def _cost(task: Task) -> float | None:
     _, down, across = sweeps(block.filter)
     if len(task.output.shape) != 4 or down.dilation > 2 or down.stride > down.span:
         return None
-    # It pays where the tensors would otherwise leave L2.
+    # It pays where the inner tensors are much wider than the outer ones, and would otherwise leave L2.
+    if 2 * nominal((task.inputs[0] if block.expand else task.output).shape[-1]) > block.channels:
+        return None
     wide = block.filter.inputs[0] if block.expand else block.filter.output
     if nominal(sizes.product(wide.shape[1:])) * FLOAT32.itemsize < task.target.l2_bytes // 2:
         return None

@@ -108,7 +108,13 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
     low, high = kernel.span(part, together, groups * count)
     lookahead = Lookahead(kernel, (high - low) * (height * width // tile.rows), (low, high, max(groups * count, 1)))
     unread = (sample * vertical.size + vertical.pixel(vertical.length - 1) + 1) * horizontal.size + horizontal.first
-    lookahead.add(image, unread, height * width * (down.stride * across.stride))
+    wanted = height * width * (down.stride * across.stride)
+    if image.is_dense or not image.transposed((0, 3, 1, 2)).is_dense:
+        lookahead.add(image, unread, wanted)
+    else:  # a planar image is a stream for each channel
+        plane, elements = vertical.size * horizontal.size, replace(image, shape=(image.count, 1), strides=(1, 1))
+        for channel in range(channels):
+            lookahead.add(elements, unread + (sample * (channels - 1) + channel) * plane, wanted)
     for view in (task.output, *task.operands):
         lookahead.add(view, first_pixel + height * width, height * width)
     partial = partial_sums(kernel, tile, block_height * block_width, run * runs, encoding.sums)
