@@ -4,46 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
-
+from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.kinds import CODES, Kind
 from cliffless.formats.onnx.structure import Attribute, Function, Operation, read_attributes, read_function
 from cliffless.graph.model import Value
 
+if TYPE_CHECKING:
+    import onnx
+    from onnx.defs import OpSchema
 
-def has_body(schema: onnx.defs.OpSchema | None) -> bool:
+
+def has_body(schema: OpSchema | None) -> bool:
     return schema is not None and any(_body_versions(schema))
 
 
-def _body_versions(schema: onnx.defs.OpSchema) -> tuple[list[int], list[int]]:
+def _body_versions(schema: OpSchema) -> tuple[list[int], list[int]]:
     return schema.function_opset_versions, schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
 
 
 def standard_function(
     b: Context,
-    schema: onnx.defs.OpSchema,
+    schema: OpSchema,
     operation: Operation,
     inputs: Sequence[Value | None],
     attributes: Mapping[str, Attribute],
 ) -> Function:
     """The body that ONNX gives this node's operator."""
+    import onnx
+
     _check_node(b, schema, inputs, attributes)
     fixed, dependent = _body_versions(schema)
     versions = dependent or fixed
     version = max((each for each in versions if each <= b.version), default=min(versions))
-    defaults = read_attributes(each.default_value for each in schema.attributes.values() if each.default_value.name)
+    stored = [each.default_value.SerializeToString() for each in schema.attributes.values() if each.default_value.name]
+    defaults = read_attributes(map(messages.AttributeProto.FromString, stored))
     if dependent:
         names = ["" if value is None else name for name, value in zip(operation.inputs, inputs)]
-        node = onnx.NodeProto(
+        node = messages.NodeProto(
             op_type=operation.operator, domain=operation.domain, input=names, output=operation.outputs
         )
         for name, attribute in {**defaults, **attributes}.items():
             node.attribute.append(attribute.proto)
             node.attribute[-1].name = name
-        types = [_type_proto(b, value).SerializeToString() for value in inputs]
+        types = [b"" if value is None else _kind_proto(b.shaped_kind(value)).SerializeToString() for value in inputs]
         expand = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
         try:
             data = expand(version, node.SerializeToString(), types)
@@ -53,12 +59,12 @@ def standard_function(
         data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     if not data:
         b.fail(f"its attributes do not fit its inputs {list(inputs)}")
-    function = read_function(onnx.FunctionProto.FromString(data))
+    function = read_function(messages.FunctionProto.FromString(data))
     return replace(function, opsets={operation.domain: version, **function.opsets}, defaults=defaults)
 
 
 def _check_node(
-    b: Context, schema: onnx.defs.OpSchema, inputs: Sequence[Value | None], attributes: Mapping[str, Attribute]
+    b: Context, schema: OpSchema, inputs: Sequence[Value | None], attributes: Mapping[str, Attribute]
 ) -> None:
     """ONNX's native code, which writes the bodies, trusts the node to match its schema."""
     if not schema.min_input <= len(inputs) <= schema.max_input or None in inputs[: schema.min_input]:
@@ -76,11 +82,9 @@ def _check_node(
             b.fail(f"attribute {name!r} is missing")
 
 
-def _type_proto(b: Context, value: Value | None) -> onnx.TypeProto:
-    return onnx.TypeProto() if value is None else _kind_proto(b.shaped_kind(value))
-
-
 def _kind_proto(kind: Kind) -> onnx.TypeProto:
+    import onnx
+
     if kind.element is None:
         return onnx.helper.make_tensor_type_proto(CODES[kind.name], kind.shape)
     if kind.name == "map":
@@ -89,7 +93,7 @@ def _kind_proto(kind: Kind) -> onnx.TypeProto:
     return make(_kind_proto(kind.element))
 
 
-def bound_kinds(b: Context, schema: onnx.defs.OpSchema | None, inputs: Sequence[Value | None]) -> list[Kind | None]:
+def bound_kinds(b: Context, schema: OpSchema | None, inputs: Sequence[Value | None]) -> list[Kind | None]:
     """For each output, the kind that it shares with an input whose storage does not tell its kind.
 
     It refuses handles where the operator takes none, since arithmetic on them would be meaningless.

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-import onnx
-
 from cliffless.errors import CliffError, ModelError
-from cliffless.formats.onnx import operators  # noqa: F401  (fills the registry)
+from cliffless.formats.onnx import (
+    messages,
+    operators,  # noqa: F401  (fills the registry)
+)
 from cliffless.formats.onnx.context import Context, RanksDifferError, Subgraph, Tensor
 from cliffless.formats.onnx.functions import bound_kinds, has_body, standard_function
 from cliffless.formats.onnx.kinds import declared_kind, text
@@ -66,7 +67,7 @@ class Importer:
             self.b.fail(f"{name!r} is read, but no node, input or initializer defines it")
         return scope[name]
 
-    def _tensor(self, key: object, proto: onnx.TensorProto | onnx.SparseTensorProto) -> Tensor:
+    def _tensor(self, key: object, proto: messages.TensorProto | messages.SparseTensorProto) -> Tensor:
         if key not in self._decoded:
             self._decoded[key] = Tensor(*self._tensors.read(proto))
             self.b.folding_allowance += 8 * self._decoded[key].array.nbytes
@@ -166,14 +167,18 @@ class Importer:
     def _attribute(self, attribute: Attribute, scope: Scope, frame: Frame) -> tuple[int, object]:
         proto, code = attribute.proto, attribute.proto.type
         if attribute.body is not None:
-            return onnx.AttributeProto.GRAPH, self._subgraph(attribute.body, scope, frame)
+            return messages.AttributeProto.GRAPH, self._subgraph(attribute.body, scope, frame)
         if code in (proto.UNDEFINED, proto.GRAPH):
             self.b.fail(f"attribute {proto.name!r} has no value")
         if code in (proto.TENSOR, proto.SPARSE_TENSOR):
             return code, self._tensor(attribute, proto.t if code == proto.TENSOR else proto.sparse_tensor)
         if code in (proto.STRING, proto.STRINGS):
             return code, text(proto.s) if code == proto.STRING else list(map(text, proto.strings))
-        return code, declared_kind(proto.tp) if code == proto.TYPE_PROTO else onnx.helper.get_attribute_value(proto)
+        if code in (proto.INT, proto.FLOAT):
+            return code, proto.i if code == proto.INT else proto.f
+        if code in (proto.INTS, proto.FLOATS):
+            return code, list(proto.ints if code == proto.INTS else proto.floats)
+        return code, declared_kind(proto.tp) if code == proto.TYPE_PROTO else None  # no operator takes the others
 
     def _subgraph(self, body: Body, scope: Scope, frame: Frame) -> Subgraph:
         def build(inputs: Sequence[Value]) -> list[Value]:

@@ -9,13 +9,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-import onnx
 
 from cliffless.errors import ModelError, UnsupportedError
+from cliffless.formats.onnx import messages
 from cliffless.graph.formula import INT64, DType
 from cliffless.graph.model import Value
 
-_NAMES = {code: name.lower() for name, code in onnx.TensorProto.DataType.items()}
+_NAMES = {code: name.lower() for name, code in messages.TensorProto.DataType.items()}
 CODES = {name: code for code, name in _NAMES.items()}
 _NATIVE = {"float": "float32", "double": "float64", "bool": "bool"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -81,7 +81,7 @@ def element_kind(code: int) -> Kind:
     return Kind(_NAMES[code])
 
 
-def declared_kind(declared: onnx.TypeProto) -> Kind:
+def declared_kind(declared: messages.TypeProto) -> Kind:
     """Declared sizes are only hints, so a tensor's kind keeps just its rank."""
     match declared.WhichOneof("value"):
         case "tensor_type":
@@ -101,7 +101,7 @@ def declared_kind(declared: onnx.TypeProto) -> Kind:
             raise UnsupportedError(f"a value of {other} is not supported")
 
 
-def declared_shape(declared: onnx.TypeProto) -> tuple[int | str | None, ...] | None:
+def declared_shape(declared: messages.TypeProto) -> tuple[int | str | None, ...] | None:
     """Each axis's fixed size, else its name, else None. Exporters write 0 or -1 for an axis of any size."""
     if not declared.tensor_type.HasField("shape"):
         return None

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from cliffless.errors import CliffError, InputError, ModelError
+from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.importer import Frame, Importer, Scope
 from cliffless.formats.onnx.kinds import Kind, declared_kind, declared_shape, text
@@ -41,7 +41,7 @@ def read(data: bytes, request: Request) -> Model:
     except VariantNeededError as error:
         values = list(dict.fromkeys([*request.fixed_values, *error.values]))
         shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
-        outputs = [_declared_port(name, declared.get(name, onnx.TypeProto())) for name in body.outputs]
+        outputs = [_declared_port(name, declared.get(name, messages.TypeProto())) for name in body.outputs]
         needed = VariantNeededError(values, shapes, error.reason, ports, outputs)
         needed.metadata = _metadata(proto, tensors)
         raise needed from None
@@ -50,9 +50,9 @@ def read(data: bytes, request: Request) -> Model:
     return Model(b.finish(list(b.model_inputs), results), ports, tuple(outputs), _metadata(proto, tensors))
 
 
-def _parse(data: bytes) -> onnx.ModelProto:
+def _parse(data: bytes) -> messages.ModelProto:
     try:
-        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
+        proto: messages.ModelProto = messages.ModelProto.FromString(data)
     except DecodeError as error:
         if data[:1] == b"\x08":  # how every ONNX file starts
             raise ModelError(f"this ONNX file is cut off or damaged at {len(data)} bytes: download it again") from error
@@ -79,14 +79,14 @@ def _port(name: str, kind: Kind, shape: tuple[int | str | None, ...] | None) -> 
     return Port(name, str(kind), () if kind.element else shape, {} if is_plain else {"codec": str(kind)})
 
 
-def _declared_port(name: str, declared: onnx.TypeProto) -> Port:
+def _declared_port(name: str, declared: messages.TypeProto) -> Port:
     try:
         return _port(name, declared_kind(declared), declared_shape(declared))
     except CliffError:  # an output need not declare its type
         return Port(name, "tensor(undefined)", None)
 
 
-def _output_port(name: str, value: Value, kind: Kind, declared: dict[str, onnx.TypeProto]) -> Port:
+def _output_port(name: str, value: Value, kind: Kind, declared: dict[str, messages.TypeProto]) -> Port:
     shape = declared_shape(declared[name]) if name in declared else None
     return _port(name, kind, tuple(n if isinstance(n, int) else None for n in value.shape) if shape is None else shape)
 
@@ -110,7 +110,7 @@ def _open_inputs(b: Context, ports: Sequence[Port], kinds: dict[str, Kind], requ
     return scope
 
 
-def _metadata(proto: onnx.ModelProto, tensors: TensorReader) -> dict[str, object]:
+def _metadata(proto: messages.ModelProto, tensors: TensorReader) -> dict[str, object]:
     """What ONNX Runtime's `ModelMetadata` has, and the other files that were read."""
     return {
         "producer_name": text(proto.producer_name),

@@ -11,28 +11,30 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import onnx
-
+from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.context import Context
 from cliffless.graph.model import Value
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
 
 ML = "ai.onnx.ml"
 MICROSOFT = "com.microsoft"
 Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value | None]])
 
 _ANNOTATIONS = {
-    onnx.AttributeProto.INT: "int",
-    onnx.AttributeProto.FLOAT: "float",
-    onnx.AttributeProto.STRING: "str",
-    onnx.AttributeProto.INTS: "Ints",
-    onnx.AttributeProto.FLOATS: "Floats",
-    onnx.AttributeProto.STRINGS: "Strings",
-    onnx.AttributeProto.TENSOR: "Tensor",
-    onnx.AttributeProto.SPARSE_TENSOR: "Tensor",
-    onnx.AttributeProto.GRAPH: "Subgraph",
-    onnx.AttributeProto.TYPE_PROTO: "Kind",
+    messages.AttributeProto.INT: "int",
+    messages.AttributeProto.FLOAT: "float",
+    messages.AttributeProto.STRING: "str",
+    messages.AttributeProto.INTS: "Ints",
+    messages.AttributeProto.FLOATS: "Floats",
+    messages.AttributeProto.STRINGS: "Strings",
+    messages.AttributeProto.TENSOR: "Tensor",
+    messages.AttributeProto.SPARSE_TENSOR: "Tensor",
+    messages.AttributeProto.GRAPH: "Subgraph",
+    messages.AttributeProto.TYPE_PROTO: "Kind",
 }
 
 
@@ -112,7 +114,9 @@ def _snake_case(name: str) -> str:
 
 
 @cache
-def find_schema(domain: str, name: str, version: int) -> onnx.defs.OpSchema | None:
+def find_schema(domain: str, name: str, version: int) -> OpSchema | None:
+    import onnx  # slow, and only functions and rare types need a schema
+
     try:
         return onnx.defs.get_schema(name, min(version, 2**30), domain)
     except (onnx.defs.SchemaError, TypeError):

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import onnx
-
 from cliffless.errors import ModelError
+from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.kinds import text
 
 MOST_OPERATIONS = 250_000
 MOST_NESTING = 24  # of subgraphs and functions
-StoredTensor = onnx.TensorProto | onnx.SparseTensorProto
+StoredTensor = messages.TensorProto | messages.SparseTensorProto
 
 
 @dataclass(frozen=True, eq=False)
 class Attribute:
-    proto: onnx.AttributeProto
+    proto: messages.AttributeProto
     body: Body | None = None  # if it is a graph
 
 
@@ -40,7 +39,7 @@ class Body:
     initializers: Mapping[str, StoredTensor]
     operations: tuple[Operation, ...]
     outer: tuple[str, ...]  # the names that it reads and does not define
-    declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)  # of its inputs
+    declared: Mapping[str, messages.TypeProto] = field(default_factory=dict)  # of its inputs
 
     def giving(self, wanted: Sequence[bool]) -> Body:
         """The body with only some of its outputs."""
@@ -61,11 +60,11 @@ def canonical_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else text(domain)
 
 
-def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+def read_opsets(imports: Iterable[messages.OperatorSetIdProto]) -> dict[str, int]:
     return {canonical_domain(entry.domain): entry.version for entry in imports}
 
 
-def read_graph(graph: onnx.GraphProto, extra_outputs: Sequence[str] = (), depth: int = 0) -> Body:
+def read_graph(graph: messages.GraphProto, extra_outputs: Sequence[str] = (), depth: int = 0) -> Body:
     initializers: dict[str, StoredTensor] = {text(tensor.name): tensor for tensor in graph.initializer}
     initializers |= {text(tensor.values.name): tensor for tensor in graph.sparse_initializer}
     declared = {text(value.name): value.type for value in graph.input if text(value.name) not in initializers}
@@ -75,14 +74,14 @@ def read_graph(graph: onnx.GraphProto, extra_outputs: Sequence[str] = (), depth:
     return Body(inputs, outputs, initializers, operations, outer, declared)
 
 
-def read_function(function: onnx.FunctionProto) -> Function:
+def read_function(function: messages.FunctionProto) -> Function:
     inputs, outputs = tuple(map(text, function.input)), tuple(map(text, function.output))
     operations, _ = _schedule(function.node, set(inputs), outputs, 0)
     defaults = read_attributes(function.attribute_proto)
     return Function(Body(inputs, outputs, {}, operations, ()), read_opsets(function.opset_import), defaults)
 
 
-def read_attributes(protos: Iterable[onnx.AttributeProto], depth: int = 0) -> dict[str, Attribute]:
+def read_attributes(protos: Iterable[messages.AttributeProto], depth: int = 0) -> dict[str, Attribute]:
     return {
         text(proto.name): Attribute(proto, read_graph(proto.g, (), depth + 1) if proto.HasField("g") else None)
         for proto in protos
@@ -90,7 +89,7 @@ def read_attributes(protos: Iterable[onnx.AttributeProto], depth: int = 0) -> di
     }
 
 
-def _read_operation(node: onnx.NodeProto, index: int, depth: int) -> Operation:
+def _read_operation(node: messages.NodeProto, index: int, depth: int) -> Operation:
     attributes, inputs = read_attributes(node.attribute, depth), tuple(map(text, node.input))
     captured = [name for attribute in attributes.values() if attribute.body for name in attribute.body.outer]
     operator, domain = text(node.op_type), canonical_domain(node.domain)
@@ -99,7 +98,7 @@ def _read_operation(node: onnx.NodeProto, index: int, depth: int) -> Operation:
 
 
 def _schedule(
-    nodes: Sequence[onnx.NodeProto], given: set[str], outputs: Sequence[str], depth: int
+    nodes: Sequence[messages.NodeProto], given: set[str], outputs: Sequence[str], depth: int
 ) -> tuple[tuple[Operation, ...], tuple[str, ...]]:
     """The operations that the outputs need, in the file's order where that can run, and the outer names read."""
     if depth > MOST_NESTING:

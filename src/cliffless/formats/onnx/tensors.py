@@ -7,14 +7,47 @@ import os
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-import onnx
 
 from cliffless.errors import ModelError
+from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.kinds import STRING, Kind, element_kind, text
-from cliffless.graph.formula import Array
+from cliffless.graph.formula import Array, DType
 from cliffless.graph.recorder import MOST_AXES
 
 MOST_SPARSE_BYTES = 2**30  # of all sparse tensors together, once they are dense
+# Where a type's elements are listed, and as what. Any other is in int32_data.
+_LISTS = {
+    "float": ("float_data", "float32"),
+    "double": ("double_data", "float64"),
+    "int64": ("int64_data", "int64"),
+    "uint32": ("uint64_data", "uint64"),
+    "uint64": ("uint64_data", "uint64"),
+}
+
+
+def _stored_type(tensor: messages.TensorProto, kind: Kind) -> DType:
+    if kind.is_native:
+        return kind.storage
+    import onnx  # slow, and only the narrow types need it
+
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
+
+
+def _unpacked(tensor: messages.TensorProto) -> Array:
+    import onnx
+
+    return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(tensor.SerializeToString()))
+
+
+def _listed(tensor: messages.TensorProto, kind: Kind, packed_length: int | None) -> Array:
+    """A tensor whose elements are a list of numbers. Those of under 8 bits may be packed into bytes."""
+    field, wide = _LISTS.get(kind.name, ("int32_data", "int32"))
+    numbers, shape = getattr(tensor, field), tuple(tensor.dims)
+    if len(numbers) not in (math.prod(shape), packed_length):
+        raise ValueError(f"expected {math.prod(shape)} values, but the file has {len(numbers)}")
+    if not kind.is_native:
+        return _unpacked(tensor)
+    return np.fromiter(numbers, wide, len(numbers)).astype(kind.storage, copy=False).reshape(shape)
 
 
 class TensorReader:
@@ -23,39 +56,35 @@ class TensorReader:
         self.external_files: dict[str, Array] = {}  # mapped, so that weights are not copied
         self._sparse_bytes = 0
 
-    def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> tuple[Array, Kind]:
+    def read(self, tensor: messages.TensorProto | messages.SparseTensorProto) -> tuple[Array, Kind]:
         """The tensor in its kind's storage type, or as `str` objects."""
-        name = tensor.name if isinstance(tensor, onnx.TensorProto) else tensor.values.name
+        name = tensor.name if isinstance(tensor, messages.TensorProto) else tensor.values.name
         try:
             if len(tensor.dims) > MOST_AXES or min(tensor.dims, default=0) < 0:
                 raise ValueError(f"a shape must have at most {MOST_AXES} axes, and no negative size")
-            return self._dense(tensor) if isinstance(tensor, onnx.TensorProto) else self._sparse(tensor)
+            return self._dense(tensor) if isinstance(tensor, messages.TensorProto) else self._sparse(tensor)
         except (ValueError, TypeError, IndexError, OverflowError, ModelError) as error:
             raise ModelError(f"tensor {text(name)!r} of shape {list(tensor.dims[:MOST_AXES])}: {error}") from error
 
-    def _dense(self, tensor: onnx.TensorProto) -> tuple[Array, Kind]:
+    def _dense(self, tensor: messages.TensorProto) -> tuple[Array, Kind]:
         kind, shape = element_kind(tensor.data_type), tuple(tensor.dims)
         if kind == STRING:
             return np.array([text(item) for item in tensor.string_data], object).reshape(shape), kind
-        stored = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        stored = _stored_type(tensor, kind)
         bits = next((n for n in (2, 4, 6) if kind.name.removeprefix("u").startswith((f"int{n}", f"float{n}e"))), None)
         bits = 8 * stored.itemsize if bits is None or kind.is_native else bits
         length = (math.prod(shape) * bits + 7) // 8
         raw: bytes | Array | None = None
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if tensor.data_location == messages.TensorProto.EXTERNAL:
             raw = self._external(tensor, length)
         elif tensor.HasField("raw_data"):
             raw = tensor.raw_data
         if raw is None:
-            given = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(tensor.data_type)))
-            if given != math.prod(shape) and (bits >= 8 or given != length):
-                raise ValueError(f"expected {math.prod(shape)} values, but the file has {given}")
-            array = onnx.numpy_helper.to_array(tensor)
+            array = _listed(tensor, kind, None if bits >= 8 else length)
         elif len(raw) != length:
             raise ValueError(f"expected {length} bytes of {kind.name}, but the file has {len(raw)}")
         elif bits < 8:
-            packed = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(raw))
-            array = onnx.numpy_helper.to_array(packed)
+            array = _unpacked(messages.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(raw)))
         else:
             array = np.frombuffer(raw, stored).reshape(shape)
         if kind.name == "bool":  # generated code takes a bool to be 0 or 1
@@ -63,7 +92,7 @@ class TensorReader:
         with np.errstate(invalid="ignore"):
             return array.astype(kind.storage, copy=False), kind
 
-    def _sparse(self, tensor: onnx.SparseTensorProto) -> tuple[Array, Kind]:
+    def _sparse(self, tensor: messages.SparseTensorProto) -> tuple[Array, Kind]:
         (values, kind), (indices, _) = self.read(tensor.values), self.read(tensor.indices)
         self._sparse_bytes += math.prod(tensor.dims) * values.itemsize
         if self._sparse_bytes > MOST_SPARSE_BYTES:
@@ -76,7 +105,7 @@ class TensorReader:
         )
         return dense, kind
 
-    def _external(self, tensor: onnx.TensorProto, length: int) -> Array:
+    def _external(self, tensor: messages.TensorProto, length: int) -> Array:
         entries = {entry.key: text(entry.value) for entry in tensor.external_data}
         location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
         if int(entries.get("length") or length) != length:
