@@ -33,9 +33,9 @@ def form_chains(graph: Graph, target: Target, disabled: frozenset[str]) -> Graph
 
     def follower(node: Node) -> Node | None:
         reader, *others = readers.get(node.output, [None])
-        if others or reader is None or not isinstance(_head(reader), p.Convolution) or node.output in reader.inputs[1:]:
+        if others or reader is None or node.output in reader.inputs[1:]:
             return None
-        return reader
+        return reader if isinstance(_head(reader), p.Convolution | p.Pool) else None
 
     def is_offered(node: Node) -> bool:
         views = [

@@ -1,16 +1,16 @@
-"""A depthwise convolution with the pointwise one before it, the one after it, or both, run band by band.
+"""A depthwise convolution with its neighbours, run band by band: an expansion before, a projection or a pool after.
 
 The expansion writes a panel of channels into a ring of rows that fits in L1, where the depthwise filter reads
-it at once. The projection reads the band from L2. So neither wide tensor exists whole.
+it at once. The last layer reads the band from L1 or L2. So neither inner tensor exists whole.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
@@ -19,18 +19,23 @@ from cliffless.graph.formula import FLOAT32
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.kernels.depthwise import DepthwiseRow, run_length
 from cliffless.kernels.epilogue import Epilogue, Matrix
-from cliffless.kernels.images import sweeps
+from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.loops import panels
 from cliffless.kernels.packing import pack
-from cliffless.kernels.product import Product, prefetches_for
+from cliffless.kernels.pooling import PoolRow
+from cliffless.kernels.ring import Ring, pointwise_product
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Tile, choose_tile
 from cliffless.kernels.writer import THREADS, Kernel, even_blocks, per_chunk, shared_blocks
 
 _FEWEST_BANDS = 4  # for each thread, below which threads share out channels as well
-_FEWEST_PIXELS = 400  # of a block that projects, since only its bands can be shared among threads
+_FEWEST_PIXELS = 400  # of a block with a tail, since only its bands can be shared among threads
 _TYPICAL_BAND_PIXELS = 120
+_LARGEST_POOL = 4
+_ROWS_IN_FLIGHT = 16
+_PARTS = {"pointwise", "depthwise", "pool"}
+Span = tuple[Register, Register]
 _FEWEST_BAND_PIXELS = 48  # that make a pass over the projection's weights worth while
 
 
@@ -39,11 +44,17 @@ def _sizes(stage: Task) -> tuple[int, int]:
     return nominal(stage.inputs[0].shape[-1]), nominal(stage.output.shape[-1])
 
 
+def _keeps_to_its_band(pool: Task) -> bool:
+    """Whether bands of whole strides hold every window, and each starts within the image."""
+    return all(s.before == s.after == 0 and s.span <= s.stride <= _LARGEST_POOL for s in sweeps(pool)[1:])
+
+
 @dataclass(frozen=True)
 class Block:
     expand: Task | None
     filter: Task
-    project: Task | None
+    project: Task | None = None
+    pool: Task | None = None
 
     @staticmethod
     def of(task: Task) -> Block | None:
@@ -53,15 +64,26 @@ class Block:
         # Between the stages there are no whole tensors for an operand to line up with.
         if any(sizes.product(view.shape[:-1]) != 1 for stage in stages[:-1] for view in stage.operands):
             return None
-        offers = [{offer.name for _, offer in stage.candidates()} & {"pointwise", "depthwise"} for stage in stages]
-        match ["".join(names) for names in offers]:
-            case ["pointwise", "depthwise", "pointwise"]:
-                return Block(*stages)
-            case ["pointwise", "depthwise"]:
-                return Block(stages[0], stages[1], None)
+        offers = [{offer.name for _, offer in stage.candidates()} & _PARTS for stage in stages]
+        names = ["".join(offer) for offer in offers]
+        expand, (middle, *rest) = (stages[0], stages[1:]) if names[0] == "pointwise" else (None, stages)
+        match names[bool(expand) :]:
+            case ["depthwise"]:
+                return Block(expand, middle)
             case ["depthwise", "pointwise"]:
-                return Block(None, stages[0], stages[1])
+                return Block(expand, middle, project=rest[0])
+            case ["depthwise", "pool"] if _keeps_to_its_band(rest[0]):
+                return Block(expand, middle, pool=rest[0])
         return None
+
+    @property
+    def tail(self) -> Task | None:
+        return self.project or self.pool
+
+    @property
+    def shrinkage(self) -> tuple[int, ...]:
+        """The rows and the columns of the filter's output for each of the block's."""
+        return tuple(sweep.stride for sweep in sweeps(self.pool)[1:]) if self.pool else (1, 1)
 
     @property
     def channels(self) -> int:
@@ -79,84 +101,91 @@ def _cost(task: Task) -> float | None:
     _, down, across = sweeps(block.filter)
     if len(task.output.shape) != 4 or down.dilation > 2 or down.stride > down.span:
         return None
-    # It pays where the inner tensors are much wider than the outer ones, and would otherwise leave L2.
-    if 2 * nominal((task.inputs[0] if block.expand else task.output).shape[-1]) > block.channels:
+    # A ring pays only where it holds much more than the input does, and any band only where it would leave L2.
+    if block.expand and 2 * _sizes(block.expand)[0] > block.channels:
         return None
     wide = block.filter.inputs[0] if block.expand else block.filter.output
     if nominal(sizes.product(wide.shape[1:])) * FLOAT32.itemsize < task.target.l2_bytes // 2:
         return None
-    if block.project and nominal(down.positions * across.positions) < _FEWEST_PIXELS:
+    if block.tail and nominal(down.positions * across.positions) < _FEWEST_PIXELS:
         return None
     return 0
 
 
-def _product(stage: Task, tile: Tile, rows: Dim, kernel: Kernel) -> tuple[Product, Pointer]:
-    depth, columns = _sizes(stage)
-    packed = pack(stage, stage.reshape(stage.inputs[1], (depth, columns)), tile.width)
-    prefetches = prefetches_for(tile, nominal(rows), depth * columns * FLOAT32.itemsize, stage.target)
-    return Product(tile, depth, (), prefetches), kernel.pointer(packed)
-
-
-class _Ring:
-    """The last few expanded rows of each panel. Image row y lies in slot y modulo the ring's height."""
-
-    def __init__(self, kernel: Kernel, block: Block, tile: Tile, band_height: Dim, panel_count: Dim):
-        assert block.expand is not None
-        _, down, across = sweeps(block.filter)
-        height = sizes.minimum((band_height - 1) * down.stride + down.span, sizes.maximum(down.size, 1))
-        self._kernel, self._tile, self._height = kernel, tile, kernel.argument(height)
-        self._width, self._image_height = kernel.argument(across.size), kernel.argument(down.size)
-        self._memory = kernel.scratch(panel_count * height * across.size * tile.width, FLOAT32)
-        self._source = block.expand.rows(block.expand.inputs[0])
-        self._product, self._weights = _product(block.expand, tile, band_height * down.stride * across.size, kernel)
-        self._epilogue = Epilogue.of(block.expand, kernel, Matrix(self._memory, tile.width))
-
-    def _slot(self, ring: Index, slot: Register) -> Pointer:
-        return self._memory + (ring * self._height + slot) * (self._width * self._tile.width)
-
-    def fill(
-        self, ring: Index, panel: Register, columns: int, sample: Register, first: Register, last: Register
-    ) -> None:
-        kernel, width, row = self._kernel, self._tile.width, Variable(first)
-        stride = kernel.size(self._source.strides[0])
-        with kernel.forever():
-            kernel.leave_if(row.value >= last)
-            slot = row.value % self._height
-            count = (last - row.value).at_most(self._height - slot)
-            source = kernel.pointer(self._source) + (sample * self._image_height + row.value) * self._width * stride
-            here = replace(self._epilogue.at(0, panel * width), output=Matrix(self._slot(ring, slot), width))
-            weights = self._weights + panel * self._product.panel_size
-            self._product.emit(count * self._width, lambda pixel: source + pixel * stride, weights, columns, here)
-            row.value += count
-
-    def turn(self, oldest: Register) -> Register:
-        """The image row that slot 0 stands for, as seen from the oldest row in use."""
-        return oldest - oldest % self._height
-
-    def row(self, ring: Index, turn: Register, y: Register) -> Pointer:
-        slot = y - turn
-        return self._slot(ring, (slot < self._height).select(slot, slot - self._height))
-
-
-def _band_height(block: Block, tile: Tile | None) -> Dim:
-    target, (_, down, across) = block.filter.target, sweeps(block.filter)
+def _bands(block: Block, tile: Tile | None) -> tuple[Dim, Dim, Dim, Dim]:
+    """A band's height, the bands down the image, a band's width, and the bands across. Only flat bands are narrow."""
+    target, (_, down, across), (rows, columns) = block.filter.target, sweeps(block.filter), block.shrinkage
+    pixel_bytes = FLOAT32.itemsize * (tile.width * down.stride * 2 if tile else block.channels)
+    most = target.l1_bytes // (pixel_bytes * (across.size if tile else across.positions))
+    if not block.tail:
+        return (*even_blocks(down.positions, most), across.positions, 1)
+    most = sizes.clamp(most, sizes.ceil_divide(_FEWEST_BAND_PIXELS, across.positions), down.positions // 2)
     if tile:
-        most = target.l1_bytes // 2 // (across.size * tile.width * FLOAT32.itemsize * down.stride)
-    else:
-        most = target.l1_bytes // (across.positions * block.channels * FLOAT32.itemsize)
-    if block.project:
-        most = sizes.clamp(most, sizes.ceil_divide(_FEWEST_BAND_PIXELS, across.positions), down.positions // 2)
-    return most
+        return (*shared_blocks(down.positions, most, rows), across.positions, 1)
+    # The rows that one band leaves for the next must stay in L2, beside those that are on their way.
+    widest = max(target.l2_bytes // (_ROWS_IN_FLIGHT * pixel_bytes * across.stride), 2 * _FEWEST_BAND_PIXELS)
+    width, strips = even_blocks(across.positions, widest, columns)
+    is_split = sizes.less(1, strips)
+    height, count = shared_blocks(down.positions, sizes.select(is_split, 1, most), rows)
+    return height, count, sizes.minimum(width, across.positions), strips
 
 
-def _project(stage: Task, kernel: Kernel, middle: Matrix, first: Register, count: Register, most: Dim) -> None:
-    depth, columns = _sizes(stage)
-    tile = choose_tile(stage.target, FLOAT32, nominal(most), columns, depth)
-    product, weights = _product(stage, tile, most, kernel)
-    product, epilogue = replace(product, prefetches_output=True), Epilogue.of(stage, kernel).at(first, 0)
+class _Band:
+    """The pixels of the filter's output that a chunk computes."""
+
+    def __init__(self, kernel: Kernel, block: Block, sample: Register, rows: Span, columns: Span):
+        _, down, across = sweeps(block.filter)
+        self.kernel, self.sample, (self.top, self.bottom), (self.left, self.right) = kernel, sample, rows, columns
+        self.width = self.right - self.left
+        self.pixels = (self.bottom - self.top) * self.width
+        self.first_pixel = (sample * kernel.argument(down.positions) + self.top) * kernel.argument(across.positions)
+        self.first_pixel += self.left
+        # The rows of the image that it reads.
+        self.reach = self.top * down.stride - kernel.argument(down.before)
+        self.end = self.reach + (self.bottom - self.top - 1) * down.stride + down.span
+        self.end = self.end.at_most(kernel.argument(down.size))
+
+
+def _fetch_next_band(lookahead: Lookahead, task: Task, block: Block, band: _Band) -> None:
+    kernel, (_, down, across), (rows, columns) = band.kernel, sweeps(block.filter), block.shrinkage
+    width, lines = kernel.argument(across.size), (band.bottom - band.top) // rows
+    below = (band.sample * kernel.argument(down.size) + band.end) * width + band.left * across.stride
+    if block.expand:
+        lookahead.add(task.inputs[0], below, lines * width * (rows * down.stride))
+    for row in range(0 if block.expand else rows * down.stride):
+        lookahead.add(task.inputs[0], below + row * lines * width, lines * band.width * across.stride)
+    height, width = map(kernel.argument, task.output.shape[1:3])
+    below = (band.sample * height + band.bottom // rows) * width + band.left // columns
+    for view in (task.output, *(block.tail or block.filter).operands):
+        lookahead.add(view, below, lines * band.width // columns)
+
+
+def _project(stage: Task, tile: Tile, most: Dim, middle: Matrix, band: _Band, lookahead: Lookahead) -> None:
+    kernel, columns = band.kernel, _sizes(stage)[1]
+    product, weights = pointwise_product(stage, tile, most, kernel)
+    product, epilogue = replace(product, tick=lookahead.tick), Epilogue.of(stage, kernel).at(band.first_pixel, 0)
     for panel, real in panels(kernel, 0, math.ceil(columns / tile.width), columns, tile.width):
         packed, here = weights + panel * product.panel_size, epilogue.at(0, panel * tile.width)
-        product.emit(count, lambda pixel: middle.moved(pixel, 0).pointer, packed, real, here)
+        product.emit(band.pixels, lambda pixel: middle.moved(pixel, 0).pointer, packed, real, here)
+
+
+def _pool(stage: Task, middle: Matrix, band: _Band) -> None:
+    kernel, (_, down, across) = band.kernel, sweeps(stage)
+
+    def windows(sweep: Sweep, start: Register, stop: Register) -> Span:
+        last = (stop + (sweep.stride - 1)) // sweep.stride
+        return start // sweep.stride, last.at_most(kernel.argument(sweep.positions))
+
+    row = PoolRow(stage, kernel, band.width * middle.row_stride, middle.row_stride)
+    epilogue = Epilogue.of(stage, kernel, starts_from_bias=False)
+    with kernel.loop(*windows(down, band.top, band.bottom)) as y:
+        line = band.sample * kernel.argument(down.positions) + y
+        row.emit(
+            y,
+            *windows(across, band.left, band.right),
+            lambda y: middle.moved((y - band.top) * band.width - band.left, 0).pointer,
+            epilogue.at(line * kernel.argument(across.positions), 0),
+        )
 
 
 @algorithm("banded", p.Chain, _cost)
@@ -167,55 +196,61 @@ def banded(task: Task) -> None:
     image, down, across = sweeps(stage)
     tile, taps = block.expansion_tile() if expand else None, down.taps * across.taps
     width = tile.width if tile else channels
-    band_height, bands = (shared_blocks if project else even_blocks)(down.positions, _band_height(block, tile))
-    count = math.ceil(channels / width)
-    panel_cycles = band_height * across.positions * width * (taps + task.inputs[0].shape[-1]) // (2 * stage.lanes)
-    splits_channels = 0 if project else sizes.less(bands, _FEWEST_BANDS * THREADS)
+    band_height, bands, band_width, strips = _bands(block, tile)
+    count, most = math.ceil(channels / width), band_height * band_width
+    panel_cycles = most * width * (taps + task.inputs[0].shape[-1]) // (2 * stage.lanes)
+    splits_channels = 0 if block.tail else sizes.less(bands, _FEWEST_BANDS * THREADS)
     together, groups = even_blocks(count, sizes.select(splits_channels, per_chunk(panel_cycles), count))
 
     kernel = task.kernel("_".join(name for name, part in vars(block).items() if part), f"{down.taps}x{across.taps}")
-    sample, group, band = kernel.unravel(kernel.chunk, [kernel.argument(groups), kernel.argument(bands)])
-    (top, bottom), (first, last) = kernel.span(band, band_height, down.positions), kernel.span(group, together, count)
-    row_length = kernel.argument(across.positions)
-    first_pixel, pixels = (sample * kernel.argument(down.positions) + top) * row_length, (bottom - top) * row_length
+    sample, group, strip, number = kernel.unravel(kernel.chunk, list(map(kernel.size, (groups, strips, bands))))
+    rows, columns = kernel.span(number, band_height, down.positions), kernel.span(strip, band_width, across.positions)
+    band, (first, last) = _Band(kernel, block, sample, rows, columns), kernel.span(group, together, count)
     filters = kernel.pointer(pack(stage, stage.reshape(stage.inputs[1], (taps, channels)), stage.lanes))
-    if project:
+    if block.tail:
         stride = math.ceil(channels / stage.lanes) * stage.lanes
-        middle = Matrix(kernel.scratch(band_height * across.positions * stride, FLOAT32), stride)
+        middle = Matrix(kernel.scratch(most * stride, FLOAT32), stride)
         filtered = Epilogue.of(stage, kernel, middle)
     else:
-        filtered = Epilogue.of(stage, kernel).at(first_pixel, 0)
+        filtered = Epilogue.of(stage, kernel).at(band.first_pixel, 0)
 
     image = image if tile else task.channels_last(image)
     row = DepthwiseRow.of(stage, kernel, width, width if tile else kernel.size(image.strides[2]))
-    reach = top * down.stride - row.top_pad
-    end = ((bottom - 1) * down.stride - row.top_pad + down.span).at_most(row.height)
-    ticks = (last - first) * (pixels // run_length(across)) * max(width // stage.lanes, 1)
-    lookahead = Lookahead(kernel, ticks, (first, last, count))
-    lookahead.add(task.inputs[0], (sample * row.height + end) * row.width, (bottom - top) * down.stride * row.width)
-    lookahead.add(task.output, first_pixel + pixels, pixels)
-    row = replace(row, tick=lookahead.tick)
-    if tile:
-        ring, oldest = _Ring(kernel, block, tile, band_height, together), reach.at_least(0)
-        continues = kernel.previous.equals(kernel.chunk - 1) & (band > 0)
-        fresh, turn = continues.select((reach + (down.span - down.stride)).at_least(0), oldest), ring.turn(oldest)
+    # The next band arrives during the stage that has the most arithmetic to hide it behind.
+    if project:
+        depth, outputs = _sizes(project)
+        last_tile = choose_tile(task.target, FLOAT32, nominal(most), outputs, depth)
+        lookahead = Lookahead(kernel, band.pixels // last_tile.rows * math.ceil(outputs / last_tile.width))
+    else:
+        ticks = (last - first) * (band.pixels // run_length(across)) * max(width // stage.lanes, 1)
+        lookahead = Lookahead(kernel, ticks, (first, last, count))
+        row = replace(row, tick=lookahead.tick)
+    _fetch_next_band(lookahead, task, block, band)
+
+    def filter_band(row: DepthwiseRow, row_at: Callable[[Register], Pointer], channel: Index) -> None:
+        with kernel.loop(band.top, band.bottom) as y:
+            here = filtered.at((y - band.top) * band.width, channel)
+            row.emit(y, band.left, band.width, row_at, filters + channel * taps, here)
+
+    if expand and tile:
+        ring, oldest = Ring(kernel, expand, stage, tile, band_height, together), band.reach.at_least(0)
+        continues = kernel.previous.equals(kernel.chunk - 1) & (number > 0)
+        fresh = continues.select((band.reach + (down.span - down.stride)).at_least(0), oldest)
         for panel, real in panels(kernel, first, last, channels, width):
             assert isinstance(real, int)
             # A lone band keeps nothing for the next, so one ring serves all its panels.
             own = kernel.argument(sizes.less(1, bands)) * (panel - first)
-            ring.fill(own, panel, real, sample, fresh, end)
-            with kernel.loop(top, bottom) as y:
-                here, weights = filtered.at((y - top) * row_length, panel * width), filters + panel * (width * taps)
-                replace(row, channels=real).emit(y, 0, row_length, partial(ring.row, own, turn), weights, here)
+            ring.fill(own, panel, real, sample, fresh, band.end)
+            filter_band(replace(row, channels=real), partial(ring.row, own, ring.turn(oldest)), panel * width)
     else:
         source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
-        row_stride = kernel.argument(image.strides[1])
-        with kernel.loop(top, bottom) as y:
-            here = filtered.at((y - top) * row_length, 0)
-            row.emit(y, 0, row_length, lambda y: source + y * row_stride, filters, here)
+        filter_band(row, lambda y: source + y * kernel.argument(image.strides[1]), 0)
     if project:
-        _project(project, kernel, middle, first_pixel, pixels, band_height * across.positions)
+        _project(project, last_tile, most, middle, band, lookahead)
+    elif block.pool:
+        _pool(block.pool, middle, band)
 
     flops = sum((2 * sizes.product(s.inputs[1].shape[:-1]) * s.output.count for s in (expand, stage, project) if s), 0)
     reason = f"the {channels} channels around the depthwise filter stay in cache, a band of rows at a time"
-    task.add(kernel, image.shape[0] * groups * bands, reason, flops=flops, in_place=(project or stage).operands)
+    chunks = image.shape[0] * groups * strips * bands
+    task.add(kernel, chunks, reason, flops=flops, in_place=(block.tail or stage).operands)

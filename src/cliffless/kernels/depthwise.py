@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,6 +24,7 @@ from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _MOST_UNROLLED_TAPS = 7
+_MOST_UNROLLED_WINDOW = 9  # in a larger one, finding each row costs little beside its sums
 _WIDEST_GROUP = 8
 _MOST_PIXELS_IN_A_STRIP = 512
 
@@ -84,8 +85,7 @@ class DepthwiseRow:
     ) -> None:
         """`count` pixels from column `left`, where `epilogue` stands."""
         code, down, across = y.function, self.down, self.across
-        top = y * down.stride - self.top_pad
-        low, high = down.taps_within(top, self.height)
+        rows = self._rows_within(y * down.stride - self.top_pad, row_at)
         for start, length, _ in runs(code, count, run_length(across), 1):
             x = (start + left) * across.stride - self.left_pad
             for channel, real in vectors(code, self.channels, self.lanes):
@@ -93,8 +93,8 @@ class DepthwiseRow:
                 self.tick()
                 initial = here.initial(weights.dtype, self.lanes, 0, real)
                 sums = [Variable(initial) for _ in range(length)]
-                with code.loop(low, high) as tap:
-                    source = row_at(top + tap * down.dilation) + (x * self.pixel_stride + channel // self.multiplier)
+                for tap, row in rows():
+                    source = row + (x * self.pixel_stride + channel // self.multiplier)
                     taps = weights + (channel * down.taps + tap * self.lanes) * (across.taps * self.group)
                     if across.taps <= _MOST_UNROLLED_TAPS:
                         for member in range(self.group):
@@ -105,6 +105,28 @@ class DepthwiseRow:
                             moved = source + shift * self.pixel_stride
                             self._accumulate(sums, moved, x + shift, taps + column * self.lanes, 1, real)
                 here.store([Sum(total.value, pixel, 0, real) for pixel, total in enumerate(sums)])
+
+    def _rows_within(
+        self, top: Register, row_at: Callable[[Register], Pointer]
+    ) -> Callable[[], Iterator[tuple[Index, Pointer]]]:
+        """An emitter of the loop over a window's rows inside the image, which yields each one's tap and start."""
+        code, down = top.function, self.down
+        if down.taps * self.across.taps * self.group > _MOST_UNROLLED_WINDOW:
+            low, high = down.taps_within(top, self.height)
+
+            def looped() -> Iterator[tuple[Index, Pointer]]:
+                with code.loop(low, high) as tap:
+                    yield tap, row_at(top + tap * down.dilation)
+
+            return looped
+        rows = [(y.within(self.height), row_at(y)) for y in (top + tap * down.dilation for tap in range(down.taps))]
+
+        def unrolled() -> Iterator[tuple[Index, Pointer]]:
+            for tap, (inside, row) in enumerate(rows):
+                with code.when(inside):
+                    yield tap, row
+
+        return unrolled
 
     def _accumulate(
         self,
