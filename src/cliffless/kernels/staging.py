@@ -60,7 +60,7 @@ def _copy_pixels(
     pixel_stride, channel_stride = (kernel.size(stride) for stride in image.strides[2:])
     if not conversions and image.strides[2] == channels and (channels == 1 or image.strides[3] == 1):
         stager.move(source, destination, count * channels)
-    elif channels > MOST_PLANES:
+    elif not 0 < channels <= MOST_PLANES:
         with kernel.loop(0, count) as pixel:
             stager.move(source + pixel * pixel_stride, destination + pixel * channels, channels)
     else:
