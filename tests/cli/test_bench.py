@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.measure.support import ADAPTER, QUICK, cliffless, faulty, write_model
+from tests.measure.support import ADAPTER, QUICK, assert_keeps_its_keys, cliffless, faulty, write_model
 
 
 @pytest.fixture
@@ -41,6 +41,7 @@ def test_the_probes_find_the_planted_cliffs_and_no_others(model, fault, cliffs):
     findings = result.report["sides"][0]["cliffs"]
     assert {each["probe"]: each["layers"][0]["name"] for each in findings if each["cliff"]} == cliffs
     assert len(findings) == 6 and f"has {len(cliffs)} cliff" in result.out
+    assert_keeps_its_keys(result.report)
 
 
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino", "cliffless"])
@@ -57,6 +58,7 @@ def test_a_profile_keeps_fusion_and_gives_the_models_own_names(tmp_path, engine)
     if engine == "cliffless":
         assert layers[0]["flops"] == 2 * 112 * 112 * 8 * 27 and layers[0]["live_mb"] > 0
         assert layers[0]["share_of_limit"] == pytest.approx(layers[0]["gflops"] / side["limit_gflops"])
+        assert_keeps_its_keys(result.report)
     else:
         assert side["summary"]["input_ms"] > 0 and side["summary"]["phases"]["prepare"]["ms"] > 0
 
@@ -66,6 +68,27 @@ def test_a_tflite_profile_names_the_models_operators(shared, engine):
     result = cliffless("profile", shared / "models/resnet8_cifar_float.tflite", "--engine", engine, "--runs", "1")
     nodes = {name for layer in result.report["sides"][0]["layers"] for name in layer["nodes"]}
     assert {"CONV_2D_0", "CONV_2D_10", "FULLY_CONNECTED_14"} <= nodes
+
+
+@pytest.mark.parametrize(
+    ("layer", "status", "text"),
+    [
+        ("'nodes': 'stem'", 0, "Conv"),
+        ("'flops': float('nan')", 2, "nan as its flops"),
+        ("'ms': None", 2, "needs a name"),
+    ],
+)
+def test_an_adapters_layers_are_read_or_refused(model, tmp_path, layer, status, text):
+    methods = f"def run(self, feed): pass\n def layers(self): return [{{'name': 'a', 'ms': 1, {layer}}}]"
+    (tmp_path / "a.py").write_text(f"class Engine:\n {methods}\ndef load(model, settings): return Engine()")
+    result = cliffless("profile", model, "--engine", tmp_path / "a.py", "--runs", "1")
+    assert result.code == status and text in result.out + result.err
+
+
+def test_a_command_gets_an_input_whose_path_holds_an_equals_sign(tmp_path):
+    (tmp_path / "day=1.txt").write_text("7")
+    options = "--engine", "cmd:cat {input}", "--parse", r"(\d+)", "--input", tmp_path / "day=1.txt", "--runs", "1"
+    assert cliffless("bench", "-", *options).report["sides"][0]["summary"]["steady"]["median"] == 7
 
 
 def test_a_command_gives_its_timings_in_any_unit_with_layers_and_memory():
@@ -95,6 +118,9 @@ def test_a_command_gives_its_timings_in_any_unit_with_layers_and_memory():
         (["conv:ic1oc1ih1", "--engine", "onnxruntime,provider=CUDAExecutionProvider"], "has no CUDAExecutionProvider"),
         (["conv:ic1oc1ih1", "--engine", "onnxruntime,speed=11"], "cannot use speed=11"),
         (["conv:ic1oc1ih1", "--engine", "litert"], "only .tflite"),
+        (["conv:ic1oc1ih1", "--max-ms", "inf"], "not a finite number"),
+        (["conv:ic1oc1ih1", "--duration", "inf"], "not a finite number"),
+        (["~nobody-at-all/m.onnx"], "no such file"),
         (["conv:ic1oc1ih1", "--html", "/nowhere/a.html"], "folder does not exist"),
     ],
 )

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cliffless.measure import bisection
-from tests.measure.support import ADAPTER, QUICK, cliffless, write_model
+from tests.measure.support import ADAPTER, QUICK, assert_keeps_its_keys, cliffless, write_model
 
 # The benchmark's clock is the number of steps that the library takes, which no load can disturb.
 BENCHMARK = '#include <stdio.h>\nlong find(long);\nint main(void) { printf("took %ld us\\n", find(1000)); }\n'
@@ -85,8 +85,10 @@ def test_a_commit_on_a_merged_branch_is_found_and_its_layers_are_blamed(repo, tm
     repo.git("switch", "-q", "main")
     repo.commit("notes", "")
     repo.git("merge", "-q", "--no-edit", "side")
+    ends = "--good", good, "--bad", "HEAD", "--reproducer", tmp_path / "case"
     options = "--repo", repo.folder, "--engine", "{worktree}/adapter.py", "--html", tmp_path / "page.html", *QUICK
-    result = cliffless("bisect", write_model(tmp_path / "m.onnx"), "--good", good, "--bad", "HEAD", *options)
+    result = cliffless("bisect", write_model(tmp_path / "m.onnx"), *ends, *options)
+    assert_keeps_its_keys(result.report)
     assert result.report["culprit"] == culprit and result.report["layers"][0]["name"] == "depthwise"
     assert culprit[:7] in (tmp_path / "page.html").read_text()
 

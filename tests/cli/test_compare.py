@@ -12,7 +12,7 @@ from cliffless.measure.compare import check_outputs
 from cliffless.measure.engines import parse_engine
 from cliffless.measure.statistics import LOOKS
 from cliffless.measure.subject import Settings, Subject
-from tests.measure.support import ADAPTER, QUICK, cliffless, faulty, write_model
+from tests.measure.support import ADAPTER, QUICK, assert_keeps_its_keys, cliffless, faulty, stored_report, write_model
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +58,7 @@ def test_a_reproducer_grows_until_it_shows_the_change_and_can_hide_the_weights(m
     result = cliffless("compare", model, *engines, "--reproducer", tmp_path / "case", "--seeded-weights", *QUICK)
     attempts = [(each["nodes"], each["verdict"]) for each in result.report["reproducer"]["attempts"]]
     assert attempts == [(["depthwise"], "same"), (["stem", "depthwise", "activation"], "slower")]
+    assert_keeps_its_keys(result.report)
     written = (tmp_path / "case/model.onnx").read_bytes()
     assert not any(tensor.raw_data[:16] in written for tensor in onnx.load(model).graph.initializer)
 
@@ -93,6 +94,9 @@ def test_saved_reports_are_compared_with_a_warning_if_the_machines_differ(saved,
     [
         (["version"], 2, "upgrade cliffless"),
         (["version"], "1", "damaged"),
+        (["version"], 0, "no version 0"),
+        (["sides", 0, "processes", 0, "phases", "steady", "peak_mb"], -1, "negative"),
+        (["sides", 0, "layers", 0, "ms"], 1e299, "layers[0].ms"),
         (["format"], None, "not a cliffless report"),
         (["environment"], [], "environment"),
         (["sides", 0, "processes"], [], "no samples"),
@@ -108,6 +112,33 @@ def test_a_damaged_or_newer_report_is_refused(saved, tmp_path, path, value, reas
     holder[path[-1]] = value
     result = compare_saved(tmp_path, saved[0], report)
     assert result.code == 2 and "1.json" in result.err and reason in result.err
+
+
+def test_a_report_is_known_by_its_content_and_a_model_may_be_json(saved, tmp_path):
+    (tmp_path / "baseline").write_text(json.dumps(saved[0]))
+    assert cliffless("compare", tmp_path / "baseline", tmp_path / "baseline").report["verdict"] == "same"
+    assert "without --engine" in cliffless("compare", tmp_path / "baseline", "--engine", "a", "--engine", "b").err
+    engines = "--engine", "cmd:echo 2", "--engine", "cmd:echo 4", "--parse", r"(\d+)"
+    assert cliffless("compare", "trees.json", *engines, *QUICK).report["verdict"] == "slower"
+
+
+def test_memory_ranks_layers_by_their_live_memory_or_says_that_it_cannot(model, tmp_path):
+    engines = "--engine", ADAPTER, "--engine", faulty("scratch")
+    result = cliffless("compare", model, *engines, "--metric", "memory", "--html", tmp_path / "page.html", *QUICK)
+    top = result.report["layers"][0]
+    assert (result.code, result.report["ranked_by"]) == (1, "memory") and "Layers by live memory" in result.out
+    assert (top["name"], top["old_live_mb"], top["new_live_mb"]) == ("activation", 1, 41)
+    assert "live MB" in (tmp_path / "page.html").read_text()
+    reports = [stored_report("bench"), stored_report("bench")]
+    result = compare_saved(tmp_path, *reports, options=["--metric", "memory"])
+    assert result.report["ranked_by"] == "latency" and "layers are ranked by time" in result.out
+
+
+def test_a_reproducers_commands_keep_the_engines_variables(tmp_path):
+    texts = "onnxruntime==1.20.1,env.MODE=a b", "onnxruntime,env.MODE=c"
+    pieces = [Subject(parse_engine(text), "model.onnx", file=tmp_path / "model.onnx") for text in texts]
+    old, new = handover.write_scripts(pieces, Settings(), tmp_path)
+    assert old.startswith("MODE='a b' uv run") and new.startswith("MODE=c python run.py")
 
 
 def test_a_cut_off_report_is_refused(saved, tmp_path):

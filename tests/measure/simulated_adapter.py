@@ -56,7 +56,8 @@ class Engine:
         }
         slow = faults.get((self.fault, name), False)
         kernel = "generic" if slow and self.fault == "lost-kernel" else "tuned"
-        return {"name": name, "ms": LAYERS[name] + 15 * slow, "kernel": kernel}
+        live_mb = 1 + 40 * (self.fault == "scratch" and name == "activation")
+        return {"name": name, "ms": LAYERS[name] + 15 * slow, "kernel": kernel, "live_bytes": live_mb * 2**20}
 
     def misbehave(self, x):
         if self.fault == "unseen" and x.shape not in self.seen:

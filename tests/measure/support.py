@@ -17,11 +17,30 @@ from onnx import TensorProto, helper, numpy_helper
 from cliffless.cli import main
 
 ADAPTER = str(Path(__file__).with_name("simulated_adapter.py"))
+STORED = Path(__file__).with_name("first_release")
 QUICK = "--runs", "2", "--warmup", "1"
 
 
 def faulty(fault):
     return f"{ADAPTER},fault={fault}"
+
+
+def stored_report(command):
+    return json.loads((STORED / f"{command}.json").read_bytes())
+
+
+def report_keys(value, path=""):
+    """The path of every key, with all the items of a list taken together. Inputs and details vary."""
+    if isinstance(value, list):
+        return {key for item in value for key in report_keys(item, path)}
+    if not isinstance(value, dict) or path.endswith(("shapes", "details")):
+        return set()
+    return {key for name, item in value.items() for key in (f"{path}.{name}", *report_keys(item, f"{path}.{name}"))}
+
+
+def assert_keeps_its_keys(report):
+    """A report has every key that the first release gave it."""
+    assert report_keys(stored_report(report["command"])) - report_keys(report) == set()
 
 
 def write_model(file, names=("stem", "depthwise", "activation", "pointwise")):

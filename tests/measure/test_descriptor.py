@@ -51,6 +51,10 @@ def test_a_convolution_gives_its_descriptor_back():
         ("ic3oc8ih4sh0", "at least 1"),
         ("ic3oc8ih4ih5", "twice"),
         ("ic3oc8ih4xy2", "cannot read"),
+        ("ic3oc8ih4oh4ph-7", "misses the input"),
+        ("ic3oc8ih4oh4ph9", "misses the input"),
+        ("ic3oc8id4iw4", "ih is needed"),
+        ("ic3oc8ih" + "9" * 20, "9 digits"),
         ("ic99999oc99999ih9kh3", "would not fit"),
     ],
 )

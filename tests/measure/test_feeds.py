@@ -14,7 +14,7 @@ def shapes(feeds):
     return [[array.shape for array in feed.values()] for feed in feeds]
 
 
-@pytest.mark.parametrize("text", ["1,3,8", "1x3x8", "[1, 3, 8]", "(1,3,8,)", "1 3 8"])
+@pytest.mark.parametrize("text", ["1,3,8", "1x3x8", "[1, 3, 8]", "(1,3,8,)", "1 3 8", "1\u00d73\u00d78"])
 def test_a_shape_is_read_as_people_type_it(text):
     assert parse_shape(text) == (None, (1, 3, 8))
 
@@ -46,6 +46,8 @@ def test_inputs_come_from_npy_npz_and_pb_files(tmp_path):
         (IMAGE, ["1,-3"], "whole numbers"),
         (IMAGE, ["y=1,3,8,8"], "no input 'y'"),
         (IMAGE, ["99999,3,9999,9999"], "too large"),
+        (IMAGE, ["0,3,999999999999,999999999999"], "too large"),
+        (IMAGE, ["1," * 70], "32 axes"),
         (TEXT, ["1,5"], "which input"),
         (TEXT, ["ids=1,1"] * 3 + ["mask=1,1"] * 2, "1 or 3"),
     ],

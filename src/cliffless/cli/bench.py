@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cliffless.cli import finder, options
+from cliffless.cli import finder, options, terminal
 
 
 def bench(
@@ -17,8 +17,13 @@ def bench(
     warmup: finder.Warmup = None,
     duration: finder.Duration = None,
     cliffs: Annotated[bool, typer.Option("--cliffs", help="Also probe for six kinds of cliff.")] = False,
-    max_ms: Annotated[float | None, typer.Option(metavar="MS", help="Exit 1 if the median pass is slower.")] = None,
-    max_mb: Annotated[float | None, typer.Option(metavar="MB", help="Exit 1 if peak memory is higher.")] = None,
+    max_ms: Annotated[
+        float | None,
+        typer.Option(min=0, callback=finder.finite, metavar="MS", help="Exit 1 if the median pass is slower."),
+    ] = None,
+    max_mb: Annotated[
+        float | None, typer.Option(min=0, callback=finder.finite, metavar="MB", help="Exit 1 if peak memory is higher.")
+    ] = None,
     patterns: finder.Patterns = None,
     timeout: finder.Timeout = 120,
     json_file: options.JsonFile = None,
@@ -26,17 +31,14 @@ def bench(
 ) -> None:
     """Time a model's import, load, first call and steady state, and show its memory."""
     from cliffless.measure import bench as measure
-    from cliffless.measure import page, report, tables
+    from cliffless.measure import machine, page, report, tables
     from cliffless.measure.cliffs import find_cliffs
-    from cliffless.measure.engines import parse_engine
     from cliffless.measure.process import EngineError
-    from cliffless.measure.subject import Subject
 
-    chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
-    subjects = [Subject(engine, model, shapes or (), inputs or ()) for engine in chosen]
+    subjects = finder.subjects([model], engines, patterns, shapes, inputs)
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
         sides = measure.bench(subjects, settings)
-        notes = report.pinning_notes(settings) + measure.cold_start_notes(sides)
+        notes = machine.pinning_notes(threads) + measure.cold_start_notes(sides)
         shown, headlines = tables.bench_tables(sides), []
         contents: list[dict[str, Any]] = []
         for subject, side in zip(subjects, sides):
@@ -51,13 +53,8 @@ def bench(
                 shown += tables.cliff_tables(side, findings)
                 headlines.append(tables.cliff_sentence(side, findings))
     failures = measure.over_limits(sides, max_ms, max_mb)
-    title = (
-        model
-        + (f" at {sizes}" if (sizes := tables.sizes(sides[0])) else "")
-        + f", {threads} thread{'s' * (threads > 1)}"
-    )
-    finder.show([], [], [title + "\n"])
-    finder.show(shown, notes, headlines + failures)
+    title = tables.title(sides[0], threads)
+    terminal.show(shown, notes, headlines + failures, title)
     document = report.document("bench", settings, notes, failures=failures, sides=contents)
     if json_file:
         report.write(document, json_file)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cliffless.cli import finder, options
-from cliffless.cli.compare import SHOWN_LAYERS
+from cliffless.cli import finder, options, terminal
 from cliffless.errors import InputError
 
 if TYPE_CHECKING:
-    from cliffless.measure.bisection import Outcome, Step
+    from cliffless.measure.bisection import Step
     from cliffless.measure.history import History
 
 
@@ -44,7 +43,7 @@ def bisect(
 
     Exits with 0 if it names a culprit, 125 if it cannot, and 2 on an error.
     """
-    from cliffless.measure import page, report, reproducer, tables
+    from cliffless.measure import machine, page, report, reproducer, tables
     from cliffless.measure.bisection import Bisection
     from cliffless.measure.history import Commits, Releases
 
@@ -57,8 +56,8 @@ def bisect(
 
     def announce(step: Step, resumed: bool) -> None:
         purpose, version, baseline, ratio, verdict = _row(step, history)
-        line = f"{purpose}: {version} against {baseline}: {verdict} {ratio}{' (from the interrupted run)' * resumed}"
-        finder.console(stderr=True).print(line, soft_wrap=True)
+        origin = " (from the interrupted run)" * resumed
+        terminal.remark(f"{purpose}: {version} against {baseline}: {verdict} {ratio}{origin}")
 
     found = None
     with finder.measuring(
@@ -77,12 +76,12 @@ def bisect(
 
     final = outcome.comparison
     notes = [f"Skipped {history.title(step.version)}: {step.error}" for step in outcome.steps if step.error]
-    notes += (final.notes if final else []) + report.pinning_notes(settings)
-    headlines = ([found.summary] if found else []) + _conclusion(outcome, history)
+    notes += (final.notes if final else []) + machine.pinning_notes(threads)
+    headlines = ([found.summary] if found else []) + outcome.conclusion(history)
     headings = ["step", "version", "against", ">ratio", "verdict"]
     steps = tables.Table("Steps", headings, [_row(step, history) for step in outcome.steps])
-    finder.show([steps, *(tables.comparison_tables(final, SHOWN_LAYERS) if final else [])], notes, headlines)
-    document = report.document("bisect", settings, notes, **_content(outcome, history), reproducer=found)
+    terminal.show([steps, *(tables.comparison_tables(final, finder.SHOWN_CHANGES) if final else [])], notes, headlines)
+    document = report.document("bisect", settings, notes, **outcome.content(history), reproducer=found)
     if json_file:
         report.write(document, json_file)
     if html_file and (drawn := final or outcome.steps[0].comparison):
@@ -97,36 +96,3 @@ def bisect(
 def _row(step: Step, history: History) -> list[str]:
     result = [str(step.comparison.estimate), step.comparison.verdict] if step.comparison else ["", "skipped"]
     return [step.purpose, history.title(step.version), history.title(step.baseline).split()[0], *result]
-
-
-def _conclusion(outcome: Outcome, history: History) -> list[str]:
-    if outcome.problem:
-        return [outcome.problem]
-    count = len(outcome.changes)
-    lines = [f"The change came in {'two' if count == 2 else count} steps."] * (count > 1)
-    for index, change in enumerate(outcome.changes):
-        if change.culprit:
-            role = "A later step is" if index else "The culprit is"
-            lines.append(f"{role} {history.title(change.culprit)}: {change.ratio:.3f}x its predecessor.")
-        else:
-            lines.append("Skips, noise or a gradual change hide the culprit. It is among:")
-            lines += [f"  {history.title(version)}" for version in change.candidates]
-    return lines
-
-
-def _content(outcome: Outcome, history: History) -> dict[str, Any]:
-    from cliffless.measure.report import comparison_content
-
-    steps = []
-    for step in outcome.steps:
-        evidence = comparison_content(step.comparison) if step.comparison else {"verdict": "skipped"}
-        steps.append({key: value for key, value in vars(step).items() if key != "comparison"} | evidence)
-    return {
-        "culprit": outcome.culprit,
-        "candidates": outcome.changes[0].candidates if outcome.changes else [],
-        "summary": "\n".join(_conclusion(outcome, history)),
-        "verdict": steps[0]["verdict"],
-        "changes": outcome.changes,
-        "layers": outcome.comparison.layers if outcome.comparison else [],
-        "steps": steps,
-    }

@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from cliffless.cli import finder, options
+from cliffless.cli import finder, options, terminal
 from cliffless.errors import InputError
 
-SHOWN_LAYERS = 10
 _EXIT_CODES = {"same": 0, "faster": 0, "slower": 1, "inconclusive": finder.INCONCLUSIVE}
 
 
@@ -42,12 +41,18 @@ def compare(
     Exits with 0 for same or faster, 1 for slower, 125 for inconclusive and 2 on an error.
     """
     from cliffless.measure import compare as measure
-    from cliffless.measure import page, report, reproducer, tables
-    from cliffless.measure.engines import parse_engine
+    from cliffless.measure import machine, page, report, reproducer, saved, tables
     from cliffless.measure.process import scratch_folder
-    from cliffless.measure.subject import Subject
 
-    saved = _check_sides(models, engines or [], static, reproducer_folder)
+    # Some runtimes keep a model in a .json file, so the name decides only where no engine is given.
+    from_reports = any(saved.is_report(name) or (name.lower().endswith(".json") and not engines) for name in models)
+    if not from_reports:
+        _check_sides(models, engines or [], static)
+    elif len(models) != 2 or engines or static or reproducer_folder or shapes or inputs:
+        raise InputError(
+            "saved reports are compared as OLD.json NEW.json, "
+            "without --engine, --shape, --input, --static or --reproducer"
+        )
     reproducer.check_options(reproducer_folder, seeded_weights)
     found = None
     with contextlib.ExitStack() as stack:
@@ -55,27 +60,26 @@ def compare(
         settings = stack.enter_context(
             finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold)
         )
-        if saved:
-            before, after = (report.read(Path(name)) for name in models)
-            result = measure.compare_saved(before["side"], after["side"], settings)
-            result.notes += report.differences(before, after)
+        if from_reports:
+            before, after = (saved.read(Path(name)) for name in models)
+            result = measure.compare_saved(before.sides[0], after.sides[0], settings)
+            result.notes += saved.differences(before, after)
         else:
-            chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
-            old, new = (Subject(chosen[end], models[end], shapes or (), inputs or ()) for end in (0, -1))
-            if static:
-                old = measure.static_twin(old, scratch_folder(stack))
+            subjects = finder.subjects(models, engines, patterns, shapes, inputs)
+            old, new = measure.static_twin(subjects[0], scratch_folder(stack)) if static else subjects[0], subjects[-1]
             result = measure.compare(old, new, settings)
             measure.add_layers(result, old, new, settings)
-            result.notes += report.pinning_notes(settings)
+            result.notes += machine.pinning_notes(threads)
             if reproducer_folder:
                 found = reproducer.write_reproducer(result, [old, new], settings, reproducer_folder, seeded_weights)
     if result.outputs.agree is False:
         result.notes.append(f"Warning: the outputs {result.outputs.detail}.")
     if result.verdict == "inconclusive":
-        result.notes.append("For a verdict, try a quieter machine, a longer --duration or another --threshold.")
+        cure = "measure both sides in one compare" if from_reports else "try a quieter machine or a longer --duration"
+        result.notes.append(f"For a verdict, {cure}, or choose another --threshold.")
     headlines = [found.summary] if found else []
     headlines.append(tables.verdict_sentence(result))
-    finder.show(tables.comparison_tables(result, SHOWN_LAYERS), result.notes, headlines)
+    terminal.show(tables.comparison_tables(result, finder.SHOWN_CHANGES), result.notes, headlines)
     document = report.document("compare", settings, result.notes, **report.comparison_content(result), reproducer=found)
     if json_file:
         report.write(document, json_file)
@@ -87,16 +91,8 @@ def compare(
     raise typer.Exit(_EXIT_CODES[result.verdict])
 
 
-def _check_sides(models: list[str], engines: list[str], static: bool, reproducer_folder: Path | None) -> bool:
-    """Refuse anything but two sides, and tell whether they are saved reports."""
-    if any(name.lower().endswith(".json") for name in models):
-        if len(models) != 2 or engines or static or reproducer_folder:
-            raise InputError(
-                "saved reports are compared as OLD.json NEW.json, without --engine, --static or --reproducer"
-            )
-        return True
+def _check_sides(models: list[str], engines: list[str], static: bool) -> None:
     if static and (len(models) > 1 or len(engines) > 1):
         raise InputError("--static makes the old side itself, so give it one model and at most one --engine")
     if not static and max(len(models), len(engines)) != 2:
         raise InputError("compare needs two sides: --engine OLD --engine NEW, two models, --static, or two reports")
-    return False

@@ -1,27 +1,34 @@
-"""The options, progress line and printing that bench, profile, compare and bisect share."""
+"""The options that bench, profile, compare and bisect share."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import signal
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cliffless.cli import terminal
 from cliffless.errors import InputError
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
-    from cliffless.measure.subject import Settings
-    from cliffless.measure.tables import Table
+    from cliffless.measure.subject import Settings, Subject
 
 INCONCLUSIVE = 125  # which `git bisect run` reads as "skip"
+SHOWN_CHANGES = 10
+
+
+def finite(value: float | None) -> float | None:
+    """An infinite limit is never reached, and JSON cannot hold it."""
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter(f"{value} is not a finite number.")
+    return value
+
 
 Engines = Annotated[
     list[str] | None,
@@ -44,12 +51,18 @@ Warmup = Annotated[
 ]
 Duration = Annotated[
     float | None,
-    typer.Option(min=0.001, metavar="SECONDS", help="Time to sample for; in a comparison, when to give up."),
+    typer.Option(
+        min=0.001, callback=finite, metavar="SECONDS", help="Time to sample for; in a comparison, when to give up."
+    ),
 ]
 Timeout = Annotated[
     float,
     typer.Option(
-        min=0.001, max=1e6, metavar="SECONDS", help="How long a silent worker may take before it counts as hung."
+        min=0.001,
+        max=1e6,
+        callback=finite,
+        metavar="SECONDS",
+        help="How long a silent worker may take before it counts as hung.",
     ),
 ]
 Metric = Annotated[str, typer.Option(metavar="NAME", help="What to judge: latency, first-call or memory.")]
@@ -61,6 +74,24 @@ ReproducerFolder = Annotated[
 SeededWeights = Annotated[
     bool, typer.Option("--seeded-weights", help="Replace the reproducer's weights and inputs with seeded noise.")
 ]
+
+
+def subjects(
+    models: Sequence[str],
+    engines: Sequence[str] | None,
+    patterns: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    inputs: Sequence[str] | None,
+) -> list[Subject]:
+    """Pair models with engines in order. A single model, or a single engine, serves every side."""
+    from cliffless.measure.engines import parse_engine
+    from cliffless.measure.subject import Subject
+
+    chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
+    return [
+        Subject(chosen[side % len(chosen)], models[side % len(models)], shapes or (), inputs or ())
+        for side in range(max(len(chosen), len(models)))
+    ]
 
 
 @contextlib.contextmanager
@@ -90,7 +121,7 @@ def measuring(
     # Workers and builds are ended on the way out, so being terminated must unwind as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with _progress() as progress:
+        with terminal.progress_line() as progress:
             yield Settings(threads, runs, warmup, duration, timeout, chosen, least, progress)
     finally:
         signal.signal(signal.SIGTERM, previous)
@@ -98,66 +129,7 @@ def measuring(
 
 def _fraction(text: str) -> float:
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(%?)\s*", text)
-    if not match or not float(match[1]):
+    if not match or not 0 < float(match[1]) < math.inf:
         raise InputError(f"--threshold {text}: expected a positive percentage, such as 5%")
     value = float(match[1])
     return value / 100 if match[2] or value >= 1 else value
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """Keep one line up to date on a terminal. In a log, write a line every few seconds."""
-    from rich.text import Text
-
-    errors, last = console(stderr=True), -1e9
-
-    def log(text: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > 3:
-            errors.print(Text(_printable(text)), soft_wrap=True)
-            last = time.monotonic()
-
-    if not errors.is_terminal:
-        yield log
-        return
-    from rich.live import Live
-
-    # No spinner: a thread that redraws would compete with what is being timed.
-    with Live(console=errors, auto_refresh=False, transient=True) as live:
-        yield lambda text: live.update(Text(_printable(text) + " ...", style="dim"), refresh=True)
-
-
-def console(stderr: bool = False) -> Console:
-    from rich.console import Console
-
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 160
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
-
-
-def show(tables: Sequence[Table], notes: Sequence[str], headlines: Sequence[str] = ()) -> None:
-    """Print tables, then notes, then the lines that matter most."""
-    import rich.box
-    import rich.table
-
-    output = console()
-    for table in (each.fitted(output.width) for each in tables):
-        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for heading in table.headings:
-            layout: dict[str, Any] = {"justify": "right"} if heading.startswith(">") else {}
-            widest = max((len(row[len(grid.columns)]) for row in table.rows), default=0)
-            grid.add_column(_printable(heading.removeprefix(">")), overflow="fold", min_width=min(widest, 8), **layout)
-        for row in table.rows:
-            grid.add_row(*map(_printable, row))
-        output.print(_printable(table.title), style="bold", soft_wrap=True)
-        output.print(grid)
-        output.print(_printable(table.caption) + "\n" * bool(table.caption), style="dim", soft_wrap=True)
-    for note in notes:
-        output.print(_printable(note), style="yellow", soft_wrap=True)
-    for line in headlines:
-        output.print(_printable(line), style="bold", soft_wrap=True)
-
-
-def _printable(text: str) -> str:
-    """A name from a model must not steer the terminal, nor fail in its encoding."""
-    encoding = sys.stdout.encoding or "utf-8"
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text).encode(encoding, "replace").decode(encoding)

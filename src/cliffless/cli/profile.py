@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cliffless.cli import finder, options
+from cliffless.cli import finder, options, terminal
 
 _SHOWN_LAYERS = 25
 
@@ -29,13 +29,10 @@ def profile(
     html_file: finder.HtmlFile = None,
 ) -> None:
     """Show the time of each layer and operator type, in the first call and in the steady state."""
-    from cliffless.measure import bench, page, profiling, report, tables
-    from cliffless.measure.engines import parse_engine
+    from cliffless.measure import bench, machine, page, profiling, report, tables
     from cliffless.measure.process import EngineError
-    from cliffless.measure.subject import Subject
 
-    chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
-    subjects = [Subject(engine, model, shapes or (), inputs or ()) for engine in chosen]
+    subjects = finder.subjects([model], engines, patterns, shapes, inputs)
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file, trace_file]) as settings:
         sides = bench.bench(subjects, settings, brief=not json_file)
         profiles = [bench.add_profile(side, subject, settings) for side, subject in zip(sides, subjects)]
@@ -43,10 +40,9 @@ def profile(
         if not side.layers:
             cure = "an adapter needs a layers() method, and a command a --parse group named layer"
             raise EngineError(f"{side.engine} reports no layers: {cure}")
-    notes, most = report.pinning_notes(settings), None if every_layer else _SHOWN_LAYERS
-    title = model + (f" at {sizes}" if (sizes := tables.sizes(sides[0])) else "")
-    finder.show([], [], [title + "\n"])
-    finder.show([table for side in sides for table in tables.profile_tables(side, most)], notes)
+    notes, most = machine.pinning_notes(threads), None if every_layer else _SHOWN_LAYERS
+    title = tables.title(sides[0], threads)
+    terminal.show([table for side in sides for table in tables.profile_tables(side, most)], notes, title=title)
     document = report.document("profile", settings, notes, sides=[report.side_content(side) for side in sides])
     if json_file:
         report.write(document, json_file)

@@ -7,10 +7,12 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from cliffless.folders import cache_folder
-from cliffless.measure import report
+from cliffless.measure import report, saved
 from cliffless.measure.compare import Comparison, add_layers, compare
+from cliffless.measure.feeds import split_input
 from cliffless.measure.history import History
 from cliffless.measure.process import EngineError
 from cliffless.measure.search import Change, Evidence, Search
@@ -44,6 +46,37 @@ class Outcome:
     def culprit(self) -> str | None:
         return self.changes[0].culprit if self.changes else None
 
+    def conclusion(self, history: History) -> list[str]:
+        if self.problem:
+            return [self.problem]
+        count = len(self.changes)
+        lines = [f"The change came in {'two' if count == 2 else count} steps."] * (count > 1)
+        for index, change in enumerate(self.changes):
+            if change.culprit:
+                role = "A later step is" if index else "The culprit is"
+                lines.append(f"{role} {history.title(change.culprit)}: {change.ratio:.3f}x its predecessor.")
+            else:
+                lines.append("Skips, noise or a gradual change hide the culprit. It is among:")
+                lines += [f"  {history.title(version)}" for version in change.candidates]
+        return lines
+
+    def content(self, history: History) -> dict[str, Any]:
+        """Return the keys that are a bisection's own in its report."""
+        steps = []
+        for step in self.steps:
+            evidence = report.comparison_content(step.comparison) if step.comparison else {"verdict": "skipped"}
+            steps.append({key: value for key, value in vars(step).items() if key != "comparison"} | evidence)
+        return {
+            "culprit": self.culprit,
+            "candidates": self.changes[0].candidates if self.changes else [],
+            "summary": "\n".join(self.conclusion(history)),
+            "verdict": steps[0]["verdict"],
+            "changes": self.changes,
+            "ranked_by": self.comparison.ranked_by if self.comparison else None,
+            "layers": self.comparison.layers if self.comparison else [],
+            "steps": steps,
+        }
+
 
 class Bisection:
     def __init__(
@@ -63,7 +96,7 @@ class Bisection:
         self._journal = cache_folder() / "bisections" / f"{self._key()}.json"
         self._kept: list[Step] = []
         with contextlib.suppress(OSError, ValueError):  # without a journal that can be read, start afresh
-            self._kept = report.decode(list[Step], json.loads(self._journal.read_bytes()), "steps")
+            self._kept = saved.decode(list[Step], json.loads(self._journal.read_bytes()))
 
     def run(self, worse: bool) -> Outcome:
         """Search. `worse` says that the user's second end must be the slower one."""
@@ -145,7 +178,7 @@ class Bisection:
     def _key(self) -> str:
         """A journal serves only the same search, with the same settings, on files that have not changed."""
         model, _, inputs = self._work
-        files = [Path(model), *(Path(text.rpartition("=")[2]) for text in inputs)]
+        files = [Path(model), *(split_input(text)[1] for text in inputs)]
         stamps = [
             (os.path.abspath(file), file.stat().st_size, file.stat().st_mtime_ns)
             for file in files

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from cliffless.measure.records import OUTSIDE, Layer
 
+_LEAST_MS = 1e-6  # no clock tells less
+
 
 @dataclass
 class Row:
@@ -24,6 +26,13 @@ class Row:
     kernel_changed: bool
     match: str
     """One of "both", "old only", "new only" and "outside"."""
+    old_live_mb: float | None = None
+    new_live_mb: float | None = None
+
+    @property
+    def change_mb(self) -> float | None:
+        """The change in the memory that is alive while these layers run, if both sides tell it."""
+        return None if self.old_live_mb is None or self.new_live_mb is None else self.new_live_mb - self.old_live_mb
 
 
 def blame(old: Sequence[Layer], new: Sequence[Layer], verdict: str, first_call: bool = False) -> list[Row]:
@@ -33,10 +42,18 @@ def blame(old: Sequence[Layer], new: Sequence[Layer], verdict: str, first_call: 
     rows = [_row(before, after, first_call) for before, after in _groups(old, new)]
     total = sum(row.change_ms for row in rows)
     direction = -1 if verdict == "faster" else 1
-    if verdict in ("slower", "faster") and total * direction > 0:
+    if verdict in ("slower", "faster") and total * direction > _LEAST_MS:
         for row in rows:
             row.share = row.change_ms / total
     return sorted(rows, key=lambda row: -direction * row.change_ms)
+
+
+def by_memory(rows: Sequence[Row], verdict: str) -> list[Row]:
+    """Return the rows with those first whose live memory moved most with the verdict, or none if no row's did."""
+    direction = -1 if verdict == "faster" else 1
+    ranked = sorted(rows, key=lambda row: -direction * (row.change_mb or 0))
+    moved = ranked and direction * (ranked[0].change_mb or 0) > 0
+    return ranked if moved and verdict in ("slower", "faster") else []
 
 
 def _groups(old: Sequence[Layer], new: Sequence[Layer]) -> list[tuple[list[Layer], list[Layer]]]:
@@ -83,4 +100,5 @@ def _row(old: list[Layer], new: list[Layer], first_call: bool) -> Row:
     match = "outside" if main.op == OUTSIDE else "both" if old and new else "old only" if old else "new only"
     changed = bool(old_kernel and new_kernel and old_kernel != new_kernel)
     change = (new_ms or 0) - (old_ms or 0)
-    return Row(name, main.op, nodes, old_ms, new_ms, change, None, old_kernel, new_kernel, changed, match)
+    live = (max((x.live_mb for x in side if x.live_mb is not None), default=None) for side in (old, new))
+    return Row(name, main.op, nodes, old_ms, new_ms, change, None, old_kernel, new_kernel, changed, match, *live)

@@ -11,7 +11,7 @@ import numpy as np
 
 from cliffless.errors import InputError
 from cliffless.measure import profiling, sampling, statistics
-from cliffless.measure.blame import Row, blame
+from cliffless.measure.blame import Row, blame, by_memory
 from cliffless.measure.feeds import Array
 from cliffless.measure.process import EngineError
 from cliffless.measure.records import METRICS, Samples, Side
@@ -52,6 +52,8 @@ class Comparison:
     sides: list[Side]
     layers: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    ranked_by: str = "latency"
+    """The metric that orders the layers."""
 
     @property
     def estimate(self) -> Estimate:
@@ -187,12 +189,16 @@ def _log_ratio(old: Samples, new: Samples, metric: str) -> float:
 
 def _rank(comparison: Comparison) -> None:
     old, new = comparison.sides
-    # Profilers tell time and not memory, so a verdict on memory shows how the layers' time moved with it.
     metric = "latency" if comparison.metric == "memory" else comparison.metric
     verdict = comparison.metrics[metric].verdict
     comparison.layers = blame(old.layers, new.layers, verdict, first_call=metric == "first_call")
+    comparison.ranked_by = metric
     if not comparison.layers:
         silent = " and ".join(dict.fromkeys(side.engine for side in (old, new) if not side.layers))
         comparison.notes.append(f"There are no layers, because none are reported by {silent}.")
+    elif comparison.metric == "memory" and (ranked := by_memory(comparison.layers, comparison.verdict)):
+        comparison.layers, comparison.ranked_by = ranked, "memory"
+    elif comparison.metric == "memory":
+        comparison.notes.append("The profilers put no change in memory down to a layer, so layers are ranked by time.")
     elif verdict in ("slower", "faster") and comparison.layers[0].share is None:
         comparison.notes.append("The change did not show under the profiler, so the layers do not explain it.")

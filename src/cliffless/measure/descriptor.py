@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _EXAMPLE = "mb1_ic32oc64_ih56kh3ph1"
 _AXIS_FIELDS = "ioksdp"
 _KEYS = {"g", "mb", "ic", "oc"} | {field + axis for field in _AXIS_FIELDS for axis in "dhw"}
+_MOST_DIGITS = 9  # so that every product of two fields fits in ONNX's 64 bits
 _MOST_WEIGHTS = 2**29 - 2**20  # what fits in the 2 GiB of one ONNX file
 
 
@@ -65,6 +66,8 @@ def parse(text: str) -> Convolution:
         match = re.match(r"([a-z]+)(-?\d+)_*", rest)
         if not match or match[1] not in _KEYS:
             raise refuse(f"cannot read {rest!r}")
+        if len(match[2].lstrip("-")) > _MOST_DIGITS:
+            raise refuse(f"{match[1]} has more than {_MOST_DIGITS} digits")
         if match[1] in fields:
             raise refuse(f"{match[1]} is given twice")
         fields[match[1]], rest = int(match[2]), rest[match.end() :]
@@ -81,6 +84,8 @@ def parse(text: str) -> Convolution:
     given = [letter for letter in "dhw" if any(field + letter in fields for field in _AXIS_FIELDS)]
     if not given:
         raise refuse("an input size such as ih56 is needed")
+    if given == ["d", "w"]:
+        raise refuse("ih is needed between id and iw")
     axes: list[Axis] = []
     for letter in "dhw"["dhw".index(given[0]) :]:
         if letter not in given:
@@ -93,8 +98,12 @@ def parse(text: str) -> Convolution:
             )
         if axes[-1].output < 1:
             raise refuse(f"the kernel does not fit in i{letter}")
-    if fields["oc"] * fields["ic"] // groups * math.prod(axis.kernel for axis in axes) > _MOST_WEIGHTS:
+        if min(axes[-1].pad, axes[-1].trailing_pad) <= -axes[-1].size:
+            raise refuse(f"with a p{letter} of {axes[-1].pad}, every window misses the input")
+    if fields["oc"] * (fields["ic"] // groups * math.prod(axis.kernel for axis in axes) + 1) > _MOST_WEIGHTS:
         raise refuse("its weights would not fit in an ONNX file")
+    if any(max(axis.output, abs(axis.pad)) >= 10**_MOST_DIGITS for axis in axes):
+        raise refuse(f"it leads to a size of more than {_MOST_DIGITS} digits")
     return Convolution(groups, fields.get("mb", 2), fields["ic"], fields["oc"], tuple(axes))
 
 

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from cliffless.errors import InputError
+from cliffless.measure.feeds import user_path
 
 BUILT_IN = ("cliffless", "onnxruntime", "openvino", "litert")
 WORKER_FOLDER = Path(__file__).parent / "worker"
 _PACKAGES = {"litert": "ai-edge-litert"}
+_KINDS = {package: kind for kind, package in _PACKAGES.items()}
 _OPTION_START = re.compile(r",\s*(?=[A-Za-z_][\w.-]*=)")
 _PATH_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
 
@@ -44,21 +46,21 @@ def parse_engine(text: str, patterns: Sequence[str] = ()) -> Engine:
     options, environment = _split_options(pairs)
     name, python = _split_interpreter(head)
     if name.endswith(".py"):
-        adapter = Path(name).expanduser().absolute()
-        if not adapter.is_file():
+        adapter = user_path(name).absolute()
+        if not os.path.isfile(adapter):
             raise InputError(f"--engine {text}: there is no adapter file {adapter}")
         return Engine(text, "adapter", python=python, adapter=adapter, options=options, environment=environment)
 
     name, separator, release = (part.strip() for part in name.partition("=="))
     name = name.lower().replace("_", "-")
-    kind = "onnxruntime" if re.fullmatch(r"onnxruntime(-[a-z0-9]+)*", name) else name.removeprefix("ai-edge-")
+    kind = "onnxruntime" if re.fullmatch(r"onnxruntime(-[a-z0-9]+)*", name) else _KINDS.get(name, name)
     if kind not in BUILT_IN:
         forms = "NAME==RELEASE, NAME@PYTHON, ./adapter.py or cmd:COMMAND, with options as ,KEY=VALUE"
         raise InputError(f"--engine {text}: expected one of {', '.join(BUILT_IN)}, or {forms}")
     if separator:
         try:
             Version(release)
-        except InvalidVersion:
+        except ValueError:
             raise InputError(f"--engine {text}: {release!r} is not a release number such as 1.20.1") from None
     if name == "onnxruntime-gpu":
         options.setdefault("provider", "CUDAExecutionProvider")
@@ -82,8 +84,11 @@ def _split_options(pairs: Sequence[str]) -> tuple[dict[str, str], dict[str, str]
     for key, _, value in (pair.partition("=") for pair in pairs):
         if not key.startswith("env."):
             options[key] = value
+        elif key == "env.":
+            raise InputError(f"--engine: env.={value} names no variable; write env.NAME={value}")
         elif key[4:] in _PATH_VARIABLES:  # relative to where the user is, which a worker may not be
-            environment[key[4:]] = os.pathsep.join(os.path.abspath(part) for part in value.split(os.pathsep) if part)
+            folders = (os.path.abspath(user_path(part)) for part in value.split(os.pathsep) if part)
+            environment[key[4:]] = os.pathsep.join(folders)
         else:
             environment[key[4:]] = value
     return options, environment
@@ -98,7 +103,7 @@ def _command(text: str, patterns: Sequence[str]) -> Engine:
     for pattern in patterns:
         try:
             groups = re.compile(pattern).groups
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError, ValueError) as error:
             raise InputError(f"--parse {pattern!r} is not a regular expression: {error}") from None
         if not groups:
             raise InputError(f"--parse {pattern!r} needs brackets around the number, as in 'took ([0-9.]+) ms'")

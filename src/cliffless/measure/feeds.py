@@ -1,8 +1,8 @@
 """Turns `--shape` and `--input` into arrays for a model, with seeded noise where no file is given."""
 
 import math
+import os
 import re
-import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,8 @@ Feed = dict[str, Array]
 Shape = tuple[int, ...]
 
 _IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 64
-_MOST_ELEMENTS = 2**32
+_MOST_AXES, _MOST_DIGITS = 32, 15
+_MOST_NOISE_BYTES = 2**32
 _ONNX_TYPE_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 
@@ -59,9 +60,13 @@ def session_inputs(arguments: Iterable[Any]) -> list[InputSpec]:
 def parse_shape(text: str) -> tuple[str | None, Shape]:
     """Read `[NAME=]1,3,224,224`. Sizes may also be joined by `x`, and `NAME=` alone is a scalar."""
     name, separator, sizes = text.rpartition("=")
-    parts = re.split(r"\s*[,xX]\s*|\s+", bare) if (bare := sizes.strip("[](), ")) else []
+    parts = re.split(r"\s*[,xX\u00d7]\s*|\s+", bare) if (bare := sizes.strip("[](), ")) else []
     if not all(part.isdecimal() for part in parts) or not (parts or separator):
-        raise InputError(f"--shape {text!r}: expected whole numbers, as in 1,3,224,224 or NAME=1,3,224,224")
+        raise InputError(
+            f"cannot read the shape {text!r}: expected whole numbers, as in 1,3,224,224 or NAME=1,3,224,224"
+        )
+    if len(parts) > _MOST_AXES or any(len(part) > _MOST_DIGITS for part in parts):
+        raise InputError(f"the shape {text!r} has more than {_MOST_AXES} axes, or a size of over {_MOST_DIGITS} digits")
     return name or None, tuple(map(int, parts))
 
 
@@ -117,15 +122,22 @@ def complete_feed(specs: Sequence[InputSpec], given: dict[str, Array | Shape], s
 
 def random_array(spec: InputSpec, shape: Shape, rng: np.random.Generator) -> Array:
     """Floats lie in -1..1 and bytes cover their range. Wider integers are 0 or 1, which any index or mask allows."""
-    if math.prod(shape) > _MOST_ELEMENTS:
-        raise InputError(f"the shape {'x'.join(map(str, shape))} is too large to fill for {spec.name}")
     if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)", spec.dtype):
         raise InputError(f"cannot make up values for the input {spec}; give it with --input {spec.name}=FILE")
     dtype = np.dtype(spec.dtype)
-    if dtype.kind == "f":
-        return np.asarray(rng.random(shape, np.float32) * 2 - 1, dtype)
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.name.endswith("int8") else (0, 1)
-    return np.asarray(rng.integers(low, high, shape, np.int16, endpoint=True), dtype)
+    too_large = f"the shape {'x'.join(map(str, shape))} is too large to fill with noise for {spec.name}"
+    if math.prod(shape) * dtype.itemsize > _MOST_NOISE_BYTES:
+        raise InputError(f"{too_large}: the limit is {_MOST_NOISE_BYTES >> 30} GiB. Give it with --input")
+    try:
+        if dtype.kind != "f":
+            low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.name.endswith("int8") else (0, 1)
+            return np.asarray(rng.integers(low, high, shape, np.int16, endpoint=True), dtype)
+        noise = np.asarray(rng.random(shape, np.float32))
+        noise *= 2
+        noise -= 1
+        return noise.astype(dtype, copy=False)
+    except (MemoryError, ValueError) as error:  # NumPy also refuses an empty array whose other axes overflow
+        raise InputError(f"{too_large}: {error}") from None
 
 
 def load_input(text: str, specs: Sequence[InputSpec]) -> Feed:
@@ -143,14 +155,20 @@ def load_input(text: str, specs: Sequence[InputSpec]) -> Feed:
     return {key: _fitted(array, _named(key, specs, f"--input {text}"), file) for key, array in arrays.items()}
 
 
-def split_input(text: str, specs: Sequence[InputSpec]) -> tuple[str | None, Path]:
-    """Split `[NAME=]FILE`, where both the name and the file may hold `=` themselves."""
-    for spec in sorted(specs, key=lambda spec: -len(spec.name)):
+def split_input(text: str, specs: Sequence[InputSpec] | None = None) -> tuple[str | None, Path]:
+    """Split `[NAME=]FILE`, where both the name and the file may hold `=` themselves. Without `specs`, any name does."""
+    for spec in sorted(specs or (), key=lambda spec: -len(spec.name)):
         if text.startswith(spec.name + "="):
-            return spec.name, Path(text[len(spec.name) + 1 :]).expanduser()
-    if "=" in text and not Path(text).exists():
-        _named(text.partition("=")[0], specs, f"--input {text}")
-    return None, Path(text).expanduser()
+            return spec.name, user_path(text[len(spec.name) + 1 :])
+    name, separator, file = text.partition("=")
+    if not separator or os.path.exists(user_path(text)):
+        return None, user_path(text)
+    return name if specs is None else _named(name, specs, f"--input {text}").name, user_path(file)
+
+
+def user_path(text: str | Path) -> Path:
+    """Expand `~` as a shell does. `Path.expanduser` raises for an unknown user, where a shell keeps the text."""
+    return Path(os.path.expanduser(text))
 
 
 def read_arrays(file: Path) -> Feed:
@@ -165,7 +183,7 @@ def read_arrays(file: Path) -> Feed:
             return {"": content}
         with content:
             return dict(content)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # NumPy, zipfile and zlib raise many unrelated types
         raise InputError(f"{file} is not a whole .npy, .npz or .pb file of numbers; save it with numpy.save") from error
 
 

@@ -1,6 +1,7 @@
 """The files of a reproducer that people read and run: its scripts and its summary."""
 
 import re
+import shlex
 import shutil
 import zipfile
 from collections.abc import Sequence
@@ -10,8 +11,9 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from cliffless.measure import releases, report, tables
+from cliffless.measure import machine, releases, tables
 from cliffless.measure.compare import Comparison
+from cliffless.measure.engines import Engine
 from cliffless.measure.feeds import Feed
 from cliffless.measure.subject import Settings, Subject, fill_command
 
@@ -37,9 +39,7 @@ def write_scripts(pieces: Sequence[Subject], settings: Settings, folder: Path) -
         (folder / script).write_text(_script(piece, settings, f"adapter{ending}", f"run{ending}"), "utf-8")
         if engine.kind == "adapter" and engine.adapter:
             shutil.copyfile(engine.adapter, folder / f"adapter{ending}.py")
-        wanted = " ".join(f"--with '{each}'" for each in releases.requirements(engine)) if engine.release else ""
-        command = f"{'sh' if engine.kind == 'command' else 'python'} {script}"
-        commands.append(f"uv run --no-project {wanted} {command}" if wanted else f"{command}  # with {engine.text}")
+        commands.append(_command_line(engine, script))
     return commands
 
 
@@ -52,13 +52,13 @@ def summary(
     settings: Settings,
 ) -> str:
     """Return the Markdown to paste into a bug report."""
-    machine = report.environment(settings)
-    pinning = "pinned to the same CPUs" if machine["pinned_cpus"] else "not pinned"
+    host = machine.describe(settings.threads)
+    pinning = "pinned to the same CPUs" if host["pinned_cpus"] else "not pinned"
     lines = [f"## {_escaped(headline)}", "", *(f"- {fact}" for fact in facts)]
     lines.append(f"- In the whole model: {tables.verdict_sentence(whole)}")
     lines.append(f"- In this reproducer: {tables.verdict_sentence(piece)}")
     lines.append(
-        f"- Measured by cliffless {machine['cliffless']} on {machine['cpu']} ({machine['system']}), with "
+        f"- Measured by cliffless {host['cliffless']} on {host['cpu']} ({host['system']}), with "
         f"{settings.threads} thread{'s' * (settings.threads > 1)}, in fresh processes that took turns, {pinning}."
     )
     lines += ["", "Run each side in this folder:", "", "```sh", *commands, "```"]
@@ -79,6 +79,25 @@ def _escaped(text: str) -> str:
     return re.sub(r"([\\`*|<>\[\]])", r"\\\1", " ".join(text.splitlines()))
 
 
+def _command_line(engine: Engine, script: str) -> str:
+    """A commit's variables point into our cache, and are left out."""
+    words = [f"{name}={shlex.quote(value)}" for name, value in engine.environment.items() if not engine.folder]
+    if not engine.release:
+        program = "sh" if engine.kind == "command" else shlex.quote(engine.python or "python")
+        return " ".join([*words, program, script, f" # with {' '.join(engine.text.splitlines())}"])
+    words += ["uv run --no-project", *(f"--with '{each}'" for each in releases.requirements(engine))]
+    words += [f"--python {shlex.quote(engine.python)}"] * bool(engine.python)
+    return " ".join([*words, "python", script])
+
+
+def _standing_alone(file: Path) -> str:
+    """Return the code of a worker's module, with the code of those that it imports in place of each import."""
+    code = file.read_text("utf-8").partition("from __future__ import annotations")[2].strip()
+    return re.sub(
+        r"(?m)^from \.(\w+) import .*$", lambda match: _standing_alone(file.with_name(f"{match[1]}.py")) + "\n", code
+    )
+
+
 def _script(piece: Subject, settings: Settings, module: str, name: str) -> str:
     engine = piece.engine
     if engine.kind == "command":
@@ -93,10 +112,7 @@ def _script(piece: Subject, settings: Settings, module: str, name: str) -> str:
         start = '# Run this in a built checkout.\nhere=$(dirname "$0")' if engine.folder else 'cd "$(dirname "$0")"'
         return "\n".join(["#!/bin/sh", start, *commands, ""])
     assert engine.adapter
-    if engine.kind == "adapter":
-        code = f"import {module} as adapter"
-    else:
-        code = engine.adapter.read_text("utf-8").partition("from __future__ import annotations")[2].strip()
+    code = f"import {module} as adapter" if engine.kind == "adapter" else _standing_alone(engine.adapter)
     template = jinja2.Template(
         (Path(__file__).parent / "templates/run.py.jinja").read_text("utf-8"), keep_trailing_newline=True
     )

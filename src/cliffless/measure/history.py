@@ -16,6 +16,7 @@ from cliffless.errors import InputError
 from cliffless.folders import cache_folder
 from cliffless.measure import releases
 from cliffless.measure.engines import Engine, parse_engine
+from cliffless.measure.feeds import user_path
 from cliffless.measure.process import EngineError, supervised
 from cliffless.measure.subject import quoted
 
@@ -85,7 +86,7 @@ class Commits(History):
         inside = "{worktree}" in engine and not engine.startswith("cmd:")  # its files exist only after a build
         if not inside and parse_engine(engine, patterns).release:
             raise InputError(f"--engine {engine} is a release, which no commit changes; drop its version")
-        self._repo = repo.expanduser().absolute()
+        self._repo = user_path(repo).absolute()
         try:
             self._objects = self._repo / _git(self._repo, "rev-parse", "--git-common-dir")
         except EngineError as error:

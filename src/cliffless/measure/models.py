@@ -1,5 +1,6 @@
 """Turns the MODEL of a command line into a file."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from cliffless import zoo
 from cliffless.errors import InputError
 from cliffless.folders import cache_folder
 from cliffless.measure import descriptor
+from cliffless.measure.feeds import user_path
 
 
 def resolve_model(text: str) -> Path:
@@ -15,7 +17,7 @@ def resolve_model(text: str) -> Path:
         return zoo.path(text.removeprefix("zoo:"))
     if text.startswith("conv:"):
         return _convolution_file(descriptor.parse(text.removeprefix("conv:")))
-    file = Path(text).expanduser()
+    file = user_path(text)
     if file.is_dir():
         raise InputError(f"{text} is a folder; name the model file in it")
     if not file.exists():
@@ -30,10 +32,16 @@ def usual_shapes(text: str) -> list[str]:
 
 
 def _convolution_file(layer: descriptor.Convolution) -> Path:
-    file = cache_folder() / "zoo" / f"{layer}.onnx"
+    """The file is named by a hash, since a full descriptor may be too long for a name."""
+    file = cache_folder() / "zoo" / f"conv-{hashlib.sha256(str(layer).encode()).hexdigest()[:16]}.onnx"
     if not file.exists():
         partial = file.with_suffix(f".{os.getpid()}")
-        file.parent.mkdir(exist_ok=True)
-        partial.write_bytes(descriptor.build(layer).SerializeToString())
-        partial.replace(file)
+        try:
+            file.parent.mkdir(exist_ok=True)
+            partial.write_bytes(descriptor.build(layer).SerializeToString())
+            partial.replace(file)
+        except OSError as error:
+            raise InputError(f"cannot write {file}: {error.strerror}. Set CLIFFLESS_CACHE to another folder") from error
+        except MemoryError:
+            raise InputError(f"there is no memory for the weights of conv:{layer}") from None
     return file

@@ -59,7 +59,7 @@ def write_page(
             for which, name, side in zip(("old", "new"), names, sides)
         ]
     times = [np.array([sum(each) for process in side.processes for each in process.passes]) for side in sides]
-    bars = [*_layer_bars(sides, rows), _memory_bars(sides)]
+    bars = [*_layer_bars(sides, rows, document.get("ranked_by") == "memory"), _memory_bars(sides)]
     text = template.render(
         title=title,
         headlines=headlines,
@@ -131,14 +131,10 @@ def _bars(title: str, rows: Sequence[tuple[str, Sequence[float | None]]], first_
     )
 
 
-def _layer_bars(sides: Sequence[Side], rows: Sequence[Row]) -> list[Bars]:
-    if rows:
-        return [
-            _bars(
-                "Layers that changed most, ms",
-                [(row.name, (row.old_ms, row.new_ms)) for row in rows[: _MOST_BARS // 2]],
-            )
-        ]
+def _layer_bars(sides: Sequence[Side], rows: Sequence[Row], by_memory: bool) -> list[Bars]:
+    if changed := rows[: _MOST_BARS // 2]:
+        pairs = [(x.name, (x.old_live_mb, x.new_live_mb) if by_memory else (x.old_ms, x.new_ms)) for x in changed]
+        return [_bars(f"Layers that changed most, {'live MB' if by_memory else 'ms'}", pairs)]
     ranked = [sorted(side.layers, key=lambda layer: -layer.ms)[:_MOST_BARS] for side in sides]
     return [
         _bars(f"Slowest layers of {side.engine}, ms", [(layer.name, [layer.ms]) for layer in layers], index)

@@ -70,12 +70,13 @@ def collect(worker: Worker) -> Profile:
     layers: dict[str, Layer] = {}
     try:
         if reply["trace"]:
-            for entry, steps in zip(entries, _read_trace(Path(reply["trace"]), len(entries))):
+            trace = Path(subject.engine.folder or "", reply["trace"])
+            for entry, steps in zip(entries, _read_trace(trace, len(entries))):
                 entry["layers"] = steps
         calls = [_call(entry, layers, kind) for entry in entries]
-    except (KeyError, TypeError, ValueError, OSError) as error:
-        problem = f"gave a profile that cannot be read ({error!r}); each layer needs a name and its time as ms"
-        raise EngineError(f"{subject.engine.text} {problem}") from error
+    except (AttributeError, KeyError, TypeError, ValueError, OSError) as error:
+        cure = "a trace must be in ONNX Runtime's format" if reply["trace"] else "each layer needs a name and its ms"
+        raise EngineError(f"{subject.engine.text} gave a profile that cannot be read ({error!r}); {cure}") from error
     if layers and subject.source:
         fused = {}
         if (worker.scratch / "optimized.onnx").exists():
@@ -137,22 +138,27 @@ def _trimmed_mean(values: Sequence[float]) -> float:
     return fmean(sorted(values)[cut : len(values) - cut])
 
 
+def _figure(step: dict[str, Any], key: str) -> float:
+    if not math.isfinite(value := float(step[key])):
+        raise ValueError(f"{step.get('name', 'a layer')} has {value} as its {key}")
+    return value
+
+
 def _call(entry: dict[str, Any], layers: dict[str, Layer], kind: str) -> Call:
     steps, end = [], 0.0
-    whole = entry["ms"] - sum(step.get("profiler_ms", 0) for step in entry["layers"])
+    whole = entry["ms"] - sum(_figure(step, "profiler_ms") for step in entry["layers"] if "profiler_ms" in step)
     for step in (step for step in entry["layers"] if "profiler_ms" not in step):
-        name, ms, nodes = str(step["name"]), float(step["ms"]), [str(node) for node in step.get("nodes") or ()]
-        if not math.isfinite(ms):
-            raise ValueError(f"{name} took {ms} ms")
+        name, ms, listed = str(step["name"]), _figure(step, "ms"), step.get("nodes") or ()
+        nodes = [listed] if isinstance(listed, str) else [str(node) for node in listed]
         op, kernel = str(step.get("op") or ""), str(step.get("kernel") or "")
         key = f"{name}\n{op}"
         layer = layers.setdefault(key, Layer(name, op, nodes, kernel=kernel, host=bool(step.get("host"))))
         if kernel not in layer.kernel.split(" + "):
             layer.kernel += f" + {kernel}"
         if step.get("live_bytes") is not None:
-            layer.live_mb = max(layer.live_mb or 0, float(step["live_bytes"]) / 2**20)
-        start = step.get("start_ms", end)
-        steps.append((key, start, ms, float(step.get("flops") or 0)))
+            layer.live_mb = max(layer.live_mb or 0, _figure(step, "live_bytes") / 2**20)
+        start = _figure(step, "start_ms") if "start_ms" in step else end
+        steps.append((key, start, ms, max(_figure(step, "flops"), 0) if step.get("flops") else 0))
         end = max(end, start + max(ms, 0))
     # ONNX Runtime's profiler does its own work between layers, so those gaps are not the model's time.
     inside = end - steps[0][1] if kind == "onnxruntime" and steps else sum(step[2] for step in steps)
@@ -161,7 +167,8 @@ def _call(entry: dict[str, Any], layers: dict[str, Layer], kind: str) -> Call:
 
 def _read_trace(file: Path, expected: int) -> list[list[dict[str, Any]]]:
     """Split a trace in ONNX Runtime's format into the steps of each call."""
-    events = json.loads(file.read_text("utf-8", errors="replace"), strict=False)
+    events = json.loads(file.read_text("utf-8-sig", errors="replace"), strict=False)
+    events = events["traceEvents"] if isinstance(events, dict) else events  # Chrome's format allows both
     starts = sorted(event["ts"] for event in events if event.get("name") == "model_run")[-expected:]
     if len(starts) < expected:
         raise ValueError(f"the trace holds {len(starts)} calls of {expected}")

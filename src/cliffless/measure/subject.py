@@ -18,7 +18,16 @@ import numpy as np
 from cliffless.errors import InputError
 from cliffless.measure import releases, sources
 from cliffless.measure.engines import Engine
-from cliffless.measure.feeds import Array, Feed, InputSpec, make_feeds, parse_shape, read_arrays, session_inputs
+from cliffless.measure.feeds import (
+    Array,
+    Feed,
+    InputSpec,
+    make_feeds,
+    parse_shape,
+    read_arrays,
+    session_inputs,
+    split_input,
+)
 from cliffless.measure.models import resolve_model, usual_shapes
 from cliffless.measure.process import EngineError, Process, RefusedError, scratch_folder
 from cliffless.measure.records import Phase, Samples, Side
@@ -91,8 +100,8 @@ class Subject:
         """Where neither the file nor the engine tells the inputs, the command line does."""
         types = {parse_shape(text)[0] or "input": "float32" for text in self.shapes}
         for text in self.inputs:
-            name, _, file = ("", "", text) if Path(text).exists() else text.partition("=")
-            types |= {name or key or "input": each.dtype.name for key, each in read_arrays(Path(file)).items()}
+            name, file = split_input(text)
+            types |= {name or key or "input": each.dtype.name for key, each in read_arrays(file).items()}
         return [InputSpec(name, dtype, None) for name, dtype in types.items()]
 
 
@@ -200,7 +209,7 @@ def fill_command(subject: Subject, settings: Settings, shape: Sequence[int]) -> 
         "model": subject.path,
         "descriptor": subject.model.removeprefix("conv:"),
         "shape": ",".join(map(str, shape)),
-        "input": Path(subject.inputs[0].rpartition("=")[2]).absolute() if subject.inputs else "",
+        "input": split_input(subject.inputs[0])[1].absolute() if subject.inputs else "",
         "threads": settings.threads,
         "runs": settings.runs or 10,
         "warmup": 3 if settings.warmup is None else settings.warmup,

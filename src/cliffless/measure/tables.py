@@ -66,6 +66,11 @@ def sizes(side: Side) -> str:
     return ", ".join(filter(None, map(describe_shapes, side.shapes)))
 
 
+def title(side: Side, threads: int) -> str:
+    inputs = f" at {sizes(side)}" if sizes(side) else ""
+    return f"{side.model}{inputs}, {threads} thread{'s' * (threads > 1)}"
+
+
 def bench_tables(sides: Sequence[Side]) -> list[Table]:
     summaries = [summary(side) for side in sides]
     tables = []
@@ -159,11 +164,22 @@ def comparison_tables(comparison: Comparison, most: int | None) -> list[Table]:
     counts = " and ".join(str(len(side.processes)) for side in comparison.sides)
     metrics = Table("Metrics", ["", ">old", ">new", ">new / old", "verdict"], caption=f"From {counts} fresh processes.")
     for name, each in comparison.metrics.items():
-        title = f"{name.replace('_', ' ')}, {'peak MB' if name == 'memory' else 'ms'}"
+        heading = f"{name.replace('_', ' ')}, {'peak MB' if name == 'memory' else 'ms'}"
         verdict = each.verdict + (_IN_MEMORY.get(each.verdict, "") if name == "memory" else "")
-        metrics.rows.append([title, number(each.old), number(each.new), str(each.estimate), verdict])
+        metrics.rows.append([heading, number(each.old), number(each.new), str(each.estimate), verdict])
     tables = [sides.without_empty_columns(), metrics]
+    if comparison.ranked_by == "memory":
+        return [*tables, _memory_table(comparison.layers, most)]
     return [*tables, *_blame_tables(comparison, most)] if comparison.layers else tables
+
+
+def _memory_table(rows: Sequence[Row], most: int | None) -> Table:
+    caption = _left_out(len(rows), most) + "Live memory includes what a layer's neighbours keep while it runs."
+    table = Table("Layers by live memory", ["layer", "op", ">old MB", ">new MB", ">change", "remark"], caption=caption)
+    for row in (row for row in rows[:most] if row.match != "outside"):
+        figures = [number(row.old_live_mb), number(row.new_live_mb), number(row.change_mb, "+")]
+        table.rows.append([row.name, row.op, *figures, _remark(row)])
+    return table.without_empty_columns()
 
 
 def _blame_tables(comparison: Comparison, most: int | None) -> list[Table]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib.util
+import math
 import os
 import sys
 import time
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from . import USER_ADAPTER
 from .memory import megabytes
 
 _SETTLE_STEP, _SETTLE_STEPS = 0.004, 60
@@ -26,9 +28,12 @@ class Runner:
     def start(self, adapter: str) -> dict[str, Any]:
         """Import the adapter, and with it the engine."""
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses its silent stub
-        if os.path.dirname(adapter) != os.path.dirname(__file__):
-            sys.path.insert(0, os.path.dirname(adapter))
-        spec = importlib.util.spec_from_file_location("cliffless_adapter", adapter)
+        folder, file = os.path.split(adapter)
+        built_in = folder == os.path.dirname(__file__)
+        if not built_in:
+            sys.path.insert(0, folder)
+        name = f"{__package__}.{os.path.splitext(file)[0]}" if built_in else USER_ADAPTER
+        spec = importlib.util.spec_from_file_location(name, adapter)
         assert spec and spec.loader
         self._module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         before, start = megabytes(), self._clock()
@@ -64,7 +69,12 @@ class Runner:
         return {key: str(value) for key, value in {**versions, **details}.items()}
 
     def inputs(self) -> Any:
-        return self._engine.inputs() if hasattr(self._engine, "inputs") else None
+        if not hasattr(self._engine, "inputs"):
+            return None
+        return [
+            (str(name), kind if isinstance(kind, str) else np.dtype(kind).name, None if shape is None else list(shape))
+            for name, kind, shape in self._engine.inputs()
+        ]
 
     def feed(self, file: str, names: list[str], count: int) -> None:
         with np.load(file) as arrays:
@@ -83,6 +93,8 @@ class Runner:
                 start = clock()
                 run(feed)
                 times.append((clock() - start) * 1e3)
+                if not 0 <= times[-1] < math.inf:
+                    raise RuntimeError(f"by clock(), a call took {times[-1]} ms; it must count seconds upwards")
                 if self._log is not None:
                     layers = self._engine.layers() if hasattr(self._engine, "layers") else []
                     self._log.append({"ms": times[-1], "layers": [dict(layer) for layer in layers]})
@@ -133,8 +145,9 @@ class Runner:
         """Return every call so far, with its layers or with the path of a trace that holds them."""
         return {"calls": self._log, "trace": self._engine.trace() if hasattr(self._engine, "trace") else None}
 
-    def peak_gflops(self) -> Any:
-        return self._engine.peak_gflops() if hasattr(self._engine, "peak_gflops") else None
+    def peak_gflops(self) -> float | None:
+        limit = float(self._engine.peak_gflops()) if hasattr(self._engine, "peak_gflops") else 0
+        return limit if 0 < limit < math.inf else None
 
     def _phase(self, start: float) -> dict[str, float]:
         return {"ms": (self._clock() - start) * 1e3, **megabytes()}

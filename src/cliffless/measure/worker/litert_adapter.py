@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import ai_edge_litert
@@ -18,7 +17,9 @@ def load(model: str, settings: Any) -> Any:
         raise RuntimeError(f"cannot use {settings.options}; the only option is xnnpack=true|false")
     engine = Engine(model, settings)
     if settings.profile:
-        return importlib.import_module("cliffless_worker.litert_profiler").Profiled(engine, model, settings)
+        from .litert_profiler import Profiled
+
+        return Profiled(engine, model, settings)
     return engine
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import onnxruntime
 
+from .sessions import SessionEngine, session_options
+
 LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
 
@@ -17,21 +19,18 @@ def load(model: str, settings: Any) -> Engine:
     return Engine(model, settings)
 
 
-class Engine:
+class Engine(SessionEngine):
     def __init__(self, model: str, settings: Any) -> None:
         wanted = settings.options.get("provider", "CPUExecutionProvider")
         available = onnxruntime.get_available_providers()
         if wanted not in available:
             raise RuntimeError(f"this build has no {wanted}; it has {', '.join(available)}")
         options, provider_options = configure(settings)
-        if settings.profile:
-            options.enable_profiling = True
-            options.profile_file_prefix = os.path.join(settings.scratch, "trace")
-            if wanted in ("CPUExecutionProvider", "CUDAExecutionProvider") and os.path.getsize(model) < 2**29:
-                # The fused graph says which of the model's tensors each layer writes. Providers that compile
-                # cannot save theirs.
-                options.optimized_model_filepath = os.path.join(settings.scratch, "optimized.onnx")
-                options.log_severity_level = 3
+        # The fused graph says which of the model's tensors each layer writes. Providers that compile cannot save it.
+        can_save = wanted in ("CPUExecutionProvider", "CUDAExecutionProvider") and os.path.getsize(model) < 2**29
+        if settings.profile and can_save:
+            options.optimized_model_filepath = os.path.join(settings.scratch, "optimized.onnx")
+            options.log_severity_level = 3
         mark_preparation(settings.loaded)
         self.session = onnxruntime.InferenceSession(model, options, providers=[(wanted, provider_options)])
         self.session.disable_fallback()
@@ -42,32 +41,9 @@ class Engine:
     def describe(self) -> dict[str, str]:
         return {"version": onnxruntime.__version__, "provider": self.provider, "location": onnxruntime.__file__}
 
-    def inputs(self) -> list[tuple[str, str, Any]]:
-        return [(each.name, each.type, each.shape) for each in self.session.get_inputs()]
-
-    def run(self, feed: dict[str, Any]) -> Any:
-        return self.session.run(None, feed)
-
-    def set_inputs(self, feed: dict[str, Any]) -> None:
-        self.binding = self.session.io_binding()
-        for name, array in feed.items():
-            self.binding.bind_cpu_input(name, array)
-        for output in self.session.get_outputs():
-            self.binding.bind_output(output.name)
-
-    def invoke(self) -> None:
-        self.session.run_with_iobinding(self.binding)
-
-    def get_outputs(self) -> Any:
-        return self.binding.copy_outputs_to_cpu()
-
-    def trace(self) -> Any:
-        return self.session.end_profiling()
-
 
 def configure(settings: Any) -> tuple[Any, dict[str, str]]:
-    options, provider_options = onnxruntime.SessionOptions(), {}
-    options.intra_op_num_threads = settings.threads
+    options, provider_options = session_options(onnxruntime, settings), {}
     for key, value in settings.options.items():
         group, _, name = key.partition(".")
         if group == "provider":
@@ -80,7 +56,8 @@ def configure(settings: Any) -> tuple[Any, dict[str, str]]:
             setattr(options, key, value.lower() in ("true", "1"))
         else:
             known = f"provider, provider.KEY, config.KEY, optimization={'|'.join(LEVELS)}"
-            raise RuntimeError(f"cannot use {key}={value}. Options are {known}, and true or false for {SWITCHES}")
+            switches = ", ".join(SWITCHES)
+            raise RuntimeError(f"cannot use {key}={value}. Options are {known}, and true or false for {switches}")
     return options, provider_options
 
 

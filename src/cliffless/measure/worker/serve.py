@@ -11,7 +11,7 @@ import threading
 import traceback
 from typing import IO, Any
 
-from . import REPLY_MARK
+from . import REPLY_MARK, USER_ADAPTER
 
 
 def serve(kind: str) -> None:
@@ -49,8 +49,8 @@ def _explain(error: Exception) -> str:
     text = str(error).strip()
     if type(error) is not RuntimeError:
         text = f"{type(error).__name__}: {text}"
-    adapter = getattr(sys.modules.get("cliffless_adapter"), "__file__", None)
+    adapter = getattr(sys.modules.get(USER_ADAPTER), "__file__", None)
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == adapter]
-    if frames and os.path.dirname(frames[-1].filename) != os.path.dirname(__file__):
+    if frames:
         text += f" (line {frames[-1].lineno} of {adapter})"
     return text
