@@ -11,7 +11,7 @@ from onnx.backend.test.loader import load_model_tests
 from tests.formats.onnx import test_operators
 from tests.formats.onnx.random_graphs import Grower
 from tests.formats.onnx.support import single
-from tests.fuzz import driver
+from tests.fuzz import models
 
 INTEGERS = [
     0,
@@ -165,4 +165,4 @@ def mutated(number, groups):
 
 
 if __name__ == "__main__":
-    sys.exit(driver.main(starting_points, mutated))
+    sys.exit(models.main(starting_points, mutated))

@@ -5,11 +5,28 @@ from pathlib import Path
 
 import pytest
 
+from tests.formats.onnx.support import assert_agrees, floats
+from tests.fuzz.families import FAMILIES
 
-@pytest.mark.parametrize("fuzzer", ["onnx_models", "tflite_models"])
-def test_mutated_models_run_or_are_refused(fuzzer):
-    command = [sys.executable, "-m", f"tests.fuzz.{fuzzer}", "0", "300"]
+
+@pytest.mark.parametrize(
+    ("fuzzer", "count", "success"),
+    [
+        ("onnx_models", 300, "ran"),
+        ("tflite_models", 300, "ran"),
+        ("reports", 50, "ran"),
+        ("descriptors", 60, "agreed"),
+        ("arguments", 120, "ran"),
+        ("array_shapes", 100, "agreed"),
+    ],
+)
+def test_mutated_cases_run_or_are_refused(fuzzer, count, success):
+    command = [sys.executable, "-m", f"tests.fuzz.{fuzzer}", "0", str(count)]
     result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert result.returncode == 0, result.stdout + result.stderr
     totals = ast.literal_eval(result.stdout.splitlines()[-1])
-    assert min(totals["ran"], totals["refused"]) > 50
+    assert min(totals[success], totals["refused"]) > count / 6
+
+
+def test_a_convolution_over_no_channels_is_zero():
+    assert_agrees(FAMILIES["fed filter"][0], {"a": floats(1, 0, 8, 8), "b": floats(4, 0, 3, 3)})

@@ -9,7 +9,7 @@ import numpy as np
 
 from tests.formats.tflite.cases import CASES
 from tests.formats.tflite.writing import inputs_of, packed, records
-from tests.fuzz import driver
+from tests.fuzz import models
 
 SMALL = [0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 5, 7, 9, 64, 127]
 INTEGERS = [*SMALL, 1000, 2**16, 2**20, 2**31 - 1, -(2**31)]
@@ -122,4 +122,4 @@ def mutated(number, cases):
 
 
 if __name__ == "__main__":
-    sys.exit(driver.main(starting_points, mutated))
+    sys.exit(models.main(starting_points, mutated))
