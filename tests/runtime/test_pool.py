@@ -68,6 +68,28 @@ def test_a_forked_child_gets_workers_of_its_own_even_in_the_middle_of_a_call(tmp
     assert run_python(OPEN + script, cached_file(tmp_path, network()), CLIFFLESS_THREADS="3").split() == ["13"] * 5
 
 
+def test_a_fork_during_a_compile_waits_for_it_and_the_child_can_compile(tmp_path):
+    script = """
+        import faulthandler, threading
+        from cliffless.session import compiling
+        faulthandler.dump_traceback_later(300, exit=True)
+        reading, forking, read = threading.Event(), threading.Event(), compiling.read
+        def read_once_forking(*arguments):
+            reading.set()
+            forking.wait()
+            return read(*arguments)
+        compiling.read = read_once_forking
+        os.register_at_fork(before=forking.set)
+        threading.Thread(target=open_model).start()
+        reading.wait()
+        if not (child := os.fork()):
+            os._exit(len(open_model().run(None, {"x": noise(1, 3, 8, 8)})))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    (tmp_path / "model.onnx").write_bytes(network())
+    assert run_python(OPEN + script, tmp_path / "model.onnx", CLIFFLESS_NO_CACHE="1") == "2"
+
+
 def test_every_thread_flushes_denormals_and_the_callers_mode_comes_back(tmp_path):
     script = """
         session, x = open_model(), np.full(2**21, 1e-20, np.float32)

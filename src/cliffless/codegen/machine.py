@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import lru_cache, partial
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from queue import SimpleQueue
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -83,6 +84,37 @@ def _object_code(target: Target, text: str) -> bytes:
 
 
 def object_files(texts: Sequence[str], target: Target, threads: int) -> Iterator[bytes]:
-    """An object file for each text, in order."""
-    with _scheduling(target), ThreadPoolExecutor(threads) as pool:
-        yield from (pool.map if threads > 1 else map)(partial(_object_code, target), texts)
+    """An object file for each text, in order.
+
+    This cannot use `concurrent.futures`: a fork takes that module's lock, and only then waits for the compile to end.
+    """
+    results = [SimpleQueue[bytes | Exception]() for _ in texts]
+    waiting = deque(zip(texts, results))
+
+    def work(until: SimpleQueue[bytes | Exception] | None = None) -> None:
+        while until is None or until.empty():
+            try:
+                text, result = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                result.put(_object_code(target, text))
+            except Exception as error:
+                result.put(error)
+
+    helpers = []
+    with _scheduling(target):
+        try:
+            with suppress(RuntimeError):  # at the system's limit on threads, or at exit, the caller does the work
+                for _ in range(threads - 1):
+                    (helper := threading.Thread(target=work)).start()
+                    helpers.append(helper)
+            for result in results:
+                work(until=result)
+                if isinstance(code := result.get(), Exception):
+                    raise code
+                yield code
+        finally:
+            waiting.clear()
+            for helper in helpers:
+                helper.join()
