@@ -14,3 +14,10 @@ def test_linux_follows_xdg(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache_folder() == tmp_path / "cliffless"
+
+
+def test_a_user_without_a_home_gets_no_folder_called_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CLIFFLESS_CACHE", f"~{tmp_path}/cache")
+    monkeypatch.setattr("os.path.expanduser", str)  # which is what it does for such a user
+    assert list(tmp_path.iterdir()) == [] and [cache_folder()] == list(tmp_path.iterdir()) == [tmp_path / "cache"]

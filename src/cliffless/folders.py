@@ -12,7 +12,9 @@ def cache_folder() -> Path:
     created, the path is still returned, and the caller decides what a failed write means.
     """
     chosen = os.environ.get("CLIFFLESS_CACHE")
-    folder = Path(os.path.abspath(os.path.expanduser(chosen or _platform_cache() / "cliffless")))
+    place = os.path.expanduser(chosen or _platform_cache() / "cliffless")
+    # A container's user may have no home. The root then stands for it, or a folder called ~ would be made.
+    folder = Path(os.path.abspath(place[1:] if place.startswith("~/") else place))
     try:  # noqa: SIM105 (contextlib is slower to import than this whole module)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:

@@ -6,6 +6,7 @@ import pytest
 
 from cliffless import zoo
 from cliffless.errors import InputError
+from tests.session.support import run_python
 
 
 @pytest.mark.parametrize(("name", "convolutions"), list(zip(zoo.NAMES, (53, 53, 110, 58))))
@@ -20,6 +21,14 @@ def test_a_network_is_built_once_and_always_alike():
     written = file.stat().st_mtime_ns
     assert zoo.path("mobilenetv2").stat().st_mtime_ns == written
     assert file.read_bytes() == zoo.build("mobilenetv2").SerializeToString()
+
+
+def test_without_a_writable_cache_a_network_lasts_as_long_as_the_process(tmp_path):
+    (tmp_path / "file").touch()
+    script = "from cliffless import zoo; print(zoo.path('mobilenetv2').stat().st_size, len(os.listdir(sys.argv[1])))"
+    printed = run_python(script, tmp_path, CLIFFLESS_CACHE=str(tmp_path / "file" / "cache"), TMPDIR=str(tmp_path))
+    assert printed == f"{zoo.path('mobilenetv2').stat().st_size} 2"
+    assert list(tmp_path.iterdir()) == [tmp_path / "file"]
 
 
 def test_an_unknown_name_lists_the_known_ones():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,18 +34,50 @@ def build(name: str) -> onnx.ModelProto:
 
 
 def path(name: str) -> Path:
-    """Return the file of the network `name`, which is built once and kept in the cache folder."""
+    """Return the file of the network `name`, which is built once and kept in the cache folder.
+
+    If that folder cannot be written, the file is a temporary one that lasts as long as this process.
+    """
     _check(name)
-    file = cache_folder() / "zoo" / f"{name}-{_REVISION}.onnx"
-    if not file.exists():
-        partial = file.with_suffix(f".{os.getpid()}")
+    try:
+        return _file_in(cache_folder() / "zoo", name)
+    except OSError as error:
         try:
-            file.parent.mkdir(exist_ok=True)
+            return _file_in(_temporary_folder(), name)
+        except OSError:
+            raise InputError(
+                f"cannot write {name} in {cache_folder()}: {error.strerror}. Set CLIFFLESS_CACHE to another folder"
+            ) from error
+
+
+def _file_in(folder: Path, name: str) -> Path:
+    file = folder / f"{name}-{_REVISION}.onnx"
+    if not file.exists():
+        folder.mkdir(exist_ok=True)
+        partial = file.with_suffix(f".{os.urandom(6).hex()}.partial")
+        try:
+            partial.touch()  # fails before the network is built for nothing
             partial.write_bytes(build(name).SerializeToString())
             partial.replace(file)
-        except OSError as error:
-            raise InputError(f"cannot write {file}: {error.strerror}. Set CLIFFLESS_CACHE to another folder") from error
+        finally:
+            partial.unlink(missing_ok=True)
     return file
+
+
+@cache
+def _temporary_folder() -> Path:
+    import atexit
+    import shutil
+    import tempfile
+
+    folder, owner = tempfile.mkdtemp(prefix="cliffless-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not in a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)
 
 
 def usual_shape(name: str) -> tuple[int, ...]:
