@@ -1,14 +1,17 @@
 import numpy as np
 import pytest
+from ai_edge_litert import interpreter as litert
 
 import cliffless
 from cliffless.session import compiling
 from tests.formats.tflite.cases import CASES
-from tests.formats.tflite.writing import T, fed, invoke, noise, op, reference, write
+from tests.formats.tflite.writing import T, fed, fixed, invoke, noise, op, reference, write
 
 OUTPUT = T(np.int8, scale=0.03, zero=14, fields={"shape": [2, 3]})
 QUANTIZED = write([op("QUANTIZE", [fed(2, 3, signature=(-1, 3))], OUTPUT)])
 CONVOLUTION = write(*CASES["CONV_2D"])
+NEGATED = op("NEG", [fed(2, 3)], T(fields={"shape": [2, 3]}))
+LAYERS = write([NEGATED, op("MUL", [*NEGATED.outputs, fixed(3)], T(fields={"shape": [2, 3]}))])
 
 
 def both(data):
@@ -27,6 +30,34 @@ def test_details_are_those_of_litert_before_and_after_a_resize(call):
             interpreter.allocate_tensors()
         ours, theirs = (getattr(interpreter, call)() for interpreter in interpreters)
         assert repr(ours) == repr(theirs)
+
+
+@pytest.mark.parametrize("data", [QUANTIZED, LAYERS], ids=["quantized", "layers"])
+def test_the_details_of_all_tensors_are_those_of_litert(data):
+    ours, theirs = both(data)
+    assert repr(ours.get_tensor_details()) == repr(theirs.get_tensor_details())
+    assert ours.num_subgraphs() == theirs.num_subgraphs()
+
+
+def test_constants_can_be_read_and_inner_tensors_only_if_they_are_preserved():
+    plain, theirs = both(LAYERS)
+    np.testing.assert_array_equal(plain.get_tensor(2), theirs.get_tensor(2), strict=True)
+    with pytest.raises(cliffless.InputError, match="experimental_preserve_all_tensors=True"):
+        plain.get_tensor(1)
+    seen = []
+    for kind in cliffless.Interpreter, litert.Interpreter:
+        interpreter = kind(model_content=LAYERS, experimental_preserve_all_tensors=True)
+        outputs = invoke(interpreter, [noise((5, 3))])
+        listed = interpreter.get_tensor_details()
+        seen.append((outputs, [(details["shape"], interpreter.get_tensor(details["index"])) for details in listed]))
+    np.testing.assert_equal(*seen)
+
+
+def test_a_model_can_be_resized_after_its_file_is_gone(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(LAYERS)
+    interpreter = cliffless.Interpreter(tmp_path / "model.tflite")
+    (tmp_path / "model.tflite").unlink()
+    assert invoke(interpreter, [noise((4, 3))])[0].shape == (4, 3)
 
 
 def test_fixed_axes_can_be_resized_and_compile_only_once(monkeypatch):
@@ -71,7 +102,8 @@ MISTAKES = {
     "must be float32, got float64": lambda model: model.set_tensor(0, np.zeros((2, 3))),
     "call resize_tensor_input first": lambda model: model.set_tensor(0, np.zeros((4, 3), np.float32)),
     "tensor 1 is not an input": lambda model: model.set_tensor(1, np.zeros((2, 3), np.int8)),
-    "neither an input": lambda model: model.get_tensor(9),
+    "there is no tensor 9": lambda model: model.get_tensor(9),
+    "there is no subgraph 1": lambda model: model.get_tensor_details(1),
     "does not fit": lambda model: model.resize_tensor_input(0, [2, 4], strict=True),
     "must be a list of sizes": lambda model: model.resize_tensor_input(0, [-1, 3]),
     "it has none": lambda model: model.get_signature_runner(),

@@ -44,7 +44,10 @@ def ordinary_program(ort):
     values = {name: ort.OrtValue.ortvalue_from_numpy(array.copy()) for name, array in FEED.items()}
     for value in session.run_with_ort_values(["twice", "sum"], values):
         yield value.shape(), value.data_type(), value.element_type(), value.device_name(), value.numpy().tolist()
-    yield session.run(["sum"], values)[0].tolist()
+    yield session.run(["sum"], values)[0].tolist(), np.from_dlpack(values["a"]).tolist(), session._model_path
+    yield [
+        [result.tolist() for result in session.run(names, FEED)] for names in ([], {"twice": 0}.keys(), ("sum", "sum"))
+    ]
 
     binding, b, twice = session.io_binding(), FEED["b"].copy(), np.zeros(2, np.int32)
     binding.bind_ortvalue_input("a", values["a"])

@@ -39,7 +39,7 @@ def test_any_layout_is_accepted_and_left_unchanged(relu, x):
     assert np.array_equal(x, before)
 
 
-@pytest.mark.parametrize("x", [np.array(-2, np.float32), np.float32(-2), -2.0, -2])
+@pytest.mark.parametrize("x", [np.array(-2, np.float32), np.float32(-2), -2.0, -2, np.float32([-2])])
 def test_a_scalar_gives_an_array_of_rank_0(x):
     (y,) = InferenceSession(model("(float x) => (float y) { y = Abs(x) }")).run(None, {"x": x})
     assert (type(y), y.shape, y.item()) == (np.ndarray, (), 2)

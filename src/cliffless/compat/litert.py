@@ -5,18 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cliffless.errors import CliffError, InputError, UnsupportedError
-from cliffless.session.options import SessionOptions
-from cliffless.session.source import ModelArgument
-from cliffless.session.subgraphs import ResizableSubgraph
+from cliffless.runtime.program import Array
+from cliffless.session.source import Source
+from cliffless.session.subgraphs import ResizableSubgraph, require_model
 from cliffless.session.values import numpy_type
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from cliffless.compat.stored_tensors import StoredTensors
+
 Details = dict[str, Any]
 
 
@@ -86,14 +89,12 @@ class _Tensors:
         results = self.subgraph.run({port["name"]: self.input(index) for index, port in self.inputs.items()})
         self.results = {port["details"]["index"]: result for port, result in zip(self.subgraph.outputs, results)}
 
+    def holds(self, index: int) -> bool:
+        return index in self.inputs or index in self.outputs
+
     def tensor(self, index: int) -> Array:
         if index in self.inputs:
             return self.input(index)
-        if index not in self.outputs:
-            raise InputError(
-                f"tensor {index} is neither an input {list(self.inputs)} nor an output {list(self.outputs)};"
-                " to get an inner one, name it in SessionOptions.extra_outputs of an InferenceSession"
-            )
         if index in self.results:
             return self.results[index]
         return np.zeros(self.output_shape(index), numpy_type(self.outputs[index]["type"]))
@@ -151,21 +152,38 @@ class Interpreter:
         model_content: bytes | None = None,
         experimental_delegates: Sequence[object] | None = None,
         num_threads: int | None = None,
+        experimental_op_resolver_type: object = None,
+        experimental_preserve_all_tensors: bool = False,
         **kwargs: Any,
     ):
-        """`num_threads` defaults to the usable cores. Further keywords are LiteRT's, and have no effect."""
+        """`num_threads` defaults to the usable cores. The resolver and further keywords have no effect."""
         if (model_path is None) == (model_content is None):
             raise InputError("give either model_path or model_content")
         if experimental_delegates:
             raise UnsupportedError("cliffless runs on the CPU and loads no delegates; leave experimental_delegates out")
         if num_threads is not None and (not isinstance(num_threads, int) or num_threads < -1):
             raise InputError(f"num_threads must be a whole number, or None or -1 for the default; got {num_threads!r}")
-        options = SessionOptions()
-        options.intra_op_num_threads = 0 if num_threads in (None, -1) else max(num_threads or 1, 1)
-        model: ModelArgument = model_path or model_content or b""
-        self._main = _Tensors(ResizableSubgraph.open(model, options))
+        self._threads = 0 if num_threads in (None, -1) else max(num_threads or 1, 1)
+        self._preserving = experimental_preserve_all_tensors
+        self._source = Source.of(model_path or model_content or b"", keep=True)  # a resize may compile it again
+        self._main = self._open(0)
         self._subgraphs = {0: self._main}
         self._signatures: dict[str, Any] = self._main.subgraph.metadata.get("signatures", {})
+
+    def _open(self, index: int) -> _Tensors:
+        is_tflite = self._source.is_compiled or self._source.read()[4:8] == b"TFL3"  # or else loading says what it is
+        inner = self._stored.computed(index) if self._preserving and is_tflite else ()
+        return _Tensors(ResizableSubgraph(self._source, self._threads, index, inner))
+
+    @cached_property
+    def _stored(self) -> StoredTensors:
+        from cliffless.compat.stored_tensors import StoredTensors  # imports the reader, which a cache hit does without
+
+        return StoredTensors(self._source)
+
+    def _tensor(self, index: int, subgraph: int) -> Array:
+        held = self._subgraphs.get(subgraph)
+        return held.tensor(index) if held and held.holds(index) else self._stored.constant(subgraph, index)
 
     def allocate_tensors(self) -> None:
         """Compiles for resized inputs, if they leave the model's signature. Otherwise there is nothing to do."""
@@ -175,7 +193,21 @@ class Interpreter:
         return [self._main.details(index, of_input=True) for index in self._main.inputs]
 
     def get_output_details(self) -> list[Details]:
-        return [self._main.details(port["details"]["index"], of_input=False) for port in self._main.subgraph.outputs]
+        own = [port for port in self._main.subgraph.outputs if port["name"] not in self._main.subgraph.inner]
+        return [self._main.details(port["details"]["index"], of_input=False) for port in own]
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+        """An inner tensor has the shape that the file declares, unless all tensors are preserved."""
+        ports, held = self._stored.ports(subgraph_index), self._subgraphs.get(subgraph_index)
+        return [
+            held.details(index, of_input=index in held.inputs)
+            if held and held.holds(index)
+            else _details(port, port["details"]["shape"])
+            for index, port in ports.items()
+        ]
+
+    def num_subgraphs(self) -> int:
+        return len(self._stored.subgraphs)
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int] | Array, strict: bool = False) -> None:
         """With `strict`, only the axes that are -1 in the input's `shape_signature` may change."""
@@ -196,13 +228,13 @@ class Interpreter:
     def invoke(self) -> None:
         self._main.invoke()
 
-    def get_tensor(self, tensor_index: int) -> Array:
-        """A copy of an input or an output."""
-        return self._main.tensor(tensor_index).copy()
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        """A copy of an input, an output or a constant, or of any tensor if all are preserved."""
+        return self._tensor(tensor_index, subgraph_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that gives an input or an output without copying it. Writing to an input's array sets it."""
-        return lambda: self._main.tensor(tensor_index)
+        return lambda: self._tensor(tensor_index, 0)
 
     def reset_all_variables(self) -> None:
         """Has no effect, since no supported model keeps state between calls."""
@@ -222,5 +254,6 @@ class Interpreter:
             raise InputError(f"the model has no signature {signature_key!r}; {cure}")
         index = self._signatures[key]["subgraph"]
         if index not in self._subgraphs:
-            self._subgraphs[index] = _Tensors(self._main.subgraph.sibling(index))
+            require_model(self._source, f"run subgraph {index}")
+            self._subgraphs[index] = self._open(index)
         return SignatureRunner(self._subgraphs[index], self._signatures[key])

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from cliffless.errors import InputError
-from cliffless.runtime.host import Array
 from cliffless.runtime.host.objects import Members, keep, keep_strings, members, string_array
+from cliffless.runtime.program import Array
 
 
 def encode(details: Mapping[str, Any], value: Any, objects: list[Any]) -> Array:

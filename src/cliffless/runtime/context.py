@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from struct import Struct
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi, host
 from cliffless.runtime.memory import Blocks
 from cliffless.runtime.native import address_of, borrow
-from cliffless.runtime.program import Json, Program
+from cliffless.runtime.program import Array, Json, Program
 
-Array: TypeAlias = NDArray[Any]
 Span: TypeAlias = tuple[int, int, int]  # a step's index, and its start and end in `time.monotonic_ns`
 
 # In NumPy's C ABI an array's data pointer follows the object header. Generated code reads it from there,
@@ -36,6 +35,15 @@ def check_not_stopped(stop: Stop) -> None:
         raise CliffError("the call was ended, since RunOptions.terminate is set")
 
 
+def _new_output(program: Program, array: Json) -> tuple[int, Callable[[memoryview], Any], np.dtype[Any], int]:
+    """An output's index, a reader of its shape, its type and its register.
+
+    These are looked up once, since kernels leave the CPU's caches cold for every line of Python in a call.
+    """
+    read_shape: Callable[[memoryview], Any] = itemgetter(*array["shape"]) if array["shape"] else lambda _: ()
+    return array["index"], read_shape, np.dtype(program.outputs[array["index"]]["dtype"]), array["register"]
+
+
 class Context:
     """Used by one call at a time, and kept for later ones."""
 
@@ -48,31 +56,34 @@ class Context:
         self._inputs = [
             (Struct(f"{len(port['dims']) + 1}q").pack_into, 8 * port["register"]) for port in program.inputs
         ]
-        self._output_types = [np.dtype(port["dtype"]) for port in program.outputs]
+        self._output_count = len(program.outputs)
+        self._new_outputs = {
+            status: [_new_output(program, array) for array in event["arrays"]]
+            for status, event in enumerate(program.events)
+            if event["kind"] == "outputs"
+        }
         self._host_results: dict[int, Array] = {}
 
     def run(
         self, inputs: Sequence[Array], objects: list[Any], spans: list[Span] | None = None, stop: Stop | None = None
     ) -> list[Array]:
         """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
-        registers, events = self.registers, self._program.events
+        registers, empty = self.registers, np.empty
         for (pack, offset), array in zip(self._inputs, inputs):
             pack(registers, offset, id(array) + _DATA_POINTER, *array.shape)
         registers[abi.POSITION] = registers[abi.TRACE] = 0
-        outputs: list[Any] = [None] * len(self._output_types)
+        outputs: list[Any] = [None] * self._output_count
         while (status := self._enter(self._address) if spans is None else self._trace(spans)) != abi.DONE:
-            if status >= 0 and (event := events[status])["kind"] == "outputs":
-                for output in event["arrays"]:
-                    shape = [registers[register] for register in output["shape"]]
-                    index = output["index"]
+            if status in self._new_outputs:
+                for index, read_shape, dtype, register in self._new_outputs[status]:
                     try:
-                        outputs[index] = array = np.empty(shape, self._output_types[index])
+                        outputs[index] = array = empty(read_shape(registers), dtype)
                     except (MemoryError, ValueError) as error:
-                        name = self._program.outputs[index]["name"]
+                        name, shape = self._program.outputs[index]["name"], np.ravel(read_shape(registers)).tolist()
                         raise InputError(f"there is no memory for output {name!r} of shape {shape}") from error
                     if array.nbytes > 2**24:
                         self.blocks.check_room(array.nbytes)
-                    registers[output["register"]] = id(array) + _DATA_POINTER
+                    registers[register] = id(array) + _DATA_POINTER
             else:
                 self._answer(status, objects, spans)
                 if stop is not None:

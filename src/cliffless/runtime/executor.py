@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi, host
-from cliffless.runtime.context import Array, Context, Span, Stop
+from cliffless.runtime.context import Context, Span, Stop
 from cliffless.runtime.memory import Blocks, memory_limit
 from cliffless.runtime.native import LoadedImage, address_of
 from cliffless.runtime.pool import shared_pool
-from cliffless.runtime.program import Program
+from cliffless.runtime.program import Array, Program
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)  # releases the GIL
 _MOST_PREPARED_BYTES = 2**30

@@ -11,10 +11,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cliffless.errors import UnsupportedError
-from cliffless.runtime.program import Image
+from cliffless.runtime.program import Array, Image
 
 
 @cache
@@ -27,7 +26,7 @@ def address_of(memory: memoryview | mmap.mmap | bytes) -> int:
     return int(np.frombuffer(memory, np.uint8).ctypes.data)
 
 
-def borrow(address: int, dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
+def borrow(address: int, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
     """An array over memory that someone else owns."""
     size = math.prod(shape) * dtype.itemsize
     memory: Any = (ctypes.c_char * size).from_address(address) if size else bytearray()

@@ -5,6 +5,9 @@ from __future__ import annotations
 import mmap
 from typing import Any, NamedTuple, TypeAlias
 
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
 Json: TypeAlias = dict[str, Any]
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cliffless.errors import InputError
-from cliffless.runtime.context import Array
 from cliffless.runtime.native import borrow
+from cliffless.runtime.program import Array
 from cliffless.session.values import OrtValue, numpy_type, require_cpu
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -64,6 +64,7 @@ class InferenceSession:
             require_target(program.target, source.name)
             runner = Runner(program, threads)
         self.__source, self.__options = source, options
+        self._model_path = source.path  # private in onnxruntime too, but libraries built on it read this
         self.__runner: Runner | Variants | None = runner
         self.__inputs, self.__outputs, self.__metadata = runner.inputs, runner.outputs, runner.metadata
         self.__positions = {port["name"]: index for index, port in enumerate(runner.outputs)}
@@ -76,7 +77,7 @@ class InferenceSession:
             self.__write_profile = weakref.finalize(self, self.__profile.write)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+        self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Returns the named outputs, or all of them for None, as new arrays. The inputs are left unchanged."""
         runner = self.__runner or self.__running()
@@ -84,29 +85,26 @@ class InferenceSession:
             if not isinstance(run_options, RunOptions):
                 raise InputError(f"run_options must be cliffless.RunOptions, got {type(run_options).__name__}")
             check_not_stopped(run_options)
-        if output_names is None or not len(output_names):
-            return runner.run(input_feed, self.__profile, run_options)
-        positions = []
-        try:
-            for name in output_names:
-                positions.append(self.__positions[name])
-        except (KeyError, TypeError):
-            raise self.__unknown_output(output_names, name) from None
+        positions = None if output_names is None else self.__positions_of(output_names)
         results = runner.run(input_feed, self.__profile, run_options)
-        return list(map(results.__getitem__, positions))
+        return list(map(results.__getitem__, positions)) if positions else results
 
     def __running(self) -> Runner | Variants:
         if self.__runner is None:
             raise CliffError("this session is closed; make a new one")
         return self.__runner
 
-    def __unknown_output(self, names: Sequence[str], name: object) -> InputError:
-        if isinstance(names, str):
-            return InputError(f"output_names must be a list, as in [{names!r}], or None for all outputs")
-        return InputError(
-            f"the model has no output {name!r}. Its outputs are {', '.join(map(repr, self.__positions))};"
-            " to get an inner value, name it in SessionOptions.extra_outputs"
-        )
+    def __positions_of(self, names: Iterable[str]) -> list[int]:
+        try:
+            return list(map(self.__positions.__getitem__, names))
+        except (KeyError, TypeError) as error:
+            if isinstance(error, TypeError) or isinstance(names, str | Mapping):
+                example = names if isinstance(names, str) else next(iter(self.__positions))
+                raise InputError(f"output_names must be a list, as in [{example!r}], or None for all outputs") from None
+            raise InputError(
+                f"the model has no output {error.args[0]!r}. Its outputs are {', '.join(map(repr, self.__positions))};"
+                " to get an inner value, name it in SessionOptions.extra_outputs"
+            ) from None
 
     def get_inputs(self) -> list[NodeArg]:
         return [NodeArg(port) for port in self.__inputs]

@@ -9,8 +9,7 @@ import numpy as np
 
 from cliffless.errors import InputError
 from cliffless.runtime import boundary
-from cliffless.runtime.context import Array
-from cliffless.runtime.program import Json
+from cliffless.runtime.program import Array, Json
 from cliffless.session.values import OrtValue, numpy_type
 
 
@@ -71,8 +70,10 @@ def _from_python(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     return converted
 
 
-def check_shape(port: Json, shape: Sequence[int]) -> None:
-    name, dims = port["name"], port["dims"]
+def with_checked_shape(port: Json, array: Array) -> Array:
+    name, dims, shape = port["name"], port["dims"], array.shape
+    if not dims and shape == (1,):  # onnxruntime takes this for a scalar, and programs rely on it
+        return array.reshape(())
     if len(shape) != len(dims):
         cure = f"; add the batch axis with {name}[None]" if len(shape) == len(dims) - 1 and shape else "; reshape it"
         raise InputError(f"input {name!r} must have {len(dims)} axes ({_declared(port)}), got {list(shape)}{cure}")
@@ -83,3 +84,4 @@ def check_shape(port: Json, shape: Sequence[int]) -> None:
                 f"input {name!r} must have {fixed} along axis {axis} ({_declared(port)}), got {list(shape)};"
                 f" {'transpose' if reordered else 'resize or transpose'} it"
             )
+    return array

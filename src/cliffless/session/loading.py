@@ -10,10 +10,9 @@ from typing import NamedTuple
 from cliffless.errors import InputError
 from cliffless.runtime import container
 from cliffless.runtime.cache import Cache, make_key
-from cliffless.runtime.context import Array
 from cliffless.runtime.cpu import require_target
 from cliffless.runtime.native import release_free_memory
-from cliffless.runtime.program import Json, Program
+from cliffless.runtime.program import Array, Json, Program
 from cliffless.session.options import Settings
 from cliffless.session.source import Source, open_model
 

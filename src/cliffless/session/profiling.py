@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cliffless.errors import InputError
-from cliffless.runtime.context import Array, Stop
+from cliffless.runtime.context import Stop
 from cliffless.runtime.executor import Executor, Trace
-from cliffless.runtime.program import Json
+from cliffless.runtime.program import Array, Json
 
 _MOST_EVENTS = 1_000_000  # as in onnxruntime: later calls go unrecorded
 

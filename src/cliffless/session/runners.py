@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from cliffless.runtime import boundary
-from cliffless.runtime.context import Array, Stop
+from cliffless.runtime.context import Stop
 from cliffless.runtime.executor import Executor
-from cliffless.runtime.program import Json, Program
-from cliffless.session.inputs import as_array, check_names, check_shape
+from cliffless.runtime.program import Array, Json, Program
+from cliffless.session.inputs import as_array, check_names, with_checked_shape
 from cliffless.session.loading import NO_VARIANT, Need, Variant
 
 if TYPE_CHECKING:
@@ -60,7 +62,7 @@ class Runner:
         except (LookupError, TypeError):
             ready = False
         if not ready:
-            arrays = self.convert(feed, objects)
+            arrays = self._convert(feed, objects)
         if profile is None:
             results = self.executor.run(arrays, objects, stop)
         else:
@@ -69,12 +71,10 @@ class Runner:
             results[index] = boundary.decode(details, results[index], objects)
         return results
 
-    def convert(self, feed: Feed, objects: list[Any]) -> list[Array]:
+    def _convert(self, feed: Feed, objects: list[Any]) -> list[Array]:
         check_names(self.inputs, feed)
         arrays = [as_array(port, feed.get(port["name"]), objects) for port in self.inputs]
-        for port, array in zip(self.inputs, arrays):
-            check_shape(port, array.shape)
-        return arrays
+        return list(map(with_checked_shape, self.inputs, arrays))
 
 
 def narrow(variant: Variant, need: Need, ports: list[Json], feed: Feed) -> Variant:
@@ -104,16 +104,19 @@ class Variants:
         self.inputs, self.outputs = inputs, need.outputs
         self.metadata: Json = need.metadata
         self._need, self._load, self._threads, self._variant = need, load, threads, variant
-        self._known: dict[object, Runner | Variants] = {}
+        self._known: OrderedDict[object, Runner | Variants] = OrderedDict()
 
     def run(self, feed: Feed, profile: Profile | None, stop: Stop | None) -> list[Any]:
         variant = narrow(self._variant, self._need, self.inputs, feed)
         values = [(array.shape, array.tobytes()) for array in variant.values.values()]
         key = (*values, *variant.shapes.items(), *variant.least_shapes.items())
-        runner = self._known.pop(key, None) or make_runner(self._load, self._threads, variant, self.inputs)
-        self._known[key] = runner
-        for oldest in list(self._known)[:-_MOST_VARIANTS]:
-            self._known.pop(oldest, None)
+        # A variant in use never leaves the table, or a call in another thread would load it again.
+        if (runner := self._known.get(key)) is None:
+            runner = self._known.setdefault(key, make_runner(self._load, self._threads, variant, self.inputs))
+        with suppress(KeyError):  # other threads may have pushed it out
+            self._known.move_to_end(key)
+            while len(self._known) > _MOST_VARIANTS:
+                self._known.popitem(last=False)
         return runner.run(feed, profile, stop)
 
 

@@ -33,6 +33,11 @@ def file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _names_compiled(path: str) -> bool:
+    """Machine code is loaded only from a file that the caller names as such, never by its content."""
+    return path.lower().endswith(".cliff")
+
+
 class Source:
     """A file is hashed without being kept in memory, since a cache hit needs nothing else of it."""
 
@@ -45,7 +50,8 @@ class Source:
             self.digest = file_digest(self.name) if data is None else hashlib.sha256(data).hexdigest()
 
     @classmethod
-    def of(cls, model: ModelArgument) -> Source:
+    def of(cls, model: ModelArgument, *, keep: bool = False) -> Source:
+        """With `keep`, a model's file is read now, so that it may be changed or deleted afterwards."""
         if isinstance(model, bytes | bytearray | memoryview):
             return cls(None, bytes(model))
         if not isinstance(model, str | os.PathLike):
@@ -54,12 +60,15 @@ class Source:
         path = os.fsdecode(model)
         if "\0" in path:
             raise InputError("a model's path cannot hold a null character; pass a model's content as bytes, not as str")
-        return cls(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
+        path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        if not keep or _names_compiled(path):
+            return cls(path)
+        with open_model(path) as file:
+            return cls(path, file.read())
 
     @property
     def is_compiled(self) -> bool:
-        """Machine code is loaded only from a file that the caller names as such, never by its content."""
-        return self.path is not None and self.path.lower().endswith(".cliff")
+        return self.path is not None and _names_compiled(self.path)
 
     def read(self) -> bytes:
         """The bytes that `digest` stands for."""

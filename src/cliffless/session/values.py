@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from cliffless.errors import InputError, UnsupportedError
-from cliffless.runtime.context import Array
-from cliffless.runtime.program import Json
+from cliffless.runtime.program import Array, Json
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 _ONNX_NAMES = {numpy: onnx for onnx, numpy in _NUMPY_NAMES.items()}
@@ -70,7 +69,9 @@ class OrtValue:
         self._value = value
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
         require_cpu(device_type)
         if not isinstance(numpy_obj, np.ndarray):
             raise InputError(f"expected a NumPy array, got {type(numpy_obj).__name__}")
@@ -78,7 +79,7 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
         require_cpu(device_type)
         return cls(np.zeros(shape, numpy_type(element_type)))
@@ -88,6 +89,12 @@ class OrtValue:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._value, dtype) if copy else np.asarray(self._value, dtype)
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return self._value.__dlpack__(**keywords)
+
+    def __dlpack_device__(self) -> Any:
+        return self._value.__dlpack_device__()
 
     def shape(self) -> list[int]:
         return list(self._value.shape)

@@ -28,7 +28,7 @@ def read(data: bytes, request: Request) -> Model:
     if not subgraph.outputs or len({tensor.label for tensor in subgraph.inputs}) < len(subgraph.inputs):
         raise ModelError("the graph has no outputs, or lists an input twice: the file is damaged")
     wanted = [*subgraph.outputs, *_extra_outputs(subgraph, request.extra_outputs)]
-    inputs, outputs = tuple(map(_port, subgraph.inputs)), tuple(map(_port, wanted))
+    inputs, outputs = tuple(map(port_of, subgraph.inputs)), tuple(map(port_of, wanted))
     b = Importer(file)
     b.folding_allowance += _FOLDING_PER_BYTE * len(data)
     try:
@@ -53,7 +53,7 @@ def _extra_outputs(subgraph: Subgraph, names: Sequence[str]) -> list[Tensor]:
     return [by_label[name] for name in dict.fromkeys(names) if by_label[name] not in subgraph.outputs]
 
 
-def _port(tensor: Tensor) -> Port:
+def port_of(tensor: Tensor) -> Port:
     scales, zeros, axis = tensors.declared_quantization(tensor)
     tensor.quantization.source.spend(scales.size + zeros.size)
     details: dict[str, object] = {

@@ -12,11 +12,9 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cliffless.errors import InputError, UnsupportedError
-
-Array = NDArray[Any]
+from cliffless.runtime.program import Array
 
 _PLAIN = {
     "detection": "detect_boxes",

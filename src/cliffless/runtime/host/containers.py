@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from cliffless.errors import InputError
-from cliffless.runtime.host import Array
-from cliffless.runtime.host.objects import Members, keep, members
-
-Objects = list[Any]
+from cliffless.runtime.host.objects import Members, Objects, keep, members
+from cliffless.runtime.program import Array
 
 
 def _position(position: Array, length: int, *, may_append: bool = False) -> int:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cliffless.runtime.host import Array
 from cliffless.runtime.host.indexing import non_max_suppression, top_k
+from cliffless.runtime.program import Array
 
 
 def detect_boxes(

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from cliffless.runtime.host import Array
+from cliffless.runtime.program import Array
 
 _LONG_AXIS = 1024  # from here on, selecting before sorting pays
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cliffless.runtime.host import Array
+from cliffless.runtime.program import Array
 
 
 def determinant(x: Array) -> Array:

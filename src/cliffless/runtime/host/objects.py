@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cliffless.errors import InputError
-from cliffless.runtime.host import Array
+from cliffless.runtime.program import Array
+
+Objects = list[Any]
 
 
 class Members(NamedTuple):
@@ -30,25 +32,25 @@ class Members(NamedTuple):
         return self.shared[: self.length]
 
 
-def keep(objects: list[Any], item: object) -> Array:
+def keep(objects: Objects, item: object) -> Array:
     objects.append(item)
     return np.array(len(objects) - 1, np.int64)
 
 
-def members(objects: list[Any], handle: Array) -> Members:
+def members(objects: Objects, handle: Array) -> Members:
     sequence = objects[handle.item()]
     if not isinstance(sequence, Members):
         raise InputError(f"expected a sequence, got {'an empty optional' if sequence is None else 'another value'}")
     return sequence
 
 
-def keep_strings(objects: list[Any], texts: Iterable[str], shape: tuple[int, ...] = (-1,)) -> Array:
+def keep_strings(objects: Objects, texts: Iterable[str], shape: tuple[int, ...] = (-1,)) -> Array:
     start = len(objects)
     objects.extend(texts)
     return np.arange(start, len(objects), dtype=np.int64).reshape(shape)
 
 
-def string_array(objects: list[Any], handles: Array) -> Array:
+def string_array(objects: Objects, handles: Array) -> Array:
     texts = np.empty(handles.size, object)
     texts[:] = [objects[handle] for handle in handles.ravel().tolist()]
     return texts.reshape(handles.shape)

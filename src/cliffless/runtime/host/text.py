@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from cliffless.errors import InputError
-from cliffless.runtime.host import Array
-from cliffless.runtime.host.objects import keep_strings, string_array
+from cliffless.runtime.host.objects import Objects, keep_strings, string_array
+from cliffless.runtime.program import Array
 
-Objects = list[Any]
 _SPELLINGS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 
 

@@ -24,3 +24,7 @@ for _path in "capi", "capi._pybind_state", "capi.onnxruntime_pybind11_state", "c
     vars(_module).update({name: globals()[name] for name in cliffless.__all__}, __path__=[], **_EXCEPTIONS)
     _parent, _, _name = _module.__name__.rpartition(".")
     setattr(sys.modules[_parent], _name, _module)
+
+
+def __getattr__(name: str) -> object:
+    raise AttributeError(f"cliffless stands in for onnxruntime here, under `cliffless exec`, and has no {name!r}")
