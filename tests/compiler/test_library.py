@@ -97,5 +97,6 @@ def test_a_cpu_without_the_instructions_refuses_the_library(tmp_path):
 
 
 def test_the_prefix_of_the_functions_follows_the_librarys_name():
-    names = ["libmodel.so", "libface-finder.so.1", "3d.so", "lib.so"]
-    assert [library.symbol_prefix(Path(name)) for name in names] == ["model", "face_finder", "model_3d", "model"]
+    names = ["libmodel.so", "libface-finder.so.1", "3d.so", "lib.so", "libcliffless.so"]
+    prefixes = ["model", "face_finder", "model_3d", "model", "model_cliffless"]
+    assert [library.symbol_prefix(Path(name)) for name in names] == prefixes

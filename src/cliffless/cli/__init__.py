@@ -48,7 +48,8 @@ def main() -> None:
     try:
         app(prog_name="cliffless")
     except (CliffError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print(f"error: {reason}", file=sys.stderr)
         sys.exit(2)
     except Exception:
         sys.excepthook(*sys.exc_info())

@@ -2,7 +2,7 @@
 
 import typer
 
-from cliffless.cli.printing import byte_count
+from cliffless.cli.printing import byte_count, counted
 from cliffless.runtime.cache import Cache
 
 app = typer.Typer(no_args_is_help=True, help="Look at or empty the cache of compiled models.")
@@ -11,7 +11,7 @@ app = typer.Typer(no_args_is_help=True, help="Look at or empty the cache of comp
 def _contents(cache: Cache) -> str:
     entries = cache.entries()
     count = sum(entry.is_program for entry in entries)
-    return f"{count} compiled model{'s' * (count != 1)}, {byte_count(sum(entry.size for entry in entries))}"
+    return f"{counted(count, 'compiled model')}, {byte_count(sum(entry.size for entry in entries))}"
 
 
 @app.command()
@@ -27,7 +27,7 @@ def info() -> None:
 
 @app.command()
 def clear() -> None:
-    """Delete every compiled model. Programs that are running are not affected."""
+    """Delete every compiled model in the cache. Programs that are running are not affected."""
     cache = Cache()
     contents = _contents(cache)
     cache.clear()

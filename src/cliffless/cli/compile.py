@@ -32,11 +32,19 @@ _TEXT = (Stage.GRAPH, Stage.LLVM, Stage.ASM)
 def compile_ahead(
     model: Model,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Without it, text is printed.")
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="The file to write. Without it, a stage that is text is printed."
+        ),
     ] = None,
     target: flags.TargetName = "host",
-    emit: Annotated[Stage, typer.Option(help="A .cliff file, a C library, or a stage of the compiler.")] = Stage.CLIFF,
-    step: Annotated[int | None, typer.Option(min=0, help="Emit only this step, as `explain` numbers them.")] = None,
+    emit: Annotated[
+        Stage,
+        typer.Option(metavar="WHAT", help="cliff, library (for C), or a stage: graph, llvm, bitcode, asm or object."),
+    ] = Stage.CLIFF,
+    step: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Emit only this step, as `explain` numbers them.")
+    ] = None,
     dump_passes: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the graph after each pass.")] = None,
     cc: Annotated[str | None, typer.Option(metavar="COMMAND", help="The C compiler that links a library.")] = None,
     hints: flags.Hints = None,

@@ -10,7 +10,7 @@ from cliffless.errors import InputError
 
 
 def execute(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Such as: python app.py")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="As in: cliffless exec -- python app.py")],
 ) -> None:
     """Run an unchanged program, and its child processes, with `import onnxruntime` giving cliffless."""
     try:

@@ -8,7 +8,7 @@ import typer
 
 from cliffless.cli import compiling as flags
 from cliffless.cli.options import Inputs, Model, Shapes
-from cliffless.cli.printing import byte_count, printable, shape_text
+from cliffless.cli.printing import byte_count, counted, printable, shape_text
 from cliffless.measure import feeds
 from cliffless.measure.models import resolve_model, usual_shapes
 from cliffless.runtime.cpu import usable_cores
@@ -26,12 +26,14 @@ def explain(
     model: Model,
     shapes: Shapes = None,
     inputs: Inputs = None,
-    threads: Annotated[int, typer.Option(min=0, help="The threads to size the arena for. 0 takes every core.")] = 0,
+    threads: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The threads to size the arena for. 0 takes every core.")
+    ] = 0,
     target: flags.TargetName = "host",
     hints: flags.Hints = None,
     disabled: flags.Disabled = None,
 ) -> None:
-    """Show each step of a compiled model: the nodes fused into it, its kernel and why, its shape, and the memory."""
+    """Show each step of a model: its nodes, its kernel and why, and its shape; then the memory."""
     source, settings = Source.of(resolve_model(model)), flags.settings(hints, disabled)
     if source.is_compiled:
         _print_program(model, loading.read_compiled(source))
@@ -75,7 +77,7 @@ def _print_program(model: str, program: Program) -> None:
         print(*map(printable, _step_lines(index, step)), sep="\n")
     slow = [str(index) for index, step in enumerate(program.steps) if step["slow"] or step["host"]]
     summary = f"off the fast path: {', '.join(slow)}" if slow else "all on the fast path"
-    print(f"\n{len(program.steps)} step{'s' * (len(program.steps) != 1)}, {summary}")
+    print(f"\n{counted(len(program.steps), 'step')}, {summary}")
     print(f"weights {byte_count(len(program.weights))}, code {byte_count(len(program.image.code))}")
 
 
@@ -89,4 +91,4 @@ def _step_lines(index: int, step: Json) -> list[str]:
 def _print_memory(compilation: Compilation, shapes: list[tuple[int, ...]], threads: int) -> None:
     arena, live = compilation.arena_bytes(shapes, threads), compilation.peak_live_bytes(shapes, threads)
     ratio = f", {arena / live:.2f} times the most that is alive at once" if live else ""
-    print(f"arena {byte_count(arena)} at {', '.join(map(shape_text, shapes))} on {threads} threads{ratio}")
+    print(f"arena {byte_count(arena)} at {', '.join(map(shape_text, shapes))} on {counted(threads, 'thread')}{ratio}")

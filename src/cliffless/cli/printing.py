@@ -10,6 +10,10 @@ def byte_count(count: int) -> str:
     return f"{count} bytes"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def shape_text(shape: Sequence[object] | None) -> str:
     if shape is None:
         return "any shape"

@@ -25,7 +25,7 @@ def run(
     model: Model,
     shapes: Shapes = None,
     inputs: Inputs = None,
-    threads: Annotated[int, typer.Option(min=0, help="The most threads to use. 0 takes every core.")] = 0,
+    threads: Annotated[int, typer.Option(min=0, metavar="N", help="The most threads to use. 0 takes every core.")] = 0,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Class names, one a line: print the top five.")
@@ -60,7 +60,11 @@ def run(
     saved: dict[str, Any] = {}
     for turn, feed in enumerate(turns):
         began = time.perf_counter()
-        results = dict(zip([port.name for port in session.get_outputs()], session.run(None, feed)))
+        try:
+            results = dict(zip([port.name for port in session.get_outputs()], session.run(None, feed)))
+        except InputError as error:
+            fed = ", ".join(f"{printable(name)}={shape_text(np.shape(value))}" for name, value in feed.items())
+            raise InputError(f"{error}. The inputs were {fed}; choose others with --shape or --input") from error
         print(f"ran in {(time.perf_counter() - began) * 1e3:,.2f} ms")
         for side, values in ("input ", feed), ("output", results):
             for name, value in values.items():

@@ -53,7 +53,8 @@ def _check_supported(program: Program) -> None:
 def symbol_prefix(library: Path) -> str:
     """libface-finder.so.1 gives face_finder."""
     name = re.sub(r"\W+", "_", library.name.partition(".so")[0].removeprefix("lib"), flags=re.ASCII).strip("_")
-    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+    # Generated code has a `cliffless_run` of its own.
+    return name if name[:1].isalpha() and name != "cliffless" else f"model_{name}".rstrip("_")
 
 
 def build(program: Program, library: Path, compiler: list[str]) -> Path:
