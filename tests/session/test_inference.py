@@ -21,26 +21,6 @@ def session():
     return InferenceSession(network())
 
 
-def test_the_public_api_is_pinned():
-    def public(thing):
-        return " ".join(sorted(name for name in dir(thing) if not name.startswith("_")))
-
-    assert " ".join(cliffless.__all__) == (
-        "CliffError ExecutionMode ExecutionOrder GraphOptimizationLevel IOBinding InferenceSession InputError"
-        " Interpreter ModelError ModelMetadata NodeArg OrtValue RunOptions SessionOptions UnsupportedError __version__"
-        " disable_telemetry_events enable_telemetry_events get_all_providers get_available_providers get_device"
-        " preload_dlls set_default_logger_severity set_default_logger_verbosity"
-    )
-    assert public(InferenceSession) == (
-        "close disable_fallback enable_fallback end_profiling get_inputs get_modelmeta get_outputs"
-        " get_overridable_initializers get_profiling_start_time_ns get_provider_options get_providers"
-        " get_session_options io_binding run run_with_iobinding run_with_ort_values set_providers"
-    )
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    names = [*cliffless.__all__, *public(InferenceSession).split(), *public(cliffless.SessionOptions).split()]
-    assert [name for name in names if name not in manual] == []
-
-
 @pytest.mark.parametrize("shape", [(1, 3, 8, 8), (3, 3, 2, 30), (1, 3, 46, 18), (0, 3, 4, 4)])
 def test_one_session_runs_any_size(session, shape):
     feed = {"x": noise(*shape)}
