@@ -76,3 +76,9 @@ def test_a_size_has_no_truth_value():
 def test_bounds_see_through_division():
     assert sizes.bounds(H % 7) == sizes.bounds((7 - H % 7) % 7) == (0, 6)
     assert sizes.minimum(H // 2, H) == H // 2
+
+
+def test_a_size_predates_a_mark_if_its_symbols_do():
+    old, mark, new = (sizes.symbol(name) for name in ("old", "mark", "new"))
+    assert sizes.predates(sizes.maximum(old // 3, 2) * old, mark)
+    assert not sizes.predates(sizes.maximum((old + new) // 3, 2), mark)

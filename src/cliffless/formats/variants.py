@@ -12,7 +12,7 @@ from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.graph.formula import Array
 from cliffless.graph.model import Node, Value
-from cliffless.graph.sizes import Atom, Dim, Size
+from cliffless.graph.sizes import Atom, Dim, Size, atoms_of
 
 MOST_FIXED_ELEMENTS = 64  # an input that a variant fixes is a setting, not data
 
@@ -57,10 +57,12 @@ class VariantBuilder(Builder):
         for node in self._history:
             origins.update(dict.fromkeys(node.outputs, node))
             if isinstance(node.primitive, p.ReadSizes):
-                origins.update({atom: node for symbol in node.primitive.symbols for atom in _atoms(symbol)})
-        axes = {atom: name for value, name in self.model_inputs.items() for dim in value.shape for atom in _atoms(dim)}
+                origins.update({atom: node for symbol in node.primitive.symbols for atom in atoms_of(symbol)})
+        axes = {
+            atom: name for value, name in self.model_inputs.items() for dim in value.shape for atom in atoms_of(dim)
+        }
         reached: dict[Value | Atom, None] = {}
-        pending: list[Value | Atom] = [unknown] if isinstance(unknown, Value) else [*_atoms(unknown)]
+        pending: list[Value | Atom] = [unknown] if isinstance(unknown, Value) else [*atoms_of(unknown)]
         possible = True
         while pending:
             item = pending.pop()
@@ -78,14 +80,10 @@ class VariantBuilder(Builder):
                 possible &= item in self.model_inputs and sizes.nominal(item.count) <= MOST_FIXED_ELEMENTS
             elif not dims and item not in axes:  # a size that a branch, a loop or a host step settles
                 possible = False
-            pending += [atom for dim in dims for atom in _atoms(dim)]
+            pending += [atom for dim in dims for atom in atoms_of(dim)]
         values = [name for value, name in self.model_inputs.items() if value in reached]
         shapes = list(dict.fromkeys(name for atom, name in axes.items() if atom in reached and name not in values))
         where = f"{self.sources[0]}: " if self.sources else ""
         if not possible or not values + shapes:
             raise UnsupportedError(f"{where}{what} must be known before the model runs, but is computed from data")
         raise VariantNeededError(values, shapes, f"{where}{what} depends on input {', '.join(values + shapes)}")
-
-
-def _atoms(dim: Dim) -> list[Atom]:
-    return [atom for monomial, _ in sizes.terms_of(dim) for atom in monomial]

@@ -75,7 +75,7 @@ def size_of(b: Context, x: Value) -> Value:
 
 def _may_be_marker(dim: Dim) -> bool:
     """A size taken from shapes means itself. One that comes from data, or is chosen, may be 0 or -1 in any run."""
-    atoms = [atom for monomial, _ in sizes.terms_of(dim) for atom in monomial]
+    atoms = sizes.atoms_of(dim)
     return any(atom.low < 0 and (atom.kind == "select" or atom.low < -sizes.LARGEST_AXIS) for atom in atoms)
 
 
