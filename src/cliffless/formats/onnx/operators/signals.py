@@ -33,7 +33,9 @@ def _fitted(b: Context, x: Value, axis: int, size: Dim) -> Value:
 def _basis(length: int, parts: int, inverse: bool, dtype: DType) -> Array:
     """A row for each part of each sample, and a column for each part of each bin."""
     turns = np.outer(np.arange(length), np.arange(length)) % length / length
-    roots = np.exp((2j if inverse else -2j) * math.pi * turns) / (length if inverse else 1)
+    roots = np.exp((2j if inverse else -2j) * math.pi * turns)
+    # Quarter turns are exact, or the sign of a rounding error would decide the phase of the last bin.
+    roots = np.where(turns * 4 % 1 == 0, roots.round(), roots) / (length if inverse else 1)
     return np.stack([roots, 1j * roots][:parts], 1).view(float).reshape(length * parts, -1).astype(dtype)
 
 
