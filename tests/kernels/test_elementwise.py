@@ -75,3 +75,14 @@ def test_float16_converts_exactly_both_ways(target):
     Compiled(fused_node(b, b.cast(tensor(2**16, dtype=np.float16), np.float32)), "map", target).check(arrays=[halves])
     singles = np.arange(0, 2**32, 2**12, dtype=np.uint32).view(np.float32)
     Compiled(fused_node(b, b.cast(tensor(singles.size), np.float16)), "map", target).check(arrays=[singles])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.bool_])
+@every_target
+def test_narrow_types_are_transposed_by_squares_too(target, dtype):
+    b = Builder()
+    node = fused_node(b, b.cast(tensor(HEIGHT, WIDTH, dtype=dtype), np.float32))
+    kernel = Compiled(node, "map", target, views=[View.new((WIDTH, HEIGHT), np.dtype(dtype)).transposed((1, 0))])
+    assert "transposing" in kernel.steps[0].kernel
+    for height, width in (1, 50), (37, 3), (70, 300):
+        kernel.check({HEIGHT: height, WIDTH: width})

@@ -10,15 +10,16 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.sizes import Dim, Shape, nominal
+from cliffless.graph.sizes import Dim, Shape, Size, nominal
 from cliffless.kernels import arithmetic
 from cliffless.kernels.task import Task, algorithm
-from cliffless.kernels.transposing import square_side, stage_transposed
+from cliffless.kernels.transposing import SIDE, stage_transposed
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _CONTIGUOUS_BLOCK, _STRIDED_BLOCK = 4096, 64  # a strided block's lines stay in L1 while its rows reuse them
-_STAGED_ROWS = 32  # two cache lines of each column
+_STAGED_ROWS, _STAGED_COLUMNS = 32, 128  # two cache lines of each column, and half of L1 in all
+_MOST_STAGED = 4  # operands, since each takes a block of the stack
 
 
 class Axis(NamedTuple):
@@ -69,10 +70,10 @@ def load_operand(kernel: Kernel, pointer: Pointer, stride: Dim, lanes: int, coun
 
 
 def _worth_staging(view: View, across: Dim, along: Dim, rows: Axis, inner: Axis, lanes: int) -> bool:
-    """Whether an operand runs along the rows, and both ways is long enough to be transposed by squares."""
-    if across != 1 or _is_flat(along) or view.dtype.itemsize != 4 or inner.strides[0] != 1 or lanes == 1:
+    """Whether an operand runs along the rows, and both ways may be long enough to be transposed by squares."""
+    if across != 1 or _is_flat(along) or view.dtype.itemsize > 4 or inner.strides[0] != 1 or lanes == 1:
         return False
-    return nominal(rows.size) >= square_side(4) and nominal(inner.size) >= 2 * square_side(4)
+    return all(isinstance(size, Size) or size >= least for size, least in ((rows.size, SIDE), (inner.size, 2 * SIDE)))
 
 
 @algorithm("map", p.Map, writes_anywhere=True)
@@ -86,11 +87,12 @@ def elementwise(task: Task) -> None:
     outer, rows, inner = _loop_nest(views, lanes)
     operands = list(zip(views, rows.strides, inner.strides))
     staged = [index for index, operand in enumerate(operands) if _worth_staging(*operand, rows, inner, lanes)]
+    del staged[_MOST_STAGED:]
     along_rows = [1 if index in staged else stride for index, stride in enumerate(inner.strides)]
     strided = not all(map(_is_flat, along_rows))
 
     transposes = any(across == 1 and not _is_flat(along) for across, along in zip(rows.strides, inner.strides))
-    most = _STRIDED_BLOCK if transposes and rows.size != 1 else _CONTIGUOUS_BLOCK
+    most = _STAGED_COLUMNS if staged else _STRIDED_BLOCK if transposes and rows.size != 1 else _CONTIGUOUS_BLOCK
     whole = isinstance(inner.size, int) and inner.size <= most and rows.size != 1
     width, column_blocks = (inner.size, 1) if whole else even_blocks(inner.size, most, min(4 * lanes, most))
     row_cycles = width * (work + len(views) * (8 if strided or staged else 3)) // (2 * lanes) + 4
@@ -125,7 +127,7 @@ def elementwise(task: Task) -> None:
         return [base + index * kernel.argument(stride) for base, stride in zip(bases, rows.strides)]
 
     def staged_rows(bases: Sequence[Pointer], first: Register, last: Register, start: Index, stop: Index) -> None:
-        pitch = _STRIDED_BLOCK  # no block is wider
+        pitch = _STAGED_COLUMNS  # no block is wider
         blocks = {index: kernel.stack(views[index].dtype, _STAGED_ROWS * pitch) for index in staged}
         with kernel.loop(first, last, _STAGED_ROWS) as top:
             count, length = (last - top).at_most(_STAGED_ROWS), kernel.index(stop - start)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from cliffless.codegen.function import Function
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, join
+from cliffless.kernels.writer import CACHE_LINE
 
-_SHUFFLE_BYTES = 16  # shuffles within this width are the cheap ones on every target
+SIDE = 4  # of a square: shuffles within four lanes are the cheap ones on every target
 
 
 def transposed(rows: list[Register]) -> list[Register]:
@@ -21,23 +22,25 @@ def transposed(rows: list[Register]) -> list[Register]:
     return rows
 
 
-def square_side(item_bytes: int) -> int:
-    return _SHUFFLE_BYTES // item_bytes
-
-
 def stage_transposed(
     code: Function, source: Pointer, stride: Index, rows: Register, columns: Register, block: Pointer, pitch: int
 ) -> None:
     """block[row * pitch + column] = source[row + column * stride]."""
-    side, lanes = square_side(source.dtype.itemsize), code.target.lanes(source.dtype)
-    for fits in code.either((rows >= side) & (columns >= lanes)):
+    lanes = code.target.lanes(source.dtype)
+    for fits in code.either((rows >= SIDE) & (columns >= lanes)):
         if not fits:
             with code.loop(0, rows) as row, code.loop(0, columns) as column:
                 block[row * pitch + column] = source[row + column * stride]
             continue
         # The last tile along each axis is moved back, and so overlaps the one before.
-        with code.loop(0, columns, lanes) as column, code.loop(0, rows, side) as row:
-            left, top = column.at_most(columns - lanes), row.at_most(rows - side)
-            pieces = [(source + (top + (left + lane) * stride)).load(side) for lane in range(lanes)]
-            for line, vector in enumerate(transposed([join(pieces[index::side]) for index in range(side)])):
-                (block + ((top + line) * pitch + left)).store(vector)
+        with code.loop(0, columns, lanes) as column:
+            left = column.at_most(columns - lanes)
+            starts = [source + (left + lane) * stride for lane in range(lanes)]
+            with code.loop(0, rows, CACHE_LINE // source.dtype.itemsize) as row:
+                for start in starts:  # the next block's lines, which are too many streams for the hardware to follow
+                    (start + (rows + row)).prefetch(level=2)
+            with code.loop(0, rows, SIDE) as row:
+                top = row.at_most(rows - SIDE)
+                pieces = [(start + top).load(SIDE) for start in starts]
+                for line, vector in enumerate(transposed([join(pieces[index::SIDE]) for index in range(SIDE)])):
+                    (block + ((top + line) * pitch + left)).store(vector)
