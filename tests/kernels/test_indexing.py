@@ -3,8 +3,10 @@ import pytest
 
 from cliffless.errors import InputError
 from cliffless.graph.builder import Builder
+from cliffless.graph.formula import INT64
+from cliffless.kernels.views import View
 from tests.building import HEIGHT, WIDTH, fused_node, tensor
-from tests.kernels.harness import Compiled, every_target
+from tests.kernels.harness import Compiled, every_target, integers
 
 
 @pytest.mark.parametrize("inner", [(), (45,), (2, 5)])
@@ -49,3 +51,34 @@ def test_scatter_applies_repeated_indices_in_order(target, operation, columns):
     )
     with pytest.raises(InputError, match="5"):
         kernel.run([matrix, indices + 2, rows], {HEIGHT: 40, WIDTH: 19}, 1, at_end=True)
+
+
+@pytest.mark.parametrize(("place", "count"), [(0, 1), (3, 40), (37, 39), (2500, 3000)])
+@every_target
+def test_a_bad_index_is_found_wherever_it_lies_among_vectors(target, place, count):
+    b, indices = Builder(), np.zeros(count, np.int64)
+    indices[place] = -6
+    for name, build in ("gather", b.gather), ("gather_elements", b.gather_elements):
+        kernel = Compiled(fused_node(b, build(tensor(5), tensor(WIDTH, dtype=np.int64), 0)), name, target)
+        with pytest.raises(InputError, match="-6"):
+            kernel.run([np.zeros(5), indices], {WIDTH: count}, 1, at_end=True)
+
+
+@pytest.mark.parametrize(("inner", "dtype"), [((), np.float32), ((3,), np.uint8), ((2, WIDTH), np.int64)])
+@every_target
+def test_gathers_elements_along_any_axis(target, inner, dtype):
+    b = Builder()
+    result = b.gather_elements(tensor(3, 2, 5, *inner, dtype=dtype), tensor(3, 2, HEIGHT, *inner, dtype=np.int64), 2)
+    kernel = Compiled(fused_node(b, result), "gather_elements", target, gap=1)
+    for height, width in (1, 1), (13, 9), (1100, 2), (2, 700), (0, 3):
+        kernel.check({HEIGHT: height, WIDTH: width})
+
+
+@every_target
+def test_expanded_indices_pick_whole_runs_without_being_copied(target):
+    b, random = Builder(), np.random.default_rng(0)
+    node = fused_node(b, b.gather_elements(tensor(2, 5, 45), tensor(2, HEIGHT, 45, dtype=np.int64), 1))
+    views = [View.new((2, 5, 45), node.output.dtype), View.new((2, HEIGHT, 1), INT64).broadcast((2, HEIGHT, 45))]
+    kernel = Compiled(node, "gather_elements", target, views=views)
+    assert len(kernel.steps) == 1
+    kernel.check({HEIGHT: 1500}, arrays=[integers(random, (2, 5, 45)), integers(random, (2, 1500, 1), np.int64)])

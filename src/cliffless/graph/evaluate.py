@@ -98,6 +98,8 @@ def _evaluate(
             return np.array([resolve(element) for element in elements], np.int64).reshape(shape)
         case p.Gather(axis), _, _:
             return np.take(inputs[0], inputs[1], axis)
+        case p.GatherElements(axis), _, _:
+            return np.take_along_axis(inputs[0], inputs[1], axis)
         case p.Scatter(operation), _, _, _:
             result = inputs[0].copy()
             if operation is None:

@@ -24,7 +24,7 @@ _MOVES = (*p.VIEWS, p.Concat, p.Pad)
 _WINDOWED = (p.Convolution, p.TransposedConvolution, p.Pool)
 _MOST_NODES_SEARCHED = 512
 _MOST_TAPS = 256  # each is a step in Python
-_POSITIONAL = (p.Iota, p.SizeTensor, p.Gather, p.Scatter, p.Rank)
+_POSITIONAL = (p.Iota, p.SizeTensor, p.Gather, p.GatherElements, p.Scatter, p.Rank)
 _CHEAP = (*_MOVES, *_POSITIONAL, p.Map, p.Reduce, p.Accumulate, p.Quantize, p.Softmax, p.Normalize)
 
 
@@ -176,7 +176,7 @@ def fold_sizes(
                 return np.array([_formula_on_sizes(formula, column, is_size) for column in columns], object).reshape(
                     static
                 )
-            case p.Gather() if inputs[1].constant is not None:
+            case p.Gather() | p.GatherElements() if inputs[1].constant is not None:
                 arrays[1] = inputs[1].constant
             case p.Reduce("sum" | "prod" | "min" | "max" as operation, axes) if arrays[0].size:
                 combine = np.frompyfunc(_ON_SIZES[{"sum": "add", "prod": "mul"}.get(operation, operation)], 2, 1)

@@ -96,6 +96,13 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True)
+class GatherElements(Primitive):
+    """(data, indices): NumPy's `take_along_axis`. Their other axes are equal, and indices count as in `Gather`."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
 class Scatter(Primitive):
     """(matrix, indices, rows): each row in turn replaces the matrix's row at its index, which must be in range.
 

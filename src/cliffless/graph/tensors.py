@@ -192,17 +192,25 @@ class TensorBuilder(Recorder):
         self.require_sizes((count,))
         return self.emit(p.Iota(), [], (count,), INT64)
 
-    def gather(self, x: Value, indices: Value, axis: int) -> Value:
-        axis = self.axis(axis, x.rank)
+    def _indices(self, indices: Value) -> Value:
         if indices.dtype.kind not in "iu":
             self.fail(f"indices must be integers, got {indices.dtype}")
+        return self.cast(indices, INT64)
+
+    def gather(self, x: Value, indices: Value, axis: int) -> Value:
+        axis, indices = self.axis(axis, x.rank), self._indices(indices)
         shape, size = replaced(x.shape, axis, *indices.shape), x.shape[axis]
         if indices.constant is not None and indices.constant.size == 1:
             index = int(indices.constant.item())
             inside = sizes.less(index if index >= 0 else -index - 1, size)
             self.require(inside, "index {} is out of range for an axis of {}", index, size)
             return self._reshaped(self.slice(x, axis, index if index >= 0 else index + size, 1), shape)
-        return self.emit(p.Gather(axis), [x, self.cast(indices, INT64)], shape, x.dtype)
+        return self.emit(p.Gather(axis), [x, indices], shape, x.dtype)
+
+    def gather_elements(self, x: Value, indices: Value, axis: int) -> Value:
+        axis = self.axis(axis, x.rank)
+        x = self.assume_shape(x, replaced(indices.shape, axis, x.shape[axis]))
+        return self.emit(p.GatherElements(axis), [x, self._indices(indices)], indices.shape, x.dtype)
 
     def scatter(self, matrix: Value, indices: Value, rows: Value, operation: str | None = None) -> Value:
         """`matrix` with `rows` put at `indices`, or combined with what is there by add, mul, min or max."""

@@ -53,9 +53,10 @@ def gelu(b: Builder, x: Value, *, approximate: bool = False) -> Value:
 
 
 def log_softmax(b: Builder, x: Value, axis: int) -> Value:
-    shifted = b.subtract(x, b.reduce("max", x, [axis]))
+    peak = b.reduce("max", x, [axis])
     # The sum leaves out one term of 1, against which the small ones would be rounded away.
-    is_peak = b.map("equal", shifted, 0)
-    ties = b.subtract(b.reduce("sum", b.cast(is_peak, x.dtype), [axis]), 1)
-    rest = b.reduce("sum", b.map("select", is_peak, 0, b.map("exp", shifted)), [axis])
-    return b.subtract(shifted, b.map("log1p", b.add(rest, ties)))
+    ties = b.subtract(b.reduce("sum", b.cast(b.map("equal", x, peak), x.dtype), [axis]), 1)
+    shifted = b.subtract(x, peak)
+    rest = b.reduce("sum", b.map("select", b.map("less_equal", 0, shifted), 0, b.map("exp", shifted)), [axis])
+    # Shifting again, in another form, is cheaper than storing `shifted` for two readers.
+    return b.subtract(b.add(x, b.map("neg", peak)), b.map("log1p", b.add(rest, ties)))

@@ -59,11 +59,9 @@ def power(b: Builder, x: Value, y: Value) -> Value:
 def accumulate(
     b: Builder, operation: str, x: Value, axis: int, *, exclusive: bool = False, backwards: bool = False
 ) -> Value:
-    """Running results of `add` or `mul` along an axis."""
-    axis, dtype = b.axis(axis, x.rank), x.dtype
-    if dtype.kind not in "fiu":
-        b.fail(f"`{operation}` is not defined on {dtype}: cast it to a number first")
-    x = b.cast(x, np.float32) if dtype == np.float16 else x
+    """Running results of `add` or `mul` along an axis. A mask counts as int64, as in PyTorch, which exports it bare."""
+    axis, dtype = b.axis(axis, x.rank), np.int64 if x.dtype == np.bool_ else x.dtype
+    x = b.cast(x, np.float32 if dtype == np.float16 else dtype)
     x = reverse(b, x, axis) if backwards else x
     if exclusive:
         none = (0,) * x.rank

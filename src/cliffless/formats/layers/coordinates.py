@@ -1,4 +1,4 @@
-"""Gathers, scatters and ranking by coordinates, each as one lookup in a flattened tensor."""
+"""Gathers, scatters and ranking by coordinates."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cliffless.graph.builder import Builder
 from cliffless.graph.formula import INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, Shape
 
 # For each leading axis, broadcast coordinates and whether they come from data and so need checking.
 Coordinates = Sequence[tuple[Value, bool]]
@@ -28,12 +28,11 @@ def _offsets(b: Builder, x: Value, coordinates: Coordinates) -> Value:
     return offset
 
 
-def _gather(b: Builder, x: Value, coordinates: Coordinates) -> Value:
-    depth = len(coordinates)
-    return b.gather(b.reshape(x, (sizes.product(x.shape[:depth]), *x.shape[depth:])), _offsets(b, x, coordinates), 0)
-
-
-def _scatter(b: Builder, x: Value, offsets: Value, depth: int, updates: Value, reduction: str) -> Value:
+def scatter_at(
+    b: Builder, x: Value, places: Coordinates, shape: Shape, updates: Value, reduction: str = "none"
+) -> Value:
+    """`x` with its slices at `places`, which broadcast to `shape`, replaced or combined with `updates`."""
+    offsets, depth = b.broadcast(_offsets(b, x, places), shape), len(places)
     if updates.dtype != x.dtype:
         b.fail(f"cannot put updates of {updates} into {x}")
     columns = sizes.product(x.shape[depth:])
@@ -65,34 +64,39 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
         b.fail(f"indices of {indices} with {batch_axes} batch axes do not fit {x}")
     indices = b.assume_shape(indices, x.shape[:batch_axes] + indices.shape[batch_axes:])
     batch = [(positions(b, indices.shape[:-1], axis), False) for axis in range(batch_axes)]
-    return _gather(b, x, [*batch, *_tuples(b, indices, x.rank - batch_axes)])
+    places = [*batch, *_tuples(b, indices, x.rank - batch_axes)]
+    rows = b.reshape(x, (sizes.product(x.shape[: len(places)]), *x.shape[len(places) :]))
+    return b.gather(rows, _offsets(b, x, places), 0)
 
 
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
     """`x` with the slices that `gather_nd` would take replaced, or combined by add, mul, min, max or mean."""
-    coordinates = _tuples(b, indices, x.rank)
-    offsets = b.broadcast(_offsets(b, x, coordinates), indices.shape[:-1])
-    return _scatter(b, x, offsets, len(coordinates), updates, reduction)
+    return scatter_at(b, x, _tuples(b, indices, x.rank), indices.shape[:-1], updates, reduction)
 
 
-def _along_axis(b: Builder, x: Value, indices: Value, axis: int) -> Coordinates:
-    axis = b.axis(axis, x.rank)
+def _require_within(b: Builder, x: Value, indices: Value, axis: int) -> None:
     if indices.rank != x.rank:
         b.fail(f"indices of {indices} must have the rank of {x}")
     for other in set(range(x.rank)) - {axis}:
         fits = sizes.at_most(indices.shape[other], x.shape[other])
         b.require(fits, "indices of shape {} reach past data of shape {}", indices.shape, x.shape)
-    return [(indices, True) if i == axis else (positions(b, indices.shape, i), False) for i in range(x.rank)]
 
 
 def gather_elements(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     """NumPy's `take_along_axis`, where the indices may be smaller than `x` along the other axes."""
-    return _gather(b, x, _along_axis(b, x, indices, axis))
+    axis = b.axis(axis, x.rank)
+    _require_within(b, x, indices, axis)
+    for other, count in enumerate(indices.shape):
+        x = x if other == axis else b.slice(x, other, 0, count)
+    return b.gather_elements(x, indices, axis)
 
 
 def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int, reduction: str = "none") -> Value:
     """`x` with the elements that `gather_elements` would take replaced, or combined as in `scatter_nd`."""
-    return _scatter(b, x, _offsets(b, x, _along_axis(b, x, indices, axis)), x.rank, updates, reduction)
+    axis = b.axis(axis, x.rank)
+    _require_within(b, x, indices, axis)
+    places = [(indices, True) if i == axis else (positions(b, indices.shape, i), False) for i in range(x.rank)]
+    return scatter_at(b, x, places, indices.shape, updates, reduction)
 
 
 def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = True) -> list[Value]:
@@ -108,5 +112,4 @@ def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = T
     if x.dtype.kind == "f":
         keys = b.map("select", b.map("equal", keys, keys), keys, -np.inf)
     indices = b.emit(p.Rank(), [keys], (*rows.shape[:-1], count), INT64)
-    places = [*((positions(b, indices.shape, each), False) for each in range(x.rank - 1)), (indices, False)]
-    return [move_axis(b, result, -1, axis) for result in (_gather(b, rows, places), indices)]
+    return [move_axis(b, result, -1, axis) for result in (b.gather_elements(rows, indices, -1), indices)]

@@ -72,6 +72,15 @@ def split(b: Builder, x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value
     return parts
 
 
+def overwrite(b: Builder, x: Value, block: Value, starts: Sequence[Dim], axis: int = 0) -> Value:
+    """`x` with `block` in place of the elements from `starts` on, which must lie within it."""
+    if axis == x.rank:
+        return block
+    start, length = starts[axis], block.shape[axis]
+    head, middle, tail = split(b, x, axis, [start, length, x.shape[axis] - start - length])
+    return b.assume_shape(b.concat([head, overwrite(b, middle, block, starts, axis + 1), tail], axis), x.shape)
+
+
 def split_evenly(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
     return split(b, x, axis, [x.shape[b.axis(axis, x.rank)] // count] * count)
 
@@ -107,7 +116,11 @@ def slice_clamped(b: Builder, x: Value, axis: int, start: Dim, end: Dim, step: D
 def tile(b: Builder, x: Value, repeats: Sequence[Dim]) -> Value:
     if len(repeats) != x.rank:
         b.fail(f"expected a repeat count for each axis of {x}, got {list(repeats)}")
-    return _stretch(b, x, [(count, size) for count, size in zip(repeats, x.shape)], 0)
+    # The innermost repeated axis goes first, so that the others copy long runs.
+    last = max((axis for axis, count in enumerate(repeats) if count != 1), default=0)
+    for counts in (*[1] * last, *repeats[last:]), (*repeats[:last], *[1] * (x.rank - last)):
+        x = _stretch(b, x, list(zip(counts, x.shape)), 0)
+    return x
 
 
 def repeat(b: Builder, x: Value, factors: Sequence[Dim]) -> Value:
@@ -142,8 +155,9 @@ def pad_by_copying(b: Builder, x: Value, before: Sequence[Dim], after: Sequence[
         first, last = sizes.maximum(first, 0), sizes.maximum(last, 0)
         if (first, last) != (0, 0):
             b.require(sizes.maximum(sizes.less(0, size), sizes.equal(first + last, 0)), "cannot pad an empty axis")
-            places = b.subtract(b.iota(first + size + last), b.scalar(first))
-            x = b.gather(x, fold_positions(b, places, size, mode), axis)
+            sides = (b.add(b.iota(width), b.scalar(start)) for start, width in ((-first, first), (size, last)))
+            head, tail = (b.gather(x, fold_positions(b, places, size, mode), axis) for places in sides)
+            x = b.concat([head, x, tail], axis)
     return x
 
 

@@ -10,6 +10,7 @@ from cliffless.formats.layers import movement
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.kinds import Kind, element_kind
 from cliffless.formats.onnx.registry import operator
+from cliffless.graph import sizes
 from cliffless.graph.folding import MOST_SYMBOLIC_ELEMENTS
 from cliffless.graph.formula import BOOL, INT64
 from cliffless.graph.model import Value
@@ -96,6 +97,14 @@ def sequence_at(b: Context, sequence: Value, position: Value) -> Value:
 @operator("ConcatFromSequence", host=_UNLESS_KNOWN, sets_kinds=True)
 def concat_from_sequence(b: Context, sequence: Value, *, axis: int, new_axis: int = 0) -> Value:
     member = _content(b, sequence)
+    if sequence in b.unbound:
+        x, source, squeeze = b.unbound[sequence]
+        members = movement.move_axis(b, x, source, 0)
+        members = members if squeeze else movement.unsqueeze(b, members, [source + 1])
+        axis = b.axis(axis, members.rank - (not new_axis))
+        x = movement.move_axis(b, members, 0, axis)
+        joined = (*x.shape[:axis], sizes.product(x.shape[axis : axis + 2]), *x.shape[axis + 2 :])
+        return b.as_kind(x if new_axis else b.reshape(x, joined), member)
     if items := b.kind(sequence).items:
         return b.as_kind(movement.stack(b, items, axis) if new_axis else b.concat(items, axis), member)
     shape = _shape(b, member)

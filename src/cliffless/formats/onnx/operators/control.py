@@ -8,9 +8,13 @@ from dataclasses import replace
 from cliffless.formats.layers import movement
 from cliffless.formats.onnx.context import Context, Ints, Subgraph
 from cliffless.formats.onnx.kinds import Kind
+from cliffless.formats.onnx.operators.containers import split_to_sequence
 from cliffless.formats.onnx.registry import operator
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
 from cliffless.graph.builder import Body
-from cliffless.graph.model import Value
+from cliffless.graph.formula import INT64
+from cliffless.graph.model import Node, Value
 from cliffless.graph.recorder import constant
 
 Trip = tuple[Value, Sequence[Value], Sequence[Value]]
@@ -21,15 +25,41 @@ def if_node(b: Context, condition: Value, *, then_branch: Subgraph, else_branch:
     return b.choose(condition, lambda: then_branch.build([]), lambda: else_branch.build([]))
 
 
+def _appended(b: Context, before: Value, after: Value, outputs: Sequence[Value]) -> Value | None:
+    """The tensor that a loop's body appends to a sequence, if it has no other use for that sequence."""
+    uses = [node for node in b.nodes if before in node.inputs or after in node.inputs]
+    if len(uses) != 1 or [value for value in outputs if value in (before, after)] != [after]:
+        return None
+    match uses[0]:
+        case Node(p.Host("sequence_insert"), (first, item), (result,)) if (first, result) == (before, after):
+            return item if b.kind(item).element is None else None
+    return None
+
+
 def _loop(
     b: Context, most_trips: Value | None, condition: Value | None, initial: Sequence[Value], body: Body
 ) -> list[Value]:
-    """`Builder.loop`, keeping ONNX's types. The body is read again until what it knows of sequences holds."""
-    assumed = [replace(b.kind(value), items=None) for value in initial]
+    """`Builder.loop`, keeping ONNX's types. The body is read again until what it knows of sequences holds.
+
+    A sequence that only gains a tensor of one shape on each trip is stacked by the loop, with no host step.
+    """
+    assumed, outside = [replace(b.kind(value), items=None) for value in initial], sizes.symbol("mark")
     found: list[Kind] = []
+    stacked: list[int] = []
 
     def typed(trip: Value, carried: Sequence[Value]) -> Trip:
-        go_on, results, items = body(trip, [b.as_kind(value, kind) for value, kind in zip(carried, assumed)])
+        carried = [b.as_kind(value, kind) for value, kind in zip(carried, assumed)]
+        go_on, results, items = body(trip, carried)
+        results, items, outputs = list(results), list(items), (*results, *items)
+        stacked.clear()
+        for index, (start, before, after) in enumerate(zip(initial, carried, results)):
+            if (members := b.kind(start).items) is None or not (item := _appended(b, before, after, outputs)):
+                continue
+            is_steady = all(sizes.predates(dim, outside) for dim in item.shape)
+            if is_steady and all(member.shape == item.shape for member in members):
+                results[index] = before
+                items.append(item)
+                stacked.append(index)
         found[:] = [b.kind(value) for value in (*results, *items)]
         return go_on, results, items
 
@@ -38,11 +68,20 @@ def _loop(
         results = b.loop(most_trips, condition, initial, typed)
         merged = [kind.merged(other) for kind, other in zip(assumed, found)]
         if merged == assumed:
-            kinds = [other if other.name == "seq" != kind.name else kind for kind, other in zip(merged, found)]
-            kinds = [replace(kind, items=None) for kind in kinds + found[len(kinds) :]]
-            return [b.as_kind(value, kind) for value, kind in zip(results, kinds)]
+            break
         b.nodes[recorded:] = [node for node in b.nodes[recorded:] if node.outputs != tuple(results)]
         assumed = merged
+    # The loop still carries a handle for each stacked sequence, but nothing need make the object behind it.
+    given = (constant(0, INT64) if place - 2 in stacked else value for place, value in enumerate(b.nodes[-1].inputs))
+    b.nodes[-1] = replace(b.nodes[-1], inputs=tuple(given))
+    kinds = [other if other.name == "seq" != kind.name else kind for kind, other in zip(merged, found)]
+    results = [b.as_kind(value, replace(kind, items=None)) for value, kind in zip(results, kinds + found[len(kinds) :])]
+    for index in reversed(stacked):
+        gained = results.pop()
+        earlier = [movement.unsqueeze(b, member, [0]) for member in b.kind(initial[index]).items or ()]
+        whole = b.as_kind(b.concat([*earlier, gained], 0), b.kind(gained))
+        results[index] = split_to_sequence(b, whole, None, keepdims=0)
+    return results
 
 
 @operator("Loop", sets_kinds=True)

@@ -10,11 +10,11 @@ from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.registry import operator
 from cliffless.graph import sizes
 from cliffless.graph.evaluate import reduction_identity
+from cliffless.graph.formula import BOOL, INT64
 from cliffless.graph.model import Value
 from cliffless.graph.primitives import Window
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Shape
-from cliffless.graph.tensors import replaced
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -217,14 +217,22 @@ def global_lp_pool(b: Context, x: Value, *, p: int = 2) -> Value:
 def columns_to_image(
     b: Context, x: Value, image_shape: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
 ) -> Value:
-    """A transposed convolution whose weights send each row of a column to its own tap."""
+    """Adds each element of each column to its pixel of the padded image, for all channels at once."""
     image, size = b.dims(image_shape), b.integers(block, "the block's shape")
-    window = make_window(b, image, size, strides, dilations, pads)
-    counts, taps = b.window_positions(image, window), sizes.product(size)
-    moves = zip(counts, window.strides, window.spans, window.before, image)
-    window = replace(window, after=tuple((n - 1) * stride + span - a - full for n, stride, span, a, full in moves))
-    batch, channels = x.shape[0], x.shape[1] // taps
-    columns = move_axis(b, b.reshape(x, (batch * channels, taps, *counts)), 1, -1)
-    identity = b.cast(b.map("equal", positions(b, (taps, taps), 0), positions(b, (taps, taps), 1)), x.dtype)
-    planes = windows.convolve_transposed(b, columns, b.reshape(identity, (*size, taps, 1)), window)
-    return b.reshape(planes, replaced(planes.shape[:-1], 0, batch, channels))
+    window, rank = make_window(b, image, size, strides, dilations, pads), len(size)
+    shape = (*size, *b.window_positions(image, window))
+    padded = [first + side + last for first, side, last in zip(window.before, image, window.after)]
+    places = constant(0, INT64)
+    for axis, (side, stride, dilation) in enumerate(zip(padded, window.strides, window.dilations)):
+        place = b.add(
+            b.multiply(positions(b, shape, axis), dilation), b.multiply(positions(b, shape, rank + axis), stride)
+        )
+        places = b.add(b.multiply(places, b.scalar(side)), place)
+    batch, channels = x.shape[0], x.shape[1] // sizes.product(size)
+    rows = b.transpose(b.reshape(x, (batch * channels, places.count)), (1, 0))
+    blank = b.broadcast(constant(0, x.dtype), (sizes.product(padded), batch * channels))
+    sums = b.scatter(blank, b.reshape(places, [places.count]), rows, "max" if x.dtype == BOOL else "add")
+    planes = b.reshape(b.transpose(sums, (1, 0)), (batch, channels, *padded))
+    for axis, (first, side) in enumerate(zip(window.before, image), 2):
+        planes = b.slice(planes, axis, first, side)
+    return planes

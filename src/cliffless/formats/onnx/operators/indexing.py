@@ -74,14 +74,14 @@ def tensor_scatter(
     axis = b.axis(axis, cache.rank)
     length, capacity = update.shape[axis], cache.shape[axis]
     update = b.assume_shape(update, replaced(cache.shape, axis, length))
-    offset = positions(b, cache.shape, axis)
+    leading = update.shape[: axis + 1]
+    places = positions(b, leading, axis)
     if starts is not None:
-        offset = b.subtract(offset, along(b, b.assume_shape(starts, cache.shape[:1]), 0, cache.rank))
+        places = b.add(places, along(b, b.assume_shape(starts, cache.shape[:1]), 0, axis + 1))
     if b.choice("mode", mode, ("linear", "circular")) == "circular":
-        offset = movement.fold_positions(b, offset, capacity, "wrap")
-    inside = b.clip(offset, 0, b.scalar(length - 1))
-    written = coordinates.gather_elements(b, update, b.broadcast(inside, cache.shape), axis)
-    return b.map("select", b.map("equal", inside, offset), written, cache)
+        places = movement.fold_positions(b, places, capacity, "wrap")
+    others = [(positions(b, leading, each), False) for each in range(axis)]
+    return coordinates.scatter_at(b, cache, [*others, (places, True)], leading, update)
 
 
 @operator("OneHot")

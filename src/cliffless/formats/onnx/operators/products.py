@@ -126,6 +126,8 @@ def _contract(b: Context, left: Term, right: Term, needed: set[str]) -> Term:
     heights, widths = x.shape[start:middle], y.shape[start + len(inner) :]
     depths: tuple[Dim, ...] = b.broadcast_shape(x.shape[middle:], y.shape[start : start + len(inner)])
     x, y = b.broadcast(x, x.shape[:middle] + depths), b.broadcast(y, y.shape[:start] + depths + widths)
+    if inner and not rows and not columns:  # dot products, which would leave a tile all but empty
+        return b.reduce("sum", b.multiply(x, y), range(start, x.rank), keep=False), batch
     x = b.reshape(x, (*x.shape[:start], sizes.product(heights), sizes.product(depths)))
     y = b.reshape(y, (*y.shape[:start], sizes.product(depths), sizes.product(widths)))
     product = b.matmul(x, y) if inner else b.multiply(x, y)

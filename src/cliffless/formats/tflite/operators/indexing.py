@@ -106,6 +106,4 @@ def update_slice(b: Importer, x: Value, update: Value, starts: Value) -> Value:
     for room in spare:
         b.require(sizes.at_most(0, room), "an update of {} does not fit in {}", update.shape, x.shape)
     before = [sizes.clamp(start, 0, room) for start, room in zip(b.sizes_in(starts), spare, strict=True)]
-    after = [room - start for room, start in zip(spare, before)]
-    inside = b.pad(b.broadcast(constant(True), update.shape), before, after)
-    return b.map("select", b.assume_shape(inside, x.shape), b.assume_shape(b.pad(update, before, after), x.shape), x)
+    return movement.overwrite(b, x, update, before)

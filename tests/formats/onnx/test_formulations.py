@@ -1,0 +1,106 @@
+"""Operators that have a quick form for some of their cases: that it is taken, and that each form is right."""
+
+import numpy as np
+import pytest
+
+from cliffless.errors import InputError
+from cliffless.graph import primitives as p
+from tests.formats.onnx.support import assert_agrees, floats, parse, read, run, single, whole
+
+APPENDING = """(float[n, 3, w] x, int64 trips) => (float[] y, int64 length, float[] last) {{
+    zero = Constant <value = int64 {{0}}> ()
+    end = Constant <value = int64 {{-1}}> ()
+    go = Constant <value = bool {{1}}> ()
+    first = Gather (x, zero)
+    start = {start}
+    all, scanned = Loop (trips, go, start) <body = body
+    (int64 i, bool c, seq(float[]) s) => (bool d, seq(float[]) t, int64 j) {{
+        d = Identity (c)
+        j = Identity (i)
+        row = Gather (x, i)
+        {item}
+        t = SequenceInsert (s, item)
+    }}>
+    y = ConcatFromSequence <axis = {axis}, new_axis = {new_axis}> (all)
+    length = SequenceLength (all)
+    last = SequenceAt (all, end)
+}}"""
+GROWING = """a = Constant <value = int64[1] {0}> ()
+        e = Unsqueeze (i, a)
+        item = Slice (row, a, e)"""
+READING = """k = SequenceLength (s)
+        f = Cast <to = 1> (k)
+        item = Mul (row, f)"""
+
+
+def host_steps(graph):
+    inner = [node.primitive.body for node in graph.nodes if isinstance(node.primitive, p.Loop)]
+    return [node for each in (graph, *inner) for node in each.nodes if isinstance(node.primitive, p.Host)]
+
+
+@pytest.mark.parametrize("start", ["SequenceEmpty ()", "SequenceConstruct (first)"])
+@pytest.mark.parametrize(("axis", "new_axis"), [(0, 1), (-1, 1), (0, 0), (-1, 0)])
+def test_a_loop_that_only_appends_needs_no_host_step(start, axis, new_axis):
+    model = parse(APPENDING.format(start=start, item="item = Tanh (row)", axis=axis, new_axis=new_axis))
+    assert not host_steps(read(model).graph)
+    assert_agrees(model, {"x": floats(5, 3, 2), "trips": np.array(4)})
+
+
+@pytest.mark.parametrize("item", [GROWING, READING], ids=["ragged", "read"])
+def test_a_ragged_sequence_or_one_that_the_body_reads_stays_a_sequence(item):
+    model = parse(APPENDING.format(start="SequenceEmpty ()", item=item, axis=0, new_axis=0))
+    assert host_steps(read(model).graph)
+    assert_agrees(model, {"x": floats(5, 3, 2), "trips": np.array(4)})
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_mask_is_pooled_along_its_lines(operator, channels):
+    options = {"kernel_shape": [5, 3], "strides": [2, 1], "pads": [2, 1, 1, 0], "ceil_mode": 1}
+    model, feeds = single(operator, floats(2, channels, 11, 14), **options)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = channels
+    pools = [node for node in read(model).graph.nodes if isinstance(node.primitive, p.Pool)]
+    assert [node.primitive.window.size for node in pools] == [(5,), (3,)]
+    assert_agrees(model, feeds)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_only_the_border_of_a_pad_is_gathered_however_wide_it_is(mode):
+    x = floats(2, 3, 4)
+    model, feeds = single("Pad", x, [0, 7, 1, 0, 0, 9], mode=mode)
+    gathers = [node for node in read(model).graph.nodes if isinstance(node.primitive, p.Gather)]
+    assert [node.inputs[1].count for node in gathers] == [7, 1, 9]
+    np.testing.assert_array_equal(run(model, feeds)[0], np.pad(x, [(0, 0), (7, 0), (1, 9)], mode))
+
+
+def test_indices_may_be_smaller_than_the_data_along_other_axes():
+    for axis in range(4):
+        assert_agrees(*single("GatherElements", floats(3, 4, 5, 6), whole(-3, 3, 2, 3, 4, 5), fed=(0, 1), axis=axis))
+
+
+def test_a_write_past_the_end_of_a_cache_fails():
+    model, feeds = single("TensorScatter", floats(2, 2, 4, 3), floats(2, 2, 2, 3), [0, 3], fed=(0, 1, 2), opset=24)
+    with pytest.raises(InputError, match="index 4 is out of range"):
+        run(model, feeds)
+
+
+def test_folding_columns_keeps_an_infinity_to_its_own_pixel():
+    x = floats(2, 12, 20)
+    x[1, 5, 7] = np.inf
+    assert_agrees(*single("Col2Im", x, [7, 5], [3, 2], pads=[1, 0, 1, 2], strides=[2, 1], dilations=[1, 2]))
+
+
+def test_an_einstein_sum_of_dot_products_is_no_matrix_product():
+    model, feeds = single("Einsum", floats(2, 5, 3, 4), floats(1, 4, 5, 3), fed=(0, 1), equation="bijk,bkij->ib")
+    assert not any(isinstance(node.primitive, p.MatMul) for node in read(model).graph.nodes)
+    assert_agrees(model, feeds)
+
+
+def test_the_first_and_last_bins_of_a_real_signal_are_exactly_real():
+    model, feeds = single("STFT", floats(1, 200), np.array(5), floats(20))
+    assert not run(model, feeds)[0][:, :, [0, -1], 1].any()
+
+
+def test_a_running_sum_of_a_mask_counts_in_int64():
+    mask = floats(3, 9) > 0
+    np.testing.assert_array_equal(run(*single("CumSum", mask, np.array(1)))[0], np.cumsum(mask, 1), strict=True)
