@@ -45,3 +45,10 @@ def test_nearest_upsampling_is_read_in_place_by_the_map_after_it():
     graph = b.finish([x, lateral], [b.add(b.reshape(repeated, (1, 2 * HEIGHT, 6, 8)), lateral)])
     for width in (10, 1):
         assert kernels_of(agrees(graph, {HEIGHT: 5, WIDTH: width})) == ["map"]
+
+
+def test_maps_join_across_free_sizes_that_may_still_broadcast():
+    b, x, y = Builder(), tensor(HEIGHT, 3), tensor(WIDTH, 3)
+    graph = b.finish([x, y], [b.add(b.map("exp", x), y)])
+    for rows in (1, 4):
+        assert kernels_of(agrees(graph, {HEIGHT: rows, WIDTH: 4})) == ["map"]

@@ -217,6 +217,11 @@ class Convolution(Primitive):
     window: Window
     groups: int
 
+    @property
+    def is_pointwise(self) -> bool:
+        window = self.window
+        return self.groups == 1 and {*window.size, *window.strides} == {1} and {*window.before, *window.after} == {0}
+
 
 @dataclass(frozen=True)
 class TransposedConvolution(Primitive):

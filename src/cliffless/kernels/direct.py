@@ -22,7 +22,7 @@ from cliffless.kernels.epilogue import Epilogue
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.loops import panels
-from cliffless.kernels.product import Product, partial_sums, prefetches_for
+from cliffless.kernels.product import prefetches_for
 from cliffless.kernels.staging import MOST_PLANES, Extent, stage, staged_length
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Tile
@@ -32,13 +32,20 @@ from cliffless.kernels.writer import even_blocks, per_chunk
 _LONGEST_CONVERSION = 16  # in instructions, since blocks overlap and so convert some pixels twice
 
 
+def _runs(task: Task) -> int:
+    """How many runs of neighbouring elements a window consists of. Often a row of taps is one."""
+    assert isinstance(task.primitive, p.Convolution)
+    _, down, across = sweeps(task)
+    return down.taps * (1 if task.primitive.groups == across.dilation == 1 else across.taps)
+
+
 def _problem(task: Task) -> tuple[Tile, int, int, int, int]:
     """(tile, groups, pixels, columns per group, depth)."""
     assert isinstance(task.primitive, p.Convolution)
     groups, weights = task.primitive.groups, task.inputs[1]
     pixels, columns = nominal(sizes.product(task.output.shape[:-1])), nominal(weights.shape[-1]) // groups
     depth = nominal(sizes.product(weights.shape[:-1]))
-    return Encoding.of(task).tile(task.target, pixels, columns, depth), groups, pixels, columns, depth
+    return Encoding.of(task).tile(task.target, pixels, columns, depth, _runs(task)), groups, pixels, columns, depth
 
 
 def _cost(task: Task) -> float | None:
@@ -66,10 +73,9 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
     if channels > MOST_PLANES:
         image = task.channels_last(image)
     tile, groups, pixels, columns, depth = _problem(task)
-    whole_rows = groups == 1 and across.dilation == 1  # a row of taps is then one run of elements
-    runs = down.taps * (1 if whole_rows else across.taps)
+    runs = _runs(task)
     packed = encoding.pack(
-        task, lambda weights: task.reshape(weights, (depth, groups, columns)).transposed((1, 0, 2)), runs, tile.width
+        task, lambda weights: task.reshape(weights, (depth, groups, columns)).transposed((1, 0, 2)), runs, tile
     )
 
     # A block is some whole rows or, of a very wide image, part of one. Large weights want many pixels per pass.
@@ -99,10 +105,9 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
             offsets[y * width + x] = y * down.stride * row_size + x * (across.stride * channels)
 
     segments: list[tuple[int, Index]] = [(down.taps, row_size * vertical.tap_step)]
-    if not whole_rows:
+    if runs > down.taps:
         segments.append((across.taps, horizontal.tap_step * channels))
     prefetches = prefetches_for(tile, nominal(block_height * block_width), weight_bytes, target)
-    run, wide = nominal(encoding.words(depth // runs)), columns * groups > 2 * tile.width and encoding.zero is None
     first_pixel = (sample * kernel.argument(down.positions) + vertical.first) * kernel.argument(across.positions)
     first_pixel += horizontal.first
     low, high = kernel.span(part, together, groups * count)
@@ -117,9 +122,9 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
             lookahead.add(elements, unread + (sample * (channels - 1) + channel) * plane, wanted)
     for view in (task.output, *task.operands):
         lookahead.add(view, first_pixel + height * width, height * width)
-    partial = partial_sums(kernel, tile, block_height * block_width, run * runs, encoding.sums)
-    product = Product(
-        tile, run, segments, prefetches, wide, encoding.update, encoding.sums, lookahead.tick, partial, encoding.word
+    words, most = encoding.words(depth // runs), block_height * block_width
+    product = encoding.product(
+        kernel, tile, most, words, segments, prefetches=prefetches, columns=columns * groups, tick=lookahead.tick
     )
     epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
 
@@ -134,7 +139,7 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
             product.emit(height * width, pixel_at, weights, real, here)
 
     reason = f"direct convolution; the {tile} tile wastes least on {pixels} pixels by {columns} channels"
-    slow = groups > 1 and 4 * columns <= tile.lanes
+    slow = groups > 1 and 4 * columns <= min(tile.lanes, tile.width)
     if slow:
         reason += ", though its groups fill few of a vector's lanes"
     chunks = image.shape[0] * bands * strips * parts

@@ -21,12 +21,12 @@ from cliffless.graph import primitives as p
 from cliffless.graph.evaluate import evaluate_formula
 from cliffless.graph.formula import FLOAT32, INT32, Array, DType, Formula
 from cliffless.graph.sizes import Dim
-from cliffless.kernels.images import is_pointwise
 from cliffless.kernels.loops import widths
-from cliffless.kernels.packing import pack
-from cliffless.kernels.product import Update, multiply_add
+from cliffless.kernels.narrow import NarrowProduct
+from cliffless.kernels.packing import pack, pack_columns
+from cliffless.kernels.product import Product, Update, multiply_add, partial_sums
 from cliffless.kernels.task import Task
-from cliffless.kernels.tiles import Tile, choose_tile
+from cliffless.kernels.tiles import NarrowTile, Tile, choose_tile, narrow_tile
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import Kernel
 
@@ -93,7 +93,7 @@ class Encoding:
         fits_bytes = low >= -128 and high <= 127
         if byte is not None and fits_bytes:
             return Encoding(byte, INT32, INT32, integers.add_quads, zero)
-        is_product = not isinstance(task.primitive, p.Convolution) or is_pointwise(task.primitive)
+        is_product = not isinstance(task.primitive, p.Convolution) or task.primitive.is_pointwise
         if byte is not None and is_product and _has_fixed_weights(task):
             return Encoding(byte, INT32, INT32, integers.add_quads, zero, sums_rows=True)
         if task.target.is_arm:
@@ -116,11 +116,37 @@ class Encoding:
     def words(self, elements: Dim) -> Dim:
         return sizes.ceil_divide(elements, self.per_word)
 
-    def tile(self, target: Target, rows: int, columns: int, depth: int) -> Tile:
+    def tile(self, target: Target, rows: int, columns: Dim, depth: int, runs: int = 1) -> Tile:
         if self.update in (integers.add_pairs, integers.add_small_quads):  # products wait in registers to be added
             fitting = tuple((min(height, (target.registers - 3) // wide - 1), wide) for height, wide in target.tiles)
             target = replace(target, tiles=fitting)
-        return choose_tile(target, self.sums, rows, columns, sizes.nominal(self.words(depth)))
+        problem = rows, sizes.nominal(columns), sizes.nominal(self.words(depth))
+        tile = choose_tile(target, self.sums, *problem)
+        narrow = (
+            narrow_tile(target, self.sums, columns, runs) if self.zero is None and isinstance(columns, int) else None
+        )
+        return narrow if narrow and narrow.cycles(*problem) < tile.cycles(*problem) else tile
+
+    def product(
+        self,
+        kernel: Kernel,
+        tile: Tile,
+        rows: Dim,
+        words: Dim,
+        segments: Sequence[tuple[int, Index]] = (),
+        *,
+        prefetches: int,
+        columns: int,
+        tick: Callable[[], None],
+    ) -> Product:
+        """The loops for up to `rows` at a time, with `words` in each segment of the depth and `columns` in all."""
+        if isinstance(tile, NarrowTile):
+            return NarrowProduct(tile, kernel.size(words), segments, tick=tick)
+        partial = partial_sums(kernel, tile, rows, words * math.prod(count for count, _ in segments), self.sums)
+        is_wide = columns > 2 * tile.width and self.zero is None
+        return Product(
+            tile, kernel.size(words), segments, prefetches, is_wide, self.update, self.sums, tick, partial, self.word
+        )
 
     def stager(self, kernel: Kernel) -> Stager:
         nothing = kernel.constant(0, self.element)
@@ -136,14 +162,16 @@ class Encoding:
 
         return Stager(kernel, shifted, shifted(zero))
 
-    def pack(self, task: Task, arrange: Callable[[View], View], runs: int, width: int) -> View:
+    def pack(self, task: Task, arrange: Callable[[View], View], runs: int, tile: Tile) -> View:
         """The task's weights as panels of words. `arrange` views them as (..., depth, columns).
 
         The depth is `runs` equal runs, each of which zeros fill up to whole words. So a tile may read up to a
         word past a run's end.
         """
+        if isinstance(tile, NarrowTile):
+            return pack_columns(task, arrange(task.inputs[1]))
         if self.zero is None:
-            return pack(task, arrange(task.inputs[1]), width)
+            return pack(task, arrange(task.inputs[1]), tile.width)
         weights = task.inputs[1]
         zeros = task.constant(np.array(_middle(weights.dtype), weights.dtype)) if self.sums_rows else task.inputs[3]
         size = 1 if self.narrow_weights else self.element.itemsize
@@ -160,7 +188,7 @@ class Encoding:
             whole = task.constant(array.view(word).reshape(list(map(sizes.nominal, shape))))
         else:
             whole = replace(View.new(shape, word), buffer=filled.buffer)
-        return pack(task, whole.transposed(swapped), width)
+        return pack(task, whole.transposed(swapped), tile.width)
 
     def corrected(self, task: Task) -> Task:
         """The task, with an epilogue that takes off whatever the zero points left in the operands add to the sums."""

@@ -34,11 +34,6 @@ class Sweep:
         return low, high.at_most(self.taps)
 
 
-def is_pointwise(convolution: p.Convolution) -> bool:
-    window = convolution.window
-    return convolution.groups == 1 and {*window.size, *window.strides} == {1} and {*window.before, *window.after} == {0}
-
-
 def sweeps(task: Task) -> tuple[View, Sweep, Sweep]:
     """The task's image as (batch, height, width, channels), and its window's movement down and across."""
     assert isinstance(task.primitive, p.Convolution | p.Pool)

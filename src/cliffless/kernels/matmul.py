@@ -9,10 +9,9 @@ from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.kernels.encoding import Encoding
 from cliffless.kernels.epilogue import Epilogue
-from cliffless.kernels.images import is_pointwise
 from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.loops import panels
-from cliffless.kernels.product import Product, partial_sums, prefetches_for
+from cliffless.kernels.product import prefetches_for
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Tile
 from cliffless.kernels.writer import even_blocks, per_chunk
@@ -26,15 +25,15 @@ def rows_per_block(task: Task, tile: Tile, row_bytes: Dim, weight_bytes: Dim) ->
     return sizes.clamp(room // sizes.maximum(row_bytes * tile.rows, 1), sizes.select(small, 4, 9), 48) * tile.rows
 
 
-@algorithm("matmul", p.MatMul)
+@algorithm("matmul", p.MatMul, lambda _: 1)
 def matrix_product(task: Task) -> None:
     (left, right, *_), shape, encoding = task.inputs, task.output.shape, Encoding.of(task)
     (depth, columns), item, task = right.shape[-2:], encoding.element.itemsize, encoding.corrected(task)
     words = encoding.words(depth)
     left, batch = (task.rows(left), ()) if len(right.shape) == 2 else (task.channels_last(left), shape[:-2])
     rows = left.shape[-2]
-    tile = encoding.tile(task.target, nominal(rows), nominal(columns), nominal(depth))
-    packed = encoding.pack(task, lambda weights: weights, 1, tile.width)
+    tile = encoding.tile(task.target, nominal(rows), columns, nominal(depth))
+    packed = encoding.pack(task, lambda weights: weights, 1, tile)
     left, packed = left.broadcast((*batch, rows, depth)), packed.broadcast((*batch, *packed.shape[-3:]))
 
     weight_bytes, count = depth * columns * item, packed.shape[-3]
@@ -66,23 +65,18 @@ def matrix_product(task: Task) -> None:
     if isinstance(task.primitive, p.MatMul) and not isinstance(rows, int):
         fewest = min(fewest, tile.rows)  # a sequence may be a few tokens long, and then waits for nothing but weights
     prefetches = prefetches_for(tile, fewest, nominal(weight_bytes), task.target)
-    wide = nominal(columns) > 2 * tile.width and encoding.zero is None
     first, last = kernel.span(group, together, count)
     lookahead = Lookahead(kernel, (last - first) * ((stop - start) // tile.rows), (first, last, kernel.argument(count)))
     for view in (left, task.output, *task.operands):
         lookahead.add(view, matrix * kernel.argument(rows) + stop, stop - start)
-    partial = partial_sums(kernel, tile, sizes.minimum(height, rows), words, encoding.sums)
-    product = Product(
+    product = encoding.product(
+        kernel,
         tile,
-        kernel.size(words),
-        (),
-        prefetches,
-        wide,
-        encoding.update,
-        encoding.sums,
-        lookahead.tick,
-        partial,
-        encoding.word,
+        sizes.minimum(height, rows),
+        words,
+        prefetches=prefetches,
+        columns=nominal(columns),
+        tick=lookahead.tick,
     )
     for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width):
         here = epilogue.at(0, panel * tile.width)
@@ -93,9 +87,28 @@ def matrix_product(task: Task) -> None:
     task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, in_place=task.operands)
 
 
+def _swapped_cost(task: Task) -> float | None:
+    (_, right, *zeros), is_one_row = task.inputs, sizes.product(task.output.shape[:-1]) == 1
+    is_fed = right.buffer.constant is None and len(right.shape) == 2
+    return 0 if is_one_row and is_fed and not zeros and right.strides[0] == 1 and right.shape[1] != 1 else None
+
+
+@algorithm("swapped", p.MatMul, _swapped_cost)
+def swapped(task: Task) -> None:
+    """One row times a transposed matrix that is not constant. As that matrix times a column, it needs no packing."""
+
+    def column(view: View) -> View:
+        return task.reshape(view, (view.count, 1))
+
+    (left, right), operands = task.inputs, list(map(column, task.operands))
+    matrix_product(
+        replace(task, inputs=[right.transposed((1, 0)), column(left)], output=column(task.output), operands=operands)
+    )
+
+
 def _pointwise_cost(task: Task) -> float | None:
     assert isinstance(task.primitive, p.Convolution)
-    if not is_pointwise(task.primitive):
+    if not task.primitive.is_pointwise:
         return None
     rows, (depth, columns) = nominal(sizes.product(task.output.shape[:-1])), map(nominal, task.inputs[1].shape[-2:])
     copying = 0 if task.inputs[0].as_rows() else rows * depth

@@ -46,6 +46,13 @@ def pack(task: Task, matrices: View, width: int) -> View:
     return packed
 
 
+def pack_columns(task: Task, matrices: View) -> View:
+    """(..., depth, columns) as (..., 1, columns, depth), the one panel of a narrow product."""
+    axes = len(matrices.shape) - 2
+    columns = matrices.transposed([*range(axes), axes + 1, axes]).with_unit_axis(axes)
+    return task.dense(columns) if (array := columns.array) is None else task.constant(array)
+
+
 def matrix_at(kernel: Kernel, matrices: View, position: Sequence[Register]) -> Pointer:
     """The first element of the matrix at a position in the batch axes."""
     pointer = kernel.pointer(matrices)

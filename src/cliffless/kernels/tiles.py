@@ -11,6 +11,7 @@ from cliffless.kernels.loops import tall_count
 from cliffless.kernels.writer import CACHE_LINE
 
 _FMA_LATENCY, _FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 4, 2, 2
+_TALLEST_NARROW_TILE = 8  # each row takes a register for its address
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,32 @@ class Tile:
 
         full, rest = divmod(columns, self.width)
         return full * panel(self.vectors) + (panel(math.ceil(rest / self.lanes)) if rest else 0)
+
+
+@dataclass(frozen=True)
+class NarrowTile(Tile):
+    """Holds a vector of partial sums for each row and column, so `vectors` is all the columns."""
+
+    segments: int = 1  # of the depth, each of which ends in a partial vector
+
+    @property
+    def width(self) -> int:
+        return self.vectors
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.width}x{self.lanes}"
+
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        whole, rest = divmod(depth // self.segments, self.lanes)
+        step = max(self.rows * columns / _FMAS_PER_CYCLE, (self.rows + columns) / _LOADS_PER_CYCLE, _FMA_LATENCY) + 1
+        return math.ceil(rows / self.rows) * (
+            self.segments * (whole + 2 * bool(rest)) * step + self.rows * (columns + 2) * 1.5
+        )
+
+
+def narrow_tile(target: Target, dtype: DType, columns: int, segments: int) -> NarrowTile | None:
+    lanes, rows = target.lanes(dtype), min((target.registers - 1) // max(columns, 1) - 1, _TALLEST_NARROW_TILE)
+    return NarrowTile(rows, columns, lanes, segments) if 0 < columns < lanes and rows > 1 else None
 
 
 def choose_tile(target: Target, dtype: DType, rows: int, columns: int, depth: int) -> Tile:

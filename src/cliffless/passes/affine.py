@@ -11,7 +11,7 @@ from cliffless.graph.recorder import constant
 from cliffless.passes.rewriting import Rewriter, merged, rewrite
 
 
-def _per_channel(node: Node | None) -> tuple[str, Value, Array] | None:
+def per_channel(node: Node | None) -> tuple[str, Value, Array] | None:
     """(add or mul, x, a vector) if the node is x plus or times a finite constant that varies only by channel."""
     if node is None or not isinstance(node.primitive, p.Map) or node.output.dtype.kind != "f":
         return None
@@ -34,11 +34,11 @@ def _per_channel(node: Node | None) -> tuple[str, Value, Array] | None:
 
 
 def _fold(builder: Rewriter, node: Node) -> Value | None:
-    if (found := _per_channel(node)) is None:
+    if (found := per_channel(node)) is None:
         return None
     operation, x, vector = found
     bias, between = None, builder.producer(x)
-    if builder.reads[x] == 1 and (earlier := _per_channel(between)) and earlier[0] == "add":
+    if builder.reads[x] == 1 and (earlier := per_channel(between)) and earlier[0] == "add":
         _, x, bias = earlier
     head = builder.producer(x)
     if (

@@ -9,6 +9,7 @@ from cliffless.graph import formula as formulas
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import Formula
 from cliffless.graph.model import Graph, Node, Value
+from cliffless.graph.sizes import nominal
 from cliffless.passes.identities import cheapen
 from cliffless.passes.rewriting import Rewriter, merged, rewrite
 
@@ -35,6 +36,12 @@ def _join(members: Sequence[Node]) -> Node:
     return Node(primitive, tuple(inputs), members[-1].outputs, merged(*(node.sources for node in members)))
 
 
+def _spreads(node: Node, later: Node) -> bool:
+    """Whether the later map would compute each element several times. Free sizes that look alike rarely differ."""
+    pairs = zip(node.output.shape, later.output.shape, strict=True)
+    return any(size != full and (size == 1 or nominal(size) != nominal(full)) for size, full in pairs)
+
+
 def fuse_maps(graph: Graph) -> Graph:
     """A map joins a later one of its shape if all of its readers have."""
     readers = graph.readers()
@@ -43,7 +50,7 @@ def fuse_maps(graph: Graph) -> Graph:
     for node in reversed(graph.nodes):
         if isinstance(node.primitive, p.Map):
             last, *others = {last_of.get(reader) for reader in readers.get(node.output, [None])}
-            if others or last is None or last.output.shape != node.output.shape or len(groups[last]) >= MOST_FUSED_MAPS:
+            if others or last is None or _spreads(node, last) or len(groups[last]) >= MOST_FUSED_MAPS:
                 last = node
             last_of[node] = last
             groups.setdefault(last, []).append(node)

@@ -10,8 +10,10 @@ from cliffless.passes.integers import use_integer_kernels
 from cliffless.passes.layout import sink_transposes
 from cliffless.passes.normalization import recognize_normalizations
 from cliffless.passes.padding import expand_padding
+from cliffless.passes.pointwise import hoist_pointwise_convolutions, sum_before_widening
 from cliffless.passes.quantization import expand_quantization
 from cliffless.passes.rewriting import Pass
+from cliffless.passes.siblings import join_narrow_convolutions
 from cliffless.passes.transposed import expand_transposed_convolutions
 from cliffless.passes.windows import absorb_padding, cascade_max_pools
 
@@ -25,10 +27,13 @@ PASSES: list[Pass] = [
     expand_quantization,
     absorb_padding,
     fold_scales_into_weights,
+    join_narrow_convolutions,
+    sum_before_widening,
     cascade_max_pools,
     fuse_maps,
     fuse_epilogues,
     expand_transposed_convolutions,
+    hoist_pointwise_convolutions,
     absorb_reshapes,
     delay_conversions,
     expand_padding,
