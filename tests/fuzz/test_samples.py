@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.formats.onnx.support import assert_agrees, floats
+from tests.formats.onnx.support import assert_agrees, floats, run
 from tests.fuzz.families import FAMILIES
 
 
@@ -30,3 +30,8 @@ def test_mutated_cases_run_or_are_refused(fuzzer, count, success):
 
 def test_a_convolution_over_no_channels_is_zero():
     assert_agrees(FAMILIES["fed filter"][0], {"a": floats(1, 0, 8, 8), "b": floats(4, 0, 3, 3)})
+
+
+def test_a_recurrent_layer_takes_no_steps_over_an_empty_batch():
+    [y] = run(FAMILIES["recurrent"][0], {"x": floats(2**40, 0, 19)})
+    assert y.shape == (2**40, 1, 0, 4)

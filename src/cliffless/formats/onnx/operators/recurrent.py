@@ -12,6 +12,7 @@ from cliffless.formats.layers.movement import move_axis, pick, reverse, split_ev
 from cliffless.formats.onnx.context import Context, Floats, Strings
 from cliffless.formats.onnx.operators.indexing import reverse_within
 from cliffless.formats.onnx.registry import operator
+from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
@@ -73,8 +74,10 @@ def _run(b: Context, step: Step, projected: Value, states: Sequence[Value], leng
     if projected.shape[0] == 1:
         _, last, (hidden,) = body(constant(0, INT64), states)
         return [b.with_rank(hidden, 3), *last]
-    *last, hidden = b.loop(b.scalar(projected.shape[0]), None, states, body)
-    return [hidden, *last]
+    length, batch = projected.shape[:2]
+    trips = sizes.minimum(length, length * batch)  # an empty batch takes no time, however long it is
+    *last, hidden = b.loop(b.scalar(trips), None, states, body)
+    return [b.reshape(hidden, (length, *hidden.shape[1:])), *last]
 
 
 def recur(
