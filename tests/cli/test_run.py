@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -106,3 +110,17 @@ def test_the_cache_is_counted_and_cleared(tmp_path, monkeypatch):
     assert "0 compiled models, 0 bytes" in command("cache", "info")
     (tmp_path / "cache").chmod(0o777)
     assert "ignored, since other users can write" in command("cache", "info")
+
+
+def test_a_name_that_the_terminal_lacks_is_escaped_and_a_warning_is_one_line(tmp_path):
+    file = saved(tmp_path, support.RELU, "模型 1.onnx")
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "CLIFFLESS_CACHE": str(file / "cache")}
+    environment["CLIFFLESS_NO_CACHE"] = "false"
+    result = subprocess.run([sys.executable, "-m", "cliffless", "run", file], env=environment, capture_output=True)
+    assert (result.returncode, rb"\u6a21\u578b 1.onnx" in result.stdout) == (0, True)
+    assert result.stderr.startswith(b"warning: the compiled model is not cached") and result.stderr.count(b"\n") == 1
+
+
+def test_sizes_that_a_model_refuses_are_shown(tmp_path):
+    printed = command("run", saved(tmp_path, support.network()), "--shape", "1,3,7,7", status=2)
+    assert "The inputs were x=1x3x7x7; choose others with --shape" in printed

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 import warnings
@@ -118,6 +119,11 @@ except NoSuchFile:
 """
     result = python(script, support.cached_file(tmp_path, support.RELU), "--help", under_exec=True)
     assert (result.stdout, result.returncode) == ("cliffless\ncliffless\n[[0. 0. 2.]] --help\n", 7), result.stderr
+
+
+def test_exec_leaves_no_signal_ignored_that_python_ignores():
+    command = [sys.executable, "-m", "cliffless", "exec", "--", "sh", "-c", "kill -PIPE $$"]
+    assert subprocess.run(command).returncode == -signal.SIGPIPE
 
 
 def test_without_exec_a_real_onnxruntime_is_not_shadowed():

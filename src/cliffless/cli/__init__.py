@@ -1,6 +1,8 @@
 """The `cliffless` command. Each subcommand has a file, and keeps its heavy imports inside its function."""
 
+import io
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -45,6 +47,9 @@ app.command()(bisect.bisect)
 
 def main() -> None:
     """Run the command line. Every error exits with 2, since 1 means "slower" or "over the limit"."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="cliffless")
     except (CliffError, OSError) as error:

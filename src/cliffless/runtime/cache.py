@@ -19,7 +19,7 @@ from cliffless.errors import CliffError
 from cliffless.folders import cache_folder
 from cliffless.runtime import container
 from cliffless.runtime.cpu import cpu_flags
-from cliffless.runtime.environment import whole_number
+from cliffless.runtime.environment import is_on, whole_number
 from cliffless.runtime.program import Json, Program
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class Cache:
 
     def __init__(self, *, enabled: bool = True):
         self.limit = whole_number("CLIFFLESS_CACHE_LIMIT", DEFAULT_LIMIT)
-        self.enabled = enabled and self.limit > 0 and os.environ.get("CLIFFLESS_NO_CACHE", "0") in ("", "0")
+        self.enabled = enabled and self.limit > 0 and not is_on("CLIFFLESS_NO_CACHE")
 
     @property
     def folder(self) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from cliffless.errors import UnsupportedError
+from cliffless.runtime.environment import is_on
 from cliffless.runtime.program import Array, Image
 
 
@@ -60,7 +61,7 @@ class LoadedImage:
         protection = mmap.PROT_READ | mmap.PROT_EXEC
         if library.mprotect(ctypes.c_void_p(self.address), ctypes.c_size_t(len(self._memory)), protection):
             raise UnsupportedError(f"this system forbids generated code: {os.strerror(ctypes.get_errno())}")
-        if os.environ.get("CLIFFLESS_PERF_MAP", "0") not in ("", "0"):
+        if is_on("CLIFFLESS_PERF_MAP"):
             self._name_for_perf()
 
     def _name_for_perf(self) -> None:

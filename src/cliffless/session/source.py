@@ -60,7 +60,8 @@ class Source:
         path = os.fsdecode(model)
         if "\0" in path:
             raise InputError("a model's path cannot hold a null character; pass a model's content as bytes, not as str")
-        path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        with suppress(OSError):  # the working directory is gone, which opening a relative path will report
+            path = os.path.join(os.getcwd(), path)
         if not keep or _names_compiled(path):
             return cls(path)
         with open_model(path) as file:
