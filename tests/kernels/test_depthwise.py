@@ -9,6 +9,7 @@ CASES = {
     "strided": (16, 1, window(3, 2, 1, 0, 2)),
     "5x5 dilated": (3, 1, window(5, 1, 2)),
     "wide window": (8, 1, window((1, 11))),
+    "wide window, barely padded": (8, 1, window((2, 12), 1, 1, (1, 2), (1, 12))),
     "multiplier 2": (9, 2, window(3)),
     "multiplier 3": (4, 3, window(3)),
     "multiplier 16": (2, 16, window(3)),

@@ -13,6 +13,10 @@ CASES = {
     "stride 2": (4, 8, 16, window(3, 2)),
     "5x5": (2, 4, 3, window(5)),
     "1x3": (4, 9, 9, window((1, 3))),
+    "dilated": (4, 8, 9, window(3, 1, (2, 5))),
+    "dilated one way and strided the other": (3, 3, 4, window(3, (2, 1), (1, 3))),
+    "a long filter, in pieces": (3, 6, 5, window((1, 11), 1, (1, 3))),
+    "a long strided filter": (4, 6, 5, window((9, 1), (2, 1))),
 }
 
 
@@ -24,6 +28,18 @@ def test_matches_numpy_at_any_image_size(target, outputs, channels, columns, mov
     node = fused_node(b, b.add(b.add(x, weights(columns)), tensor(*x.shape)))
     kernel = Compiled(node, f"winograd{outputs}", target, gap=channels % 2)
     for shape in [(1, 1, 1), (2, 7, 6), (1, 4, 8), (1, 33, 45)]:
+        kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)), tolerance=5e-6)
+
+
+@pytest.mark.parametrize(("groups", "depth", "outputs"), [(6, 16, 16), (3, 5, 32), (2, 9, 192)])
+@every_target
+def test_groups_read_their_own_channels(target, groups, depth, outputs):
+    b = Builder()
+    x = b.convolve(
+        tensor(BATCH, HEIGHT, WIDTH, groups * depth), weights(3, 3, depth, groups * outputs), window(3), groups
+    )
+    kernel = Compiled(fused_node(b, b.add(x, weights(groups * outputs))), "winograd4", target, gap=1)
+    for shape in [(1, 1, 1), (2, 21, 30)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)), tolerance=5e-6)
 
 

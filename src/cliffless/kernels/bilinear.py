@@ -1,6 +1,7 @@
 """Winograd's minimal filters along one axis: outputs = A ((G taps) * (B inputs)).
 
 A stride splits the taps and the inputs into phases, each an ordinary filter with Toom-Cook matrices of its own.
+A long phase is the sum of several short ones.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ from cliffless.graph.formula import Array
 # The finite points for each number of products. Opposite points share work, and these, all exact in binary,
 # give about a third of the error of the usual 0, 1, -1, 2, -2. More than six products would lose too many digits.
 _POINTS = {3: (0, 1), 4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
-MOST_PRODUCTS = max(_POINTS)
+_MOST_PRODUCTS = max(_POINTS)
+_MOST_TAPS = 16  # since a transform holds all of its pixels at once
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,26 @@ def _toom_cook(outputs: int, taps: int) -> Filter:
     return Filter((inputs / scales).round(10), evaluation(taps) * scales, tuple(range(count)), evaluation(outputs).T)
 
 
+def _pieces(outputs: int, taps: int, stride: int) -> list[Array]:
+    """The taps of each phase, in the fewest runs that are short enough."""
+    phases = [np.arange(phase, taps, stride) for phase in range(stride)]
+    longest = _MOST_PRODUCTS - outputs + 1
+    return [piece for phase in phases for piece in np.array_split(phase, -(-len(phase) // longest))]
+
+
 @cache
 def minimal_filter(outputs: int, taps: int, stride: int) -> Filter | None:
-    """None where a phase would need more than `MOST_PRODUCTS`."""
-    if outputs + -(-taps // stride) - 1 > MOST_PRODUCTS or stride > taps:
+    """None for a very long filter, or a stride that skips pixels."""
+    if taps > _MOST_TAPS or stride > taps:
         return None
     inputs, results, weight_of = [], [], []
     weights: list[Array] = []
-    for phase in range(stride):
-        part = _toom_cook(outputs, len(range(phase, taps, stride)))
+    for piece in _pieces(outputs, taps, stride):
+        part = _toom_cook(outputs, len(piece))
         weight_of += [row + sum(map(len, weights)) for row in part.weight_of]
-        inputs.append(part.inputs @ np.eye((outputs - 1) * stride + taps)[phase::stride])
-        weights.append(part.weights @ np.eye(taps)[phase::stride])
+        pixels = np.eye((outputs - 1) * stride + taps)[piece[0] :: stride]
+        inputs.append(part.inputs @ pixels[: outputs + len(piece) - 1])
+        weights.append(part.weights @ np.eye(taps)[piece])
         results.append(part.outputs)
     return Filter(np.vstack(inputs), np.vstack(weights), tuple(weight_of), np.hstack(results))
 

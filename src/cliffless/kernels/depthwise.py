@@ -18,13 +18,14 @@ from cliffless.kernels.encoding import fits_float_sums, is_plain, with_float_sum
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
-from cliffless.kernels.loops import runs, tall_count, vectors
+from cliffless.kernels.loops import runs, tall_count, vectors, widths
 from cliffless.kernels.packing import pack
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_UNROLLED_WINDOW = 9  # in a larger one, finding each row costs little beside its sums
+_PIECE = 5  # the taps of a longer row that are unrolled together
 _WIDEST_GROUP = 8
 _MOST_PIXELS_IN_A_STRIP = 512
 
@@ -100,10 +101,7 @@ class DepthwiseRow:
                         for member in range(self.group):
                             self._accumulate(sums, source, x, taps, across.taps, real, member)
                     else:
-                        with code.loop(0, across.taps) as column:
-                            shift = column * across.dilation
-                            moved = source + shift * self.pixel_stride
-                            self._accumulate(sums, moved, x + shift, taps + column * self.lanes, 1, real)
+                        self._accumulate_in_pieces(sums, source, x, taps, real)
                 here.store([Sum(total.value, pixel, 0, real) for pixel, total in enumerate(sums)])
 
     def _rows_within(
@@ -127,6 +125,16 @@ class DepthwiseRow:
                     yield tap, row
 
         return unrolled
+
+    def _accumulate_in_pieces(
+        self, sums: list[Variable[Register]], source: Pointer, x: Register, weights: Pointer, real: Index | None
+    ) -> None:
+        across = self.across
+        for start, stop, count in widths(across.taps, (_PIECE, 1)):
+            with x.function.loop(start, stop, count) as column:
+                shift = column * across.dilation
+                moved = source + shift * self.pixel_stride
+                self._accumulate(sums, moved, x + shift, weights + column * self.lanes, count, real)
 
     def _accumulate(
         self,

@@ -14,6 +14,7 @@ from cliffless.kernels.loops import panels
 from cliffless.kernels.product import prefetches_for
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Tile
+from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk
 
 
