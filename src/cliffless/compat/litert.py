@@ -65,6 +65,7 @@ class _Tensors:
         if shape != self.shapes[index]:
             self.shapes[index], self.results = shape, {}
             self.given.pop(index, None)
+            self.subgraph.reset()
 
     def input(self, index: int) -> Array:
         if index not in self.given:
@@ -85,8 +86,9 @@ class _Tensors:
     def prepare(self) -> None:
         self.subgraph.prepare({port["name"]: self.shapes[index] for index, port in self.inputs.items()})
 
-    def invoke(self) -> None:
-        results = self.subgraph.run({port["name"]: self.input(index) for index, port in self.inputs.items()})
+    def invoke(self, *, keeps_state: bool = True) -> None:
+        feed = {port["name"]: self.input(index) for index, port in self.inputs.items()}
+        results = self.subgraph.run(feed, keeps_state=keeps_state)
         self.results = {port["details"]["index"]: result for port, result in zip(self.subgraph.outputs, results)}
 
     def holds(self, index: int) -> bool:
@@ -104,7 +106,7 @@ class _Tensors:
         resized = any(shape != tuple(self.inputs[i]["details"]["shape"]) for i, shape in self.shapes.items())
         if resized and not self.results:
             with suppress(CliffError):  # the inputs may be unset, and `invoke` will report any fault of the real ones
-                self.invoke()
+                self.invoke(keeps_state=False)
         if index in self.results:
             return self.results[index].shape
         return list(port["details"]["shape"] if None in port["shape"] else port["shape"])
@@ -166,6 +168,7 @@ class Interpreter:
         self._threads = 0 if num_threads in (None, -1) else max(num_threads or 1, 1)
         self._preserving = experimental_preserve_all_tensors
         self._source = Source.of(model_path or model_content or b"", keep=True)  # a resize may compile it again
+        self._variables: dict[str, Array] = {}
         self._main = self._open(0)
         self._subgraphs = {0: self._main}
         self._signatures: dict[str, Any] = self._main.subgraph.metadata.get("signatures", {})
@@ -173,7 +176,7 @@ class Interpreter:
     def _open(self, index: int) -> _Tensors:
         is_tflite = self._source.is_compiled or self._source.read()[4:8] == b"TFL3"  # or else loading says what it is
         inner = self._stored.computed(index) if self._preserving and is_tflite else ()
-        return _Tensors(ResizableSubgraph(self._source, self._threads, index, inner))
+        return _Tensors(ResizableSubgraph(self._source, self._threads, index, inner, self._variables))
 
     @cached_property
     def _stored(self) -> StoredTensors:
@@ -237,7 +240,9 @@ class Interpreter:
         return lambda: self._tensor(tensor_index, 0)
 
     def reset_all_variables(self) -> None:
-        """Has no effect, since no supported model keeps state between calls."""
+        """Clears the state of recurrent layers, which otherwise passes from each call to the next."""
+        for tensors in self._subgraphs.values():
+            tensors.subgraph.reset()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {

@@ -6,7 +6,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
-from tests.formats.tflite.writing import T, fed, fixed, ints, op, scalar
+from tests.formats.tflite.writing import T, fed, fixed, ints, op, scalar, variable
 
 I8, U8, I16, I32, I64, BOOL = np.int8, np.uint8, np.int16, np.int32, np.int64, np.bool_
 SAME, VALID, RELU, RELU_1, RELU6 = 0, 1, 1, 2, 3
@@ -326,3 +326,101 @@ case(
     "FullyConnected",
     name="int4",
 )
+
+# Some overlaps are exactly a half. No box is empty, since LiteRT would list it again and again.
+_corners = np.random.default_rng(0).integers(0, 3, (40, 4)).astype("f") + np.float32([0, 3, 3, 0])
+for most in (5, 50):
+    inputs = [T(data=_corners, fed=True), fed(40), scalar(most), scalar(0.5, "f"), scalar(-1, "f")]
+    case("NON_MAX_SUPPRESSION_V4", inputs, [T(I32), T(I32)], name=str(most))
+    case("NON_MAX_SUPPRESSION_V5", [*inputs, scalar(0, "f")], [T(I32), T(), T(I32)], name=str(most))
+case("UNIQUE", [fed(30, dtype=I32)], [T(I32), T(I32)], "Unique")
+case("BUCKETIZE", [fed(5, 6, dtype=I32)], I32, "Bucketize", boundaries=[-3, 0.5, 4])
+case("SEGMENT_SUM", [fed(5, 3), ints(0, 0, 1, 2, 2, is_fed=True)])
+for kind in ("SUM", "PROD", "MAX", "MIN"):
+    case(f"UNSORTED_SEGMENT_{kind}", [fed(5, 3), ints(2, -1, 0, 2, 0, is_fed=True), ints(4)])
+case("SPARSE_TO_DENSE", [pairs(0, 1, 2, 3), ints(3, 4), fed(2), scalar(7, "f")], None, "SparseToDense")
+case("REVERSE_SEQUENCE", [fed(2, 3, 4, 5), ints(1, 0, 3, 2)], None, "ReverseSequence", seqDim=1, batchDim=2)
+case("MATRIX_DIAG", [fed(2, 3)])
+case("MATRIX_SET_DIAG", [fed(2, 3, 4), fed(2, 3)])
+case("BITCAST", [fed(2, 3)], I32)
+for padding, sides in (SAME, (6, 4, 10)), (VALID, (7, 6, 10)):
+    inputs = [ints(2, *sides, 3), fixed(3, 2, 2, 3, 4), fed(2, 3, 4, 5, 4), fixed(3)]
+    options = {"strideD": 2, "dilationHFactor": 2, **moving(1, 2, padding)}
+    case("CONV_3D_TRANSPOSE", inputs, None, "Conv3D", **options, name=str(padding))
+
+
+_random = np.random.default_rng(1)
+
+
+def small(*shape, **fields):
+    """Distinct weights, even for one shape."""
+    if "scale" in fields:
+        return T(data=_random.integers(-127, 128, shape).astype(fields["dtype"]), **fields)
+    return T(data=_random.uniform(-0.6, 0.6, shape).astype("f"))
+
+
+def lstm_parameters(coupled=False, peepholes=False, outputs=0, weights=None, biases=None):
+    """Those of 4 cells on 3 features. `outputs` is the size of a projection."""
+
+    def gates(*shape, fields):
+        return [None if coupled and not gate else small(*shape, **fields or {}) for gate in range(4)]
+
+    return [
+        *gates(4, 3, fields=weights),
+        *gates(4, outputs or 4, fields=weights),
+        *(gates(4, fields=None)[:3] if peepholes else [None] * 3),
+        *gates(4, fields=biases),
+        *([small(outputs, 4), small(outputs)] if outputs else [None] * 2),
+    ]
+
+
+def lstm(kind, x, name, outputs=0, scales=(), options=None, **layout):
+    inputs = [x, *lstm_parameters(outputs=outputs, **layout), variable(2, outputs or 4), variable(2, 4), *scales]
+    table = "LSTM" if kind == "LSTM" else "UnidirectionalSequenceLSTM"
+    case(kind, inputs, None, table, name=name, **{"fusedActivationFunction": TANH, **(options or {})})
+
+
+TANH, SEQUENCE = 4, "UNIDIRECTIONAL_SEQUENCE_LSTM"
+lstm(SEQUENCE, fed(2, 5, 3), "", scales=[None] * 4)
+lstm(
+    SEQUENCE, fed(5, 2, 3), "clipped", 6, peepholes=True, options={"timeMajor": True, "cellClip": 0.3, "projClip": 0.4}
+)
+lstm(SEQUENCE, fed(2, 5, 3), "normalised", scales=[None, small(4), small(4), small(4)], coupled=True, peepholes=True)
+lstm("LSTM", fed(2, 3), "", scales=[small(4) for _ in range(4)], options={"fusedActivationFunction": RELU})
+for merges in (False, True):
+    states = [variable(2, size) for size in (5, 4, 5, 4)]
+    inputs = [
+        fed(2, 5, 3),
+        *lstm_parameters(outputs=5, coupled=True),
+        *lstm_parameters(outputs=5),
+        *states,
+        *[None] * 9,
+    ]
+    options = {"fusedActivationFunction": TANH, "mergeOutputs": merges, "timeMajor": False}
+    outputs = [T()] if merges else [T(), T()]
+    case("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, "BidirectionalSequenceLSTM", **options, name=str(merges))
+for kind, table, x in ("RNN", "RNN", fed(2, 3)), ("UNIDIRECTIONAL_SEQUENCE_RNN", "SequenceRNN", fed(2, 5, 3)):
+    case(kind, [x, small(4, 3), small(4, 4), small(4), variable(2, 4)], None, table, fusedActivationFunction=TANH)
+inputs = [fed(2, 3), small(6, 3), small(6, 4), small(3), variable(2, 24)]
+case("SVDF", inputs, None, "SVDF", rank=2, fusedActivationFunction=RELU)
+
+
+def handle(name):
+    return op(
+        "VAR_HANDLE", [], T(fields={"type": schema.TensorType.RESOURCE}), "VarHandle", container="", sharedName=name
+    )
+
+
+def streaming():
+    """Keeps its last 5 samples, which do not start as zeros, and scales them by a resource that never changes."""
+    (buffer, gain), setups = ([handle("buffer"), handle("gain")] for _ in range(2))
+    old, factor = (op("READ_VARIABLE", each.outputs) for each in (buffer, gain))
+    joined = op("CONCATENATION", [*old.outputs, fed(2)], None, "Concatenation")
+    tail = op("SLICE", [*joined.outputs, ints(2), ints(5)])
+    main = [op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1), buffer, gain, old, factor, joined, tail]
+    main += [op("ASSIGN_VARIABLE", [*buffer.outputs, *tail.outputs], []), op("MUL", [*joined.outputs, *factor.outputs])]
+    assignments = [op("ASSIGN_VARIABLE", [*each.outputs, fixed(size)], []) for each, size in zip(setups, (5, 7))]
+    return [main, ([*setups, *assignments], [], [])]
+
+
+CASES["resources"] = streaming()

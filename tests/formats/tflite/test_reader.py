@@ -36,8 +36,10 @@ def test_reading_imports_no_other_engine(tmp_path, monkeypatch):
 
 def test_one_message_lists_every_unsupported_operator():
     x = fed(3)
-    with pytest.raises(cliffless.UnsupportedError, match=r"CUSTOM:edgetpu-custom-op \(1\), SVDF \(2\)"):
-        read(write([op("SVDF", [x]), op("edgetpu-custom-op", [x]), op("NEG", [x]), op("SVDF", [x])]))
+    with pytest.raises(cliffless.UnsupportedError, match=r"CUSTOM:edgetpu-custom-op \(1\), LSH_PROJECTION \(2\)"):
+        read(
+            write([op("LSH_PROJECTION", [x]), op("edgetpu-custom-op", [x]), op("NEG", [x]), op("LSH_PROJECTION", [x])])
+        )
 
 
 def test_a_file_cut_off_anywhere_is_refused():
@@ -96,11 +98,6 @@ def test_weights_may_follow_the_flatbuffer():
     vars(model.buffers[2]).update(data=None, offset=1001, size=16)
     session = cliffless.InferenceSession(packed(model).ljust(1001, b"\0") + weights.data.tobytes())
     np.testing.assert_array_equal(session.run(None, {"t0": x.data})[0], x.data + weights.data)
-
-
-def test_state_between_calls_is_refused():
-    with pytest.raises(cliffless.UnsupportedError, match="keeps state"):
-        read(write([op("ADD", [fed(3), T(fields={"isVariable": True, "shape": [3]})])]))
 
 
 def test_a_session_frees_the_signatures_axes_and_enforces_the_others():

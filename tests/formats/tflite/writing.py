@@ -40,6 +40,10 @@ def fed(*shape, **fields):
     return replace(fixed(*shape, **fields), fed=True)
 
 
+def variable(*shape, dtype=np.float32, **scaling):
+    return T(dtype, fields={"isVariable": True, "shape": list(shape)}, **scaling)
+
+
 def ints(*numbers, is_fed=False):
     return T(np.int32, np.array(numbers, np.int32), is_fed)
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cliffless.formats.layers.movement import move_axis, pick, positions
+from cliffless.formats.layers.movement import along, move_axis, pick, positions, split_evenly
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
-from cliffless.graph.formula import INT64
+from cliffless.graph.formula import FLOAT32, INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim, Shape
@@ -99,6 +99,16 @@ def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis:
     return scatter_at(b, x, places, indices.shape, updates, reduction)
 
 
+def reverse_within(b: Builder, x: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
+    """Reverses the first `lengths` steps of each sequence in a batch. The two axes are 0 and 1, in either order."""
+    shape = x.shape[:2]
+    step = positions(b, shape, time_axis)
+    lengths = along(b, b.assume_shape(b.cast(lengths, INT64), (shape[batch_axis],)), batch_axis, 2)
+    sources = b.map("select", b.map("less", step, lengths), b.subtract(b.subtract(lengths, 1), step), step)
+    rows = gather_elements(b, b.reshape(b.iota(shape[0] * shape[1]), shape), sources, time_axis)
+    return b.gather(b.reshape(x, (shape[0] * shape[1], *x.shape[2:])), rows, 0)
+
+
 def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = True) -> list[Value]:
     """The sorted extreme values along an axis, and their int64 indices. Ties go to the lower index.
 
@@ -113,3 +123,12 @@ def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = T
         keys = b.map("select", b.map("equal", keys, keys), keys, -np.inf)
     indices = b.emit(p.Rank(), [keys], (*rows.shape[:-1], count), INT64)
     return [move_axis(b, result, -1, axis) for result in (b.gather_elements(rows, indices, -1), indices)]
+
+
+def suppress(b: Builder, boxes: Value, scores: Value, most: Dim, overlap: Value, least_score: Value) -> Value:
+    """`primitives.Suppress`, of boxes given by any two opposite corners."""
+    boxes = b.assume_shape(boxes, (scores.shape[0], scores.shape[2], 4))
+    first, second = split_evenly(b, b.cast(boxes, FLOAT32), 2, 2)
+    corners = b.concat([b.map("min", first, second), b.map("max", first, second)], 2)
+    limits = [b.reshape(b.cast(limit, FLOAT32), ()) for limit in (overlap, least_score)]
+    return b.emit(p.Suppress(), [corners, b.cast(scores, FLOAT32), *limits], (*scores.shape[:2], most), INT64)

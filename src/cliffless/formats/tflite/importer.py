@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -22,6 +23,8 @@ from cliffless.graph.sizes import Shape
 
 MOST_NESTING = 16
 MOST_OPERATORS = 200_000  # counting a subgraph's each time that it is built
+_WITHOUT_OUTPUTS = ("ASSIGN_VARIABLE", "CALL_ONCE")
+_HYBRID = ("CONV_2D", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF")  # how the kinds that take float and bytes together end
 
 
 def check_operators(file: File) -> None:
@@ -42,6 +45,8 @@ class Importer(VariantBuilder):
         super().__init__()
         self._file, self._depth, self._built = file, 0, 0
         self._constants: dict[Tensor, Value] = {}
+        self.variables: dict[str, Value] = {}  # what each holds at this point, as it is stored
+        self.variable_names: dict[Tensor, str] = {}  # of the tensors that are variables, or handles to them
 
     def unsupported(self, message: str) -> NoReturn:
         raise UnsupportedError(f"{self.sources[0]}: {message}")
@@ -87,15 +92,39 @@ class Importer(VariantBuilder):
             raise ModelError(f"the model is past the limit of {MOST_OPERATORS} operators")
         for index, operator in enumerate(subgraph.operators):
             self.operator, self.sources = operator, (Source(f"{operator.kind}_{index}", operator.kind),)
-            values.update(zip(operator.outputs, self._apply(operator, values)))
+            for tensor, value in zip(operator.outputs, self._apply(operator, values)):
+                if tensor.is_variable and tensor not in values:
+                    self.assign(tensor, value)
+                else:
+                    values[tensor] = value
         self.sources = ()
         return [self._value(tensor, values) for tensor in wanted]
+
+    def variable_name(self, tensor: Tensor | None) -> str:
+        if tensor is None or tensor not in self.variable_names:
+            raise UnsupportedError("a subgraph that is called cannot have or be passed variables: make them tensors")
+        return self.variable_names[tensor]
+
+    def assign(self, tensor: Tensor | None, value: Value) -> None:
+        """Sets the variable that `tensor` is, or is a handle to."""
+        name = self.variable_name(tensor)
+        if self._depth:
+            self.unsupported("a branch or a loop cannot assign a variable: make it an input and an output")
+        if name in self.variables and self.variables[name].dtype != value.dtype:
+            self.fail(f"it assigns {value} to a variable of {self.variables[name]}")
+        self.variables[name] = value
+
+    def update(self, state: Tensor, real: Value) -> None:
+        if not state.is_variable:
+            self.fail(f"its state {state.label!r} must be a variable")
+        if state in self.variable_names or self._depth:  # or else it is an input, which the caller sets
+            self.assign(state, self.stored(state, real))
 
     def _value(self, tensor: Tensor, values: dict[Tensor, Value]) -> Value:
         if tensor in values:
             return values[tensor]
         if tensor.is_variable:
-            raise UnsupportedError(f"tensor {tensor.label!r} keeps state between calls: make it an input and an output")
+            return self.variables[self.variable_name(tensor)]
         if tensor not in self._constants:
             if (array := tensors.elements(tensor)) is None:
                 self.fail(f"tensor {tensor.label!r} is read, but holds no data and nothing before computes it")
@@ -111,11 +140,11 @@ class Importer(VariantBuilder):
         )
         return scale, zero
 
-    def _real(self, tensor: Tensor, value: Value) -> Value:
+    def real(self, tensor: Tensor, value: Value) -> Value:
         scaling = self._scaling(tensor, value.rank)
         return self.dequantize(value, *scaling) if scaling else value
 
-    def _stored(self, tensor: Tensor, value: Value) -> Value:
+    def stored(self, tensor: Tensor, value: Value) -> Value:
         if value.dtype == np.float32 and (scaling := self._scaling(tensor, value.rank)):
             value = self.quantize(value, *scaling)
         if value.dtype != tensors.storage(tensor):
@@ -125,12 +154,19 @@ class Importer(VariantBuilder):
     def _apply(self, operator: Operator, values: dict[Tensor, Value]) -> list[Value]:
         definition = DEFINITIONS[operator.kind]
 
+        is_hybrid = operator.kind.endswith(_HYBRID) and any(
+            each and each.type == "float32" for each in operator.inputs[:1]
+        )
+
         def operand(tensor: Tensor) -> Value:
             value = self._value(tensor, values)
-            return value if definition.raw else self._real(tensor, value)
+            if tensor.type == "uint8" and is_hybrid:  # early converters labelled these signed weights so
+                value, tensor = self.bitcast(value, np.int8), replace(tensor, type="int8")
+            return value if definition.raw else self.real(tensor, value)
 
         inputs = [operand(tensor) if tensor else None for tensor in operator.inputs]
-        if (arguments := definition.arguments(inputs)) is None or not operator.outputs:
+        lacks_outputs = not operator.outputs and operator.kind not in _WITHOUT_OUTPUTS
+        if (arguments := definition.arguments(inputs)) is None or lacks_outputs:
             self.fail(f"it cannot take the inputs {inputs} and give {len(operator.outputs)} outputs")
         options = definition.options(operator.options_code, operator.options)
         try:
@@ -142,4 +178,4 @@ class Importer(VariantBuilder):
         results = [built] if isinstance(built, Value) else built
         if len(results) != len(operator.outputs):
             self.fail(f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}")
-        return list(map(self._stored, operator.outputs, results))
+        return list(map(self.stored, operator.outputs, results))

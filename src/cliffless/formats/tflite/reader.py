@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cliffless.errors import InputError, ModelError
+from cliffless.errors import InputError, ModelError, UnsupportedError
 from cliffless.formats.request import Request, VariantNeededError
-from cliffless.formats.tflite import operators, tensors  # noqa: F401
+from cliffless.formats.tflite import operators, tensors, variables  # noqa: F401
 from cliffless.formats.tflite.importer import Importer, check_operators
 from cliffless.formats.tflite.schema import File, Subgraph, Tensor, at, parse
 from cliffless.graph import sizes
@@ -27,23 +27,52 @@ def read(data: bytes, request: Request) -> Model:
     subgraph = at(file.subgraphs, request.subgraph, "subgraph")
     if not subgraph.outputs or len({tensor.label for tensor in subgraph.inputs}) < len(subgraph.inputs):
         raise ModelError("the graph has no outputs, or lists an input twice: the file is damaged")
-    wanted = [*subgraph.outputs, *_extra_outputs(subgraph, request.extra_outputs)]
-    inputs, outputs = tuple(map(port_of, subgraph.inputs)), tuple(map(port_of, wanted))
     b = Importer(file)
     b.folding_allowance += _FOLDING_PER_BYTE * len(data)
+    kept = _set_up_variables(b, file, request.subgraph)
+    metadata = _metadata(file, subgraph, list(kept))
+    # A variable that is asked for becomes an input too, so that the caller can keep it between calls.
+    exposed = [kept[name] for name in dict.fromkeys(request.extra_outputs) if name in kept]
+    wanted = [*subgraph.outputs, *_extra_outputs(subgraph, [n for n in request.extra_outputs if n not in kept])]
+    inputs = (*map(port_of, subgraph.inputs), *(_variable_port(b, tensor) for tensor in exposed))
+    outputs = tuple(map(port_of, wanted + exposed))
     try:
-        results = b.build(subgraph, [_open_input(b, tensor, request) for tensor in subgraph.inputs], wanted)
+        arguments = [_open_input(b, tensor, request) for tensor in subgraph.inputs]
+        b.variables.update({tensor.label: _open_input(b, tensor, request) for tensor in exposed})
+        results = [*b.build(subgraph, arguments, wanted), *(b.variables[tensor.label] for tensor in exposed)]
     except VariantNeededError as error:
         values = list(dict.fromkeys([*request.fixed_values, *error.values]))
         shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
-        raise VariantNeededError(values, shapes, error.reason, inputs, outputs, _metadata(file, subgraph)) from None
-    results = [b.cast(value, tensors.port_type(tensor)) for tensor, value in zip(wanted, results)]
+        raise VariantNeededError(values, shapes, error.reason, inputs, outputs, metadata) from None
+    results = [b.cast(value, tensors.port_type(tensor)) for tensor, value in zip(wanted + exposed, results)]
     # Declared outputs are only hints: those of a custom operator often have no shape at all.
     outputs = tuple(
         replace(port, shape=tuple(size if isinstance(size, int) else None for size in value.shape))
         for port, value in zip(outputs, results)
     )
-    return Model(b.finish(list(b.model_inputs), results), inputs, outputs, _metadata(file, subgraph))
+    return Model(b.finish(list(b.model_inputs), results), inputs, outputs, metadata)
+
+
+def _set_up_variables(b: Importer, file: File, index: int) -> dict[str, Tensor]:
+    """Gives every variable its first value, and describes those that a call of this subgraph may change."""
+    for subgraph in variables.setup_subgraphs(file):
+        b.build(subgraph, [], [])
+    marked, kept = variables.marked(file, index), {}
+    b.variable_names.update({tensor: name for name, tensor in marked.items()})
+    for name, tensor in (variables.assigned(file) | marked).items():
+        first = b.variables.get(name) or constant(tensors.blank(tensor))
+        if first.dtype != tensors.storage(tensor):
+            raise ModelError(f"{name} starts as {first}, but is later assigned {tensor.type}")
+        shape, b.variables[name] = tuple(map(sizes.nominal, first.shape)), first
+        kept[name] = replace(tensor, label=name, shape=shape, signature=shape)
+    return kept
+
+
+def _variable_port(b: Importer, tensor: Tensor) -> Port:
+    if (first := b.variables[tensor.label].constant) is None:
+        raise UnsupportedError(f"{tensor.label} does not start from a constant")
+    port, content = port_of(tensor), first.astype(tensors.port_type(tensor)).tobytes()
+    return replace(port, details=port.details | {"first": content.hex() if first.any() else ""})
 
 
 def _extra_outputs(subgraph: Subgraph, names: Sequence[str]) -> list[Tensor]:
@@ -89,6 +118,6 @@ def _open_input(b: Importer, tensor: Tensor, request: Request) -> Value:
     return b.cast(value, tensors.storage(tensor))
 
 
-def _metadata(file: File, subgraph: Subgraph) -> dict[str, object]:
+def _metadata(file: File, subgraph: Subgraph, kept: list[str]) -> dict[str, object]:
     signatures = {key: signature._asdict() for key, signature in file.signatures.items()}
-    return {"description": file.description, "graph_name": subgraph.name, "signatures": signatures}
+    return {"description": file.description, "graph_name": subgraph.name, "signatures": signatures, "variables": kept}

@@ -35,11 +35,11 @@ class Definition:
     def arguments(self, inputs: Sequence[Value | None]) -> list[Value | None] | None:
         """The inputs with None for the optional ones left out, or None if they are too many or too few."""
         named = [each for each in self._parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-        is_open = any(each.kind is each.VAR_POSITIONAL for each in self._parameters)
+        rest = [each for each in self._parameters if each.kind is each.VAR_POSITIONAL]
         given = [*inputs, *[None] * (len(named) - len(inputs))]
-        optional = ["None" in each.annotation for each in named] + [False] * (len(given) - len(named))
+        optional = ["None" in each.annotation for each in named + rest * len(given)]
         fits = all(value is not None or may_lack for value, may_lack in zip(given, optional))
-        return given if fits and (is_open or len(given) == len(named)) else None
+        return given if fits and (rest or len(given) == len(named)) else None
 
     def options(self, code: int, table: Table) -> dict[str, Any]:
         """Options of another operator's type count as absent, as they do in LiteRT."""

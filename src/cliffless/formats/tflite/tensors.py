@@ -9,14 +9,15 @@ import numpy as np
 
 from cliffless.errors import ModelError, UnsupportedError
 from cliffless.formats.tflite.schema import Tensor
-from cliffless.graph.formula import FLOAT32, Array, DType
+from cliffless.graph.formula import FLOAT32, INT64, Array, DType
 
 COMPLEX: DType = np.dtype(np.uint64)  # the bits of a complex64, so that it can be moved like any other element
-_NATIVE = ("bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
-_STORAGE: dict[str, DType] = {name: np.dtype(name) for name in _NATIVE} | {
+NATIVE = ("bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+_STORAGE: dict[str, DType] = {name: np.dtype(name) for name in NATIVE} | {
     "float16": FLOAT32,
     "bfloat16": FLOAT32,
     "complex64": COMPLEX,
+    "resource": INT64,  # a stand-in, since the importer knows which variable a handle names
     "int2": np.dtype(np.int8),
     "int4": np.dtype(np.int8),
     "uint4": np.dtype(np.uint8),
@@ -40,7 +41,7 @@ def storage(tensor: Tensor) -> DType:
 
 
 def port_type(tensor: Tensor) -> DType:
-    if tensor.type not in (*_NATIVE, "float16"):
+    if tensor.type not in (*NATIVE, "float16"):
         raise UnsupportedError(f"input or output {tensor.label!r} has type {tensor.type}, which is not supported")
     return np.dtype(tensor.type)
 
@@ -69,6 +70,14 @@ def quantization(tensor: Tensor) -> Quantization | None:
             f" and {zeros.size} zero points for axis {axis}"
         )
     return Quantization(scales, (zeros[:1] if (zeros == zeros[0]).all() else zeros).astype(dtype), axis)
+
+
+def blank(tensor: Tensor) -> Array:
+    """What a variable starts from: zeros, as they are stored."""
+    if min(tensor.shape, default=0) < 0 or math.prod(size or 1 for size in tensor.shape) > _MOST_DENSIFIED:
+        raise ModelError(f"variable {tensor.label!r} of shape {list(tensor.shape)} is past the limit of 2^26 elements")
+    found = quantization(tensor)
+    return np.full(tensor.shape, found.zeros[0] if found else 0, storage(tensor))
 
 
 def elements(tensor: Tensor) -> Array | None:

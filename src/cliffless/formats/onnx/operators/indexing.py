@@ -9,7 +9,6 @@ from cliffless.formats.layers.movement import along, positions
 from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.kinds import STRING
 from cliffless.formats.onnx.registry import operator
-from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import BOOL, FLOAT32, INT64
 from cliffless.graph.model import Value
@@ -101,21 +100,11 @@ def triangle(b: Context, x: Value, k: Value | None, *, upper: int = 1) -> Value:
     return b.map("select", b.map("less_equal", *((edge, diagonal) if upper else (diagonal, edge))), x, 0)
 
 
-def reverse_within(b: Context, x: Value, lengths: Value, time_axis: int, batch_axis: int) -> Value:
-    """Reverses the first `lengths` steps of each sequence in a batch. The two axes are 0 and 1, in either order."""
-    shape = x.shape[:2]
-    step = positions(b, shape, time_axis)
-    lengths = along(b, b.assume_shape(b.cast(lengths, INT64), (shape[batch_axis],)), batch_axis, 2)
-    sources = b.map("select", b.map("less", step, lengths), b.subtract(b.subtract(lengths, 1), step), step)
-    rows = coordinates.gather_elements(b, b.reshape(b.iota(shape[0] * shape[1]), shape), sources, time_axis)
-    return b.gather(b.reshape(x, (shape[0] * shape[1], *x.shape[2:])), rows, 0)
-
-
 @operator("ReverseSequence")
 def reverse_sequence(b: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     if {batch_axis, time_axis} != {0, 1} or x.rank < 2:
         b.fail(f"the batch and time axes must be axes 0 and 1 of {x}")
-    return reverse_within(b, x, lengths, time_axis, batch_axis)
+    return coordinates.reverse_within(b, x, lengths, time_axis, batch_axis)
 
 
 @operator("TopK")
@@ -175,16 +164,14 @@ def non_max_suppression(
     if scores.rank != 3:
         b.fail(f"expected scores of shape (batch, classes, boxes), got {scores}")
     boxes = b.assume_shape(boxes, (scores.shape[0], scores.shape[2], 4))
-    boxes, scores, (images, classes, count) = b.cast(boxes, FLOAT32), b.cast(scores, FLOAT32), scores.shape
-    first, second = movement.split_evenly(b, boxes, 2, 2)
+    boxes, scores = b.cast(boxes, FLOAT32), b.cast(scores, FLOAT32)
     if center_point_box:
-        first, second = (b.map(way, first, b.divide(second, 2)) for way in ("sub", "add"))
-    corners = b.concat([b.map("min", first, second), b.map("max", first, second)], 2)
+        centres, sides = movement.split_evenly(b, boxes, 2, 2)
+        boxes = b.concat([b.map(way, centres, b.divide(sides, 2)) for way in ("sub", "add")], 2)
     if least_score is None:  # then even a score of minus infinity is enough
         scores, least_score = b.map("max", scores, float(np.finfo(FLOAT32).min)), constant(-np.inf, FLOAT32)
-    limits = [b.reshape(b.cast(limit, FLOAT32), ()) for limit in (overlap or constant(0), least_score)]
-    room = sizes.clamp(b.dims(b.reshape(most or constant(0, INT64), [1]))[0], 0, count)
-    kept = b.emit(p.Suppress(), [corners, scores, *limits], (images, classes, room), INT64)
+    room = sizes.clamp(b.dims(b.reshape(most or constant(0, INT64), [1]))[0], 0, scores.shape[2])
+    kept = coordinates.suppress(b, boxes, scores, room, overlap or constant(0), least_score)
     places = b.transpose(non_zero(b, b.map("less_equal", 0, kept)), (1, 0))
     found = movement.unsqueeze(b, coordinates.gather_nd(b, kept, places), [1])
     return b.concat([b.slice(places, 1, 0, 2), found], 1)

@@ -8,18 +8,16 @@ from functools import partial
 from typing import Any
 
 from cliffless.formats.layers import activations as layers
+from cliffless.formats.layers.coordinates import reverse_within
 from cliffless.formats.layers.movement import move_axis, pick, reverse, split_evenly, stack
+from cliffless.formats.layers.recurrence import Step, run_steps
 from cliffless.formats.onnx.context import Context, Floats, Strings
-from cliffless.formats.onnx.operators.indexing import reverse_within
 from cliffless.formats.onnx.registry import operator
-from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 
 Activation = Callable[[Value], Value]
-# One step of one direction: from the projected input and the states to the new states, the hidden one first.
-Step = Callable[[Value, Sequence[Value]], list[Value]]
 
 # Each activation, with the defaults of the parameters that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
@@ -58,26 +56,6 @@ def named_activations(b: Context, names: Strings, alphas: Floats, betas: Floats)
         parameters = [next(source, default) for source, default in zip(given, defaults)]
         functions.append(partial(lambda function, parameters, x: function(b, x, *parameters), function, parameters))
     return list(functions)
-
-
-def _run(b: Context, step: Step, projected: Value, states: Sequence[Value], lengths: Value | None) -> list[Value]:
-    """Every step's hidden state, and then the last states."""
-
-    def body(trip: Value, carried: Sequence[Value]) -> tuple[Value, Sequence[Value], Sequence[Value]]:
-        fresh = step(b.gather(projected, trip, 0), carried)
-        if lengths is None:
-            return constant(True), fresh, fresh[:1]
-        running = b.map("less", trip, b.reshape(lengths, (lengths.count, 1)))
-        kept = [b.map("select", running, new, old) for new, old in zip(fresh, carried)]
-        return constant(True), kept, [b.map("select", running, fresh[0], 0)]
-
-    if projected.shape[0] == 1:
-        _, last, (hidden,) = body(constant(0, INT64), states)
-        return [b.with_rank(hidden, 3), *last]
-    length, batch = projected.shape[:2]
-    trips = sizes.minimum(length, length * batch)  # an empty batch takes no time, however long it is
-    *last, hidden = b.loop(b.scalar(trips), None, states, body)
-    return [b.reshape(hidden, (length, *hidden.shape[1:])), *last]
 
 
 def recur(
@@ -126,7 +104,7 @@ def recur(
         added, step = cell(_Direction(index, matrix, halves[0], halves[1], own, clipped))
         projected = b.add(b.matmul(x, b.transpose(pick(b, weights, 0, index), (1, 0))), added)
         states = [pick(b, start, 0, index) for start in starts]
-        hidden, *last = _run(b, step, turned(projected) if is_backwards else projected, states, lengths)
+        hidden, *last = run_steps(b, step, turned(projected) if is_backwards else projected, states, lengths)
         results.append([turned(hidden) if is_backwards else hidden, *last])
     series, *finals = zip(*results)
     stacked = stack(b, series, 1)

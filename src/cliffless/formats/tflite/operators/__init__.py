@@ -1,5 +1,15 @@
 """Importing this package defines every operator."""
 
-from cliffless.formats.tflite.operators import control, elementwise, indexing, layers, reductions, shapes, signals
+from cliffless.formats.tflite.operators import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    recurrent,
+    reductions,
+    searching,
+    shapes,
+    signals,
+)
 
-__all__ = ["control", "elementwise", "indexing", "layers", "reductions", "shapes", "signals"]
+__all__ = ["control", "elementwise", "indexing", "layers", "recurrent", "reductions", "searching", "shapes", "signals"]

@@ -140,6 +140,14 @@ def cast(b: Importer, x: Value) -> Value:
     return b.cast(b.cast(x, np.float16) if result.type == "float16" else x, tensors.storage(result))
 
 
+@operator("BITCAST", raw=True)
+def bitcast(b: Importer, x: Value) -> Value:
+    tensor_types = [tensor.type for tensor in (*b.operator.inputs, *b.operator.outputs) if tensor]
+    if not set(tensor_types) <= set(tensors.NATIVE) or len({np.dtype(name).itemsize for name in tensor_types}) > 1:
+        b.unsupported(f"reading the bits of {' as '.join(tensor_types)} is not supported")
+    return b.bitcast(x, tensor_types[-1])
+
+
 def complex_number(b: Importer, real: Value, imaginary: Value) -> Value:
     low, high = (b.cast(b.bitcast(part, np.uint32), tensors.COMPLEX) for part in (real, imaginary))
     return b.map("or", low, b.map("shift_left", high, 32))

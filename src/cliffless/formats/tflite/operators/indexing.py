@@ -107,3 +107,27 @@ def update_slice(b: Importer, x: Value, update: Value, starts: Value) -> Value:
         b.require(sizes.at_most(0, room), "an update of {} does not fit in {}", update.shape, x.shape)
     before = [sizes.clamp(start, 0, room) for start, room in zip(b.sizes_in(starts), spare, strict=True)]
     return movement.overwrite(b, x, update, before)
+
+
+@operator("REVERSE_SEQUENCE", 87, raw=True)
+def reverse_sequence(b: Importer, x: Value, lengths: Value, *, time_axis: int = 0, batch_axis: int = 0) -> Value:
+    axes = [b.axis(axis, x.rank) for axis in (time_axis, batch_axis)]
+    order = [*axes, *(axis for axis in range(x.rank) if axis not in axes)]
+    return b.transpose(
+        coordinates.reverse_within(b, b.transpose(x, order), lengths, 0, 1), map(order.index, range(x.rank))
+    )
+
+
+@operator("MATRIX_SET_DIAG", raw=True)
+def set_diagonal(b: Importer, x: Value, diagonal: Value) -> Value:
+    rows, columns = x.shape[-2:]
+    length = sizes.minimum(rows, columns)
+    diagonal = b.assume_shape(diagonal, (*x.shape[:-2], length))
+    none = (0,) * diagonal.rank
+    row = movement.unsqueeze(b, b.pad(diagonal, none, (*none[1:], columns - length)), [-2])
+    return b.map("select", b.map("equal", *(movement.positions(b, x.shape, axis) for axis in (-2, -1))), row, x)
+
+
+@operator("MATRIX_DIAG", raw=True)
+def diagonal_matrix(b: Importer, diagonal: Value) -> Value:
+    return set_diagonal(b, b.broadcast(constant(0, diagonal.dtype), (*diagonal.shape, diagonal.shape[-1])), diagonal)

@@ -110,13 +110,39 @@ def convolve_volume(
     return _finish(b, windows.convolve(b, x, weights, window), bias, activation)
 
 
-def _transposed(b: Importer, x: Value, weights: Value, image: Shape, strides: Ints, padding: int) -> Value:
-    """The gradient of the convolution that takes an image of these sizes."""
-    b.expect_rank(4, x, weights)
-    window = _window(b, image, weights.shape[1:3], strides, (1, 1), padding)
-    moves = zip(x.shape[1:3], strides, window.size, window.before, image)
-    after = tuple((count - 1) * stride + taps - before - size for count, stride, taps, before, size in moves)
-    return b.convolve_transposed(x, b.transpose(weights, (1, 2, 3, 0)), replace(window, after=after))
+def _transposed(
+    b: Importer, x: Value, weights: Value, image: Shape, strides: Ints, padding: int, dilations: Ints = (1, 1)
+) -> Value:
+    """The gradient of the convolution that takes an image of these sizes. Weights are (outputs, *window, inputs)."""
+    b.expect_rank(len(strides) + 2, x, weights)
+    window = _window(b, image, weights.shape[1:-1], strides, dilations, padding)
+    moves = zip(x.shape[1:-1], strides, window.spans, window.before, image)
+    after = tuple((count - 1) * stride + span - before - size for count, stride, span, before, size in moves)
+    return windows.convolve_transposed(b, x, movement.move_axis(b, weights, 0, -1), replace(window, after=after))
+
+
+@operator("CONV_3D_TRANSPOSE", 106)
+def convolve_volume_transposed(
+    b: Importer,
+    shape: Value,
+    weights: Value,
+    x: Value,
+    bias: Value | None,
+    *,
+    padding: Byte = 0,
+    stride_d: int = 0,
+    stride_w: int = 0,
+    stride_h: int = 0,
+    activation: Byte = 0,
+    dilation_d: int = 1,
+    dilation_w: int = 1,
+    dilation_h: int = 1,
+) -> Value:
+    strides, dilations = (stride_d, stride_h, stride_w), (dilation_d, dilation_h, dilation_w)
+    sums = _transposed(
+        b, x, movement.move_axis(b, weights, -2, 0), b.sizes_in(shape)[1:-1], strides, padding, dilations
+    )
+    return _finish(b, sums, bias, activation, 2)
 
 
 @operator("TRANSPOSE_CONV", 49)
