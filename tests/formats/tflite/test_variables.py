@@ -13,13 +13,12 @@ STATEFUL = [SEQUENCE, "LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM False", "RNN", "SVDF"
 def test_an_interpreter_keeps_and_resets_state_as_litert_does(name):
     data, (x,) = write(*CASES[name]), inputs_of(CASES[name][0])
     ours, theirs, seen = cliffless.Interpreter(model_content=data), reference(data), []
-    assert len(ours.get_input_details()) == len(ours.get_output_details()) == 1
     for call in range(4):
         if call == 3:
             ours.reset_all_variables()
             theirs.reset_all_variables()
-        seen += invoke(ours, [x.data])
-        np.testing.assert_allclose(seen[-1], invoke(theirs, [x.data])[0], atol=1e-5)
+        seen.append(invoke(ours, [x.data]))
+        np.testing.assert_allclose(seen[-1], invoke(theirs, [x.data]), atol=1e-5, strict=True)
     assert not np.allclose(seen[0], seen[1])
 
 
