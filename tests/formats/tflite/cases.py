@@ -230,8 +230,14 @@ case(
     struct.pack("<3i", 1, 2, 2),
 )
 
-for name, regular, threshold in ("fast", False, 0.2), ("regular", True, 0.2), ("few", False, 0.97):
-    options = {"max_detections": 6, "max_classes_per_detection": 1, "num_classes": 3, "use_regular_nms": regular}
+for name, regular, threshold, most in (
+    ("fast", False, 0.2, 6),
+    ("regular", True, 0.2, 6),
+    ("few", False, 0.97, 6),
+    ("roomy", False, 0.2, 50),
+    ("few regular", True, 0.97, 20),
+):
+    options = {"max_detections": most, "max_classes_per_detection": 1, "num_classes": 3, "use_regular_nms": regular}
     options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0, "detections_per_class": 3}
     options |= {"nms_score_threshold": threshold, "nms_iou_threshold": 0.3}
     inputs = [fed(1, 40, 4), fed(1, 40, 4, low=0, high=1), fixed(40, 4, low=0.2, high=0.8)]

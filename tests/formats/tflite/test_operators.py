@@ -1,8 +1,10 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import cliffless
 from cliffless.formats.tflite.registry import DEFINITIONS
@@ -49,3 +51,13 @@ def test_dynamic_range_weights_multiply_unrounded_activations():
 def test_the_manual_lists_every_operator():
     words = set(re.findall(r"\w+", (Path(__file__).parents[3] / "docs/tflite.md").read_text()))
     assert {kind.removeprefix("CUSTOM:") for kind in DEFINITIONS} <= words
+
+
+def test_a_detection_has_a_row_for_each_of_its_best_classes():
+    (single,) = CASES["TFLite_Detection_PostProcess fast"][0]
+    options = flexbuffers.Loads(single.options) | {"max_classes_per_detection": 2}
+    data = write([replace(single, options=bytes(flexbuffers.Dumps(options)))])
+    arrays = [tensor.data for tensor in inputs_of([single])]
+    results, expected = invoke(cliffless.Interpreter(model_content=data), arrays), invoke(reference(data), arrays)
+    for ours, theirs in zip(results, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6, strict=True)

@@ -7,7 +7,7 @@ from cliffless.runtime.boundary import decode
 
 
 def test_the_names_that_stored_programs_call_stay():
-    promised = """top_k non_zero non_max_suppression determinant fourier_transform
+    promised = """non_zero determinant fourier_transform
         random_uniform random_normal sequence_construct sequence_insert sequence_erase sequence_length sequence_at
         sequence_concat sequence_split optional_wrap optional_has optional_get zip_map vectorize_map strings
         string_equal string_concat string_split string_normalize regex_match format_numbers parse_numbers unique
@@ -30,8 +30,7 @@ def test_sequences_that_share_a_start_keep_their_own_ends_and_their_own_copies()
     assert lists == [[1], [1, 2], [1, 3]]
 
 
-@pytest.mark.parametrize("length", [20, 5000])
-def test_top_k_takes_the_first_of_ties_and_orders_extreme_integers(length):
-    x = np.full(length, -(2**63))
-    x[[3, 9, 15]] = 2**63 - 1, 4, 4
-    assert host.call("top_k", [x, np.array(4)], {"axis": 0, "largest": True}, [])[1].tolist() == [3, 9, 15, 0]
+@pytest.mark.parametrize("shape", [(), (0,), (9,), (2, 0), (3, 1, 4)])
+def test_non_zero_lists_coordinates_at_any_rank(shape):
+    x = np.random.default_rng(0).integers(0, 2, shape)
+    np.testing.assert_array_equal(host.call("non_zero", [x], {}, [])[0], np.argwhere(x).T, strict=True)

@@ -17,8 +17,7 @@ from cliffless.errors import InputError, UnsupportedError
 from cliffless.runtime.program import Array
 
 _PLAIN = {
-    "detection": "detect_boxes",
-    "indexing": "top_k non_zero non_max_suppression",
+    "indexing": "non_zero",
     "numeric": "determinant fourier_transform random_uniform random_normal real_spectrum",
 }
 _WITH_OBJECTS = {

@@ -2,6 +2,7 @@
 
 from cliffless.formats.tflite.operators import (
     control,
+    detection,
     elementwise,
     indexing,
     layers,
@@ -12,4 +13,15 @@ from cliffless.formats.tflite.operators import (
     signals,
 )
 
-__all__ = ["control", "elementwise", "indexing", "layers", "recurrent", "reductions", "searching", "shapes", "signals"]
+__all__ = [
+    "control",
+    "detection",
+    "elementwise",
+    "indexing",
+    "layers",
+    "recurrent",
+    "reductions",
+    "searching",
+    "shapes",
+    "signals",
+]
