@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from cliffless.cli import bench, bisect, cache, compare, compile, execute, explain, profile, run
+from cliffless.cli.printing import printable_lines
 from cliffless.errors import CliffError
 from cliffless.version import __version__
 
@@ -47,14 +48,14 @@ app.command()(bisect.bisect)
 
 def main() -> None:
     """Run the command line. Every error exits with 2, since 1 means "slower" or "over the limit"."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="cliffless")
     except (CliffError, OSError) as error:
         reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        print(f"error: {reason}", file=sys.stderr)
+        print(printable_lines(f"error: {reason}"), file=sys.stderr)
         sys.exit(2)
     except Exception:
         sys.excepthook(*sys.exc_info())

@@ -1,6 +1,10 @@
-"""Small pieces of text that the engine's commands share."""
+"""Small pieces of text that the commands share."""
 
+import re
 from collections.abc import Sequence
+
+# Control characters, line separators, changes of direction, and what no encoding can hold.
+_OBEYED = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def byte_count(count: int) -> str:
@@ -21,5 +25,9 @@ def shape_text(shape: Sequence[object] | None) -> str:
 
 
 def printable(name: str) -> str:
-    """A name from a model file, with nothing in it that a terminal would obey."""
-    return name if name.isprintable() else repr(name)
+    """A name from a file, with an escape in place of each character that a terminal would obey."""
+    return _OBEYED.sub(lambda match: ascii(match[0])[1:-1], name)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.replace("\r\n", "\n").expandtabs().split("\n")))

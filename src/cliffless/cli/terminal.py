@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
+
+from cliffless.cli.printing import printable, printable_lines
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -34,12 +35,12 @@ def progress_line() -> Iterator[Callable[[str], None]]:
 
     # No spinner: a thread that redraws would compete with what is being timed.
     with Live(console=errors, auto_refresh=False, transient=True) as live:
-        yield lambda text: live.update(Text(_printable(text) + " ...", style="dim"), refresh=True)
+        yield lambda text: live.update(Text(printable(text) + " ...", style="dim"), refresh=True)
 
 
 def remark(text: str) -> None:
     """Print a line that stays on stderr, above the progress line."""
-    _console(stderr=True).print(_printable(text), soft_wrap=True)
+    _console(stderr=True).print(printable(text), soft_wrap=True)
 
 
 def _console(stderr: bool = False) -> Console:
@@ -56,25 +57,19 @@ def show(tables: Sequence[Table], notes: Sequence[str], headlines: Sequence[str]
 
     output = _console()
     if title:
-        output.print(_printable(title) + "\n", style="bold", soft_wrap=True)
+        output.print(printable(title) + "\n", style="bold", soft_wrap=True)
     for table in (each.fitted(output.width) for each in tables):
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for heading in table.headings:
             layout: dict[str, Any] = {"justify": "right"} if heading.startswith(">") else {}
             widest = max((len(row[len(grid.columns)]) for row in table.rows), default=0)
-            grid.add_column(_printable(heading.removeprefix(">")), overflow="fold", min_width=min(widest, 8), **layout)
+            grid.add_column(printable(heading.removeprefix(">")), overflow="fold", min_width=min(widest, 8), **layout)
         for row in table.rows:
-            grid.add_row(*map(_printable, row))
-        output.print(_printable(table.title), style="bold", soft_wrap=True)
+            grid.add_row(*map(printable, row))
+        output.print(printable(table.title), style="bold", soft_wrap=True)
         output.print(grid)
-        output.print(_printable(table.caption) + "\n" * bool(table.caption), style="dim", soft_wrap=True)
+        output.print(printable_lines(table.caption) + "\n" * bool(table.caption), style="dim", soft_wrap=True)
     for note in notes:
-        output.print(_printable(note), style="yellow", soft_wrap=True)
+        output.print(printable_lines(note), style="yellow", soft_wrap=True)
     for line in headlines:
-        output.print(_printable(line), style="bold", soft_wrap=True)
-
-
-def _printable(text: str) -> str:
-    """A name from a model must not steer the terminal, nor fail in its encoding."""
-    encoding = sys.stdout.encoding or "utf-8"
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", text).encode(encoding, "replace").decode(encoding)
+        output.print(printable_lines(line), style="bold", soft_wrap=True)
