@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import int4, uint4
 
 from tests.formats.onnx.support import assert_agrees, floats, run, single, whole
 
@@ -35,6 +36,14 @@ def recurrent(operator, gates, ways=2, states=1, **options):
 
 
 STANDARD = [
+    case("Affine", IMAGE, alpha=2.0, beta=0.5, opset=8),
+    case("Scale", IMAGE, scale=2.0, opset=8),
+    case("ImageScaler", IMAGE, scale=0.5, bias=[1.0, 2.0, 3.0, 4.0], opset=8),
+    case("ScaledTanh", IMAGE, alpha=2.0, beta=0.5, opset=8),
+    case("ParametricSoftplus", IMAGE, alpha=2.0, beta=0.5, opset=8),
+    case("Crop", IMAGE, border=[1, 2, 0, 3], opset=8),
+    case("Crop", IMAGE, border=[1, 2, 0, 0], scale=[2, 3], opset=8),
+    case("DynamicSlice", IMAGE, [1, -3], [9, -1], [3, 1], opset=9),
     recurrent("LSTM", 4, states=2),
     recurrent(
         "LSTM",
@@ -118,7 +127,69 @@ STANDARD = [
 ]
 PROJECTION = floats(12, 36) / 3, floats(36)
 CACHES = floats(2, 1, 3, 16), floats(2, 1, 3, 16, seed=1)
+SENTENCES = np.array(["Hello, wide  wörld", "", "a b;cd"], object)
 MICROSOFT = [
+    *(
+        microsoft(
+            "MatMulBnb4",
+            floats(2, 3, 41),
+            whole(0, 256, 144, dtype=np.uint8),
+            floats(18),
+            K=41,
+            N=7,
+            block_size=16,
+            quant_type=kind,
+        )
+        for kind in (0, 1)
+    ),
+    *(
+        microsoft(
+            "GatherBlockQuantized",
+            whole(0, 256, 9, 6 * bits, dtype=np.uint8),
+            [[8, -2], [0, 9]],
+            floats(9, 3),
+            zeros,
+            fed=(1,),
+            block_size=16,
+            bits=bits,
+        )
+        for bits, zeros in (
+            (4, None),
+            (8, whole(0, 256, 9, 3, dtype=np.uint8)),
+            (4, whole(0, 256, 9, 2, dtype=np.uint8)),
+        )
+    ),
+    microsoft("GatherBlockQuantized", whole(-8, 8, 9, 40).astype(int4), [8, -2], floats(9, 3), fed=(1,), block_size=16),
+    microsoft(
+        "GatherBlockQuantized",
+        whole(0, 16, 9, 40).astype(uint4),
+        [8, -2],
+        floats(9, 3),
+        whole(0, 16, 9, 3).astype(uint4),
+        fed=(1,),
+        block_size=16,
+    ),
+    microsoft(
+        "QEmbedLayerNormalization",
+        whole(0, 9, 2, 5, dtype=np.int32),
+        FLAGS,
+        *(
+            whole(0, 256, *shape, dtype=np.uint8, seed=seed)
+            for seed, shape in enumerate([(9, 8), (6, 8), (2, 8), (8,), (8,)])
+        ),
+        FLAGS,
+        *f32([0.01, 0.02, 0.03, 0.04, 0.05]),
+        *np.uint8([100, 110, 120, 130, 140]),
+        outputs=2,
+    ),
+    microsoft("NhwcMaxPool", BYTES, kernel_shape=[2, 3], strides=[2, 1], pads=[1, 0, 0, 1]),
+    microsoft("CDist", floats(5, 3), floats(4, 3), metric="euclidean"),
+    microsoft("CDist", floats(5, 3), floats(4, 3), metric="sqeuclidean"),
+    microsoft("Inverse", floats(2, 3, 3)),
+    microsoft("Tokenizer", SENTENCES, tokenexp="[a-zA-Z0-9_]+", mark=0, mincharnum=1, pad_value="#"),
+    microsoft("Tokenizer", SENTENCES[None], separators=[" ", "[,;]"], mark=1, mincharnum=2, pad_value="#"),
+    microsoft("Tokenizer", SENTENCES, separators=[""], mark=0, mincharnum=1, pad_value="#"),
+    microsoft("Tokenizer", SENTENCES, tokenexp=".", mark=1, mincharnum=1, pad_value="#"),
     microsoft("Attention", TOKENS, *PROJECTION, LENGTHS, fed=(0, 3), num_heads=3),
     microsoft("Attention", TOKENS, *PROJECTION, np.int32([5, 4, 0, 2]), fed=(0, 3), num_heads=3, scale=0.2),
     microsoft(

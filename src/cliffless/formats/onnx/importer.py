@@ -70,7 +70,9 @@ class Importer:
     def _tensor(self, key: object, proto: messages.TensorProto | messages.SparseTensorProto) -> Tensor:
         if key not in self._decoded:
             self._decoded[key] = Tensor(*self._tensors.read(proto))
-            self.b.folding_allowance += 8 * self._decoded[key].array.nbytes
+            array = self._decoded[key].array
+            # Bytes may each hold two weights, which are unpacked, widened, shifted and scaled.
+            self.b.folding_allowance += (64 if array.itemsize == 1 else 8) * array.nbytes
         return self._decoded[key]
 
     @contextmanager
@@ -140,7 +142,7 @@ class Importer:
             function = standard_function(b, schema, operation, inputs, attributes)
             return self._call(function, inputs, attributes, replace(frame, source=b.sources[0]))
         options = {name: self._attribute(attribute, scope, frame) for name, attribute in attributes.items()}
-        if not any(value in b.kinds for value in inputs):
+        if definition.takes_strings or not any(value in b.kinds for value in inputs):
             return definition(b, inputs, options)
         kinds = bound_kinds(b, find_schema(*key, b.version), inputs)
         results = definition(b, inputs, options)

@@ -43,6 +43,7 @@ class Definition:
     build: Callable[..., Any]
     host: str  # when it is a host step: "" for never, "always", or a phrase
     sets_kinds: bool  # whether it gives its outputs their ONNX types itself
+    takes_strings: bool  # for an operator that has no schema in ONNX to say so
     attributes_of: Callable[..., Any] | None  # a function whose keyword parameters it passes on
 
     @cached_property
@@ -98,11 +99,12 @@ def operator(
     domain: str = "",
     host: str = "",
     sets_kinds: bool = False,
+    takes_strings: bool = False,
     attributes_of: Callable[..., Any] | None = None,
 ) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
         for name in names:
-            DEFINITIONS[domain, name] = Definition(build, host, sets_kinds, attributes_of)
+            DEFINITIONS[domain, name] = Definition(build, host, sets_kinds, takes_strings, attributes_of)
         return build
 
     return register

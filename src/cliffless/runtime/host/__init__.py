@@ -18,13 +18,13 @@ from cliffless.runtime.program import Array
 
 _PLAIN = {
     "indexing": "non_zero",
-    "numeric": "determinant fourier_transform random_uniform random_normal real_spectrum",
+    "numeric": "determinant inverse fourier_transform random_uniform random_normal real_spectrum",
 }
 _WITH_OBJECTS = {
     "containers": "sequence_construct sequence_insert sequence_erase sequence_length sequence_at sequence_concat "
     "sequence_split optional_wrap optional_has optional_get zip_map vectorize_map",
     "text": "strings string_equal string_concat string_split string_normalize regex_match format_numbers "
-    "parse_numbers unique look_up count_ngrams",
+    "parse_numbers unique look_up count_ngrams tokenize",
 }
 _MODULES = {name: module for module, names in (_PLAIN | _WITH_OBJECTS).items() for name in names.split()}
 

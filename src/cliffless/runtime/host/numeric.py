@@ -11,6 +11,10 @@ def determinant(x: Array) -> Array:
     return np.asarray(np.linalg.det(x), x.dtype)
 
 
+def inverse(x: Array) -> Array:
+    return np.asarray(np.linalg.inv(x), x.dtype)
+
+
 def fourier_transform(x: Array, *, inverse: bool) -> Array:
     """Along the axis before the last, which holds the real and the imaginary part."""
     result = (np.fft.ifft if inverse else np.fft.fft)(x[..., 0] + 1j * x[..., 1].astype(float))

@@ -36,6 +36,29 @@ def string_split(objects: Objects, x: Array, *, delimiter: str, most: int) -> tu
     return keep_strings(objects, padded, (*x.shape, width)), np.array(list(map(len, rows)), np.int64).reshape(x.shape)
 
 
+def tokenize(
+    objects: Objects, x: Array, *, pattern: str, separators: list[str], shortest: int, marked: bool, filler: str
+) -> Array:
+    """Each string's matches of `pattern`, or else its parts between the `separators`, which apply in turn."""
+
+    def between(text: str, separator: str) -> list[str]:
+        edges = [0, *(edge for match in re.finditer(separator, text, re.ASCII) for edge in match.span()), len(text)]
+        return [text[start:end] for start, end in zip(edges[::2], edges[1::2])]
+
+    rows = []
+    for text in string_array(objects, x).flat:
+        tokens = [match[0] for match in re.finditer(pattern, text, re.ASCII)] if pattern else [text]
+        for separator in separators:
+            tokens = [part for token in tokens for part in between(token, separator)]
+        rows.append([token for token in tokens if len(token) >= max(shortest, 1)])
+    if marked:
+        rows = [["\2", *row, "\3"] for row in rows]
+    width = max(map(len, rows), default=0)
+    return keep_strings(
+        objects, [token for row in rows for token in row + [filler] * (width - len(row))], (*x.shape, width)
+    )
+
+
 def string_normalize(objects: Objects, x: Array, *, case: str, case_sensitive: bool, stopwords: list[str]) -> Array:
     fold = str if case_sensitive else str.lower
     dropped, change = set(map(fold, stopwords)), {"LOWER": str.lower, "UPPER": str.upper}.get(case, str)

@@ -143,3 +143,16 @@ def embed_layer_normalization(
     attended = b.broadcast(constant(0), tokens.shape) if mask is None else b.assume_shape(mask, tokens.shape)
     lengths = b.reduce("sum", b.cast(b.map("equal", attended, 1), INT32), [1], keep=False)
     return [normalize_layer(b, total, scale, shift, -1, epsilon)[0], lengths, total]
+
+
+@operator("CDist", domain=MICROSOFT)
+def distances(b: Context, x: Value, y: Value, *, metric: str = "sqeuclidean") -> Value:
+    """Between each row of `x` and each of `y`."""
+    if x.rank != 2 or y.rank != 2:
+        b.fail(f"expected two matrices, got {x} and {y}")
+    first, second = (b.reduce("sum", b.multiply(rows, rows), [1]) for rows in (x, y))
+    crossed = b.multiply(b.matmul(x, swap_last_axes(b, y)), -2)
+    squares = b.map("abs", b.add(b.add(crossed, first), swap_last_axes(b, second)))  # rounding may go below zero
+    return (
+        b.map("sqrt", squares) if b.choice("metric", metric, ("sqeuclidean", "euclidean")) == "euclidean" else squares
+    )

@@ -198,13 +198,14 @@ def group_query_attention(
     kv_num_heads: int,
     do_rotary: int = 0,
     local_window_size: int = -1,
+    qk_output: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
 ) -> list[Value]:
     """Each row's new keys go after its own past, in a cache that is at least `total` long."""
-    _refuse(b, smooth_softmax=smooth_softmax > 0)
+    _refuse(b, qk_output=qk_output, smooth_softmax=smooth_softmax > 0)
     if key is None or value is None:
         packed = split_heads(b, query, num_heads + 2 * kv_num_heads)
         query, key, value = movement.split(b, packed, 1, [num_heads, kv_num_heads, kv_num_heads])

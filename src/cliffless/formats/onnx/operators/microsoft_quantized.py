@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from cliffless.formats.layers import activations, movement
+from cliffless.formats.layers import activations
 from cliffless.formats.layers.movement import move_axis
 from cliffless.formats.onnx.context import Context
-from cliffless.formats.onnx.operators.convolutions import average_pool
+from cliffless.formats.onnx.operators.convolutions import average_pool, max_pool
+from cliffless.formats.onnx.operators.microsoft import embed_layer_normalization
 from cliffless.formats.onnx.operators.products import scaled, swap_last_axes
 from cliffless.formats.onnx.operators.quantized import dequantized, dynamic_quantize_linear, matmul_integer, quantized
 from cliffless.formats.onnx.operators.recurrent import lstm, recur
@@ -92,6 +91,26 @@ def quantized_average_pool(
     real = dequantized(b, move_axis(b, x, -1, 1) if channels_last else x, x_scale, x_zero)
     result = quantized(b, average_pool(b, real, **window), scale, zero, x)
     return move_axis(b, result, 1, -1) if channels_last else result
+
+
+@operator("NhwcMaxPool", domain=MICROSOFT, attributes_of=max_pool)
+def channels_last_max_pool(b: Context, x: Value, **window: Any) -> Value:
+    return move_axis(b, max_pool(b, move_axis(b, x, -1, 1), **window)[0], 1, -1)
+
+
+@operator("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embedding(
+    b: Context, tokens: Value, segments: Value | None, *operands: Value | None, epsilon: float = 1e-12
+) -> list[Value]:
+    """The operands are three tables, a scale and a shift, then the mask, then those five's scales and zero points."""
+    triples = zip(operands[:5], operands[6:11], operands[11:], strict=True)
+    words, places, kinds, scale, shift = (x and step and dequantized(b, x, step, zero) for x, step, zero in triples)
+    if not (words and places and scale and shift):
+        b.fail("one of its tables or their scales is missing")
+    mask = operands[5]
+    return embed_layer_normalization(
+        b, tokens, segments, words, places, kinds, scale, shift, mask, None, epsilon=epsilon
+    )
 
 
 @operator("QLinearConcat", domain=MICROSOFT)
@@ -182,40 +201,3 @@ def dynamic_quantize_lstm(
 
     w, r = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
     return lstm(b, x, w, r, bias, lengths, h, c, peepholes, input_forget=input_forget, **common)
-
-
-def _unpacked(b: Context, packed: Value, bits: int) -> Value:
-    """The fields of the bytes along the last axis, lowest first."""
-    if bits not in (2, 4, 8) or packed.dtype != np.uint8:
-        b.unsupported(f"expected uint8 data of 2, 4 or 8 bits, got {packed} of {bits}")
-    fields = [b.map("and", b.map("shift_right", packed, shift), 2**bits - 1) for shift in range(0, 8, bits)]
-    return b.reshape(movement.stack(b, fields, -1), (*packed.shape[:-1], packed.shape[-1] * len(fields)))
-
-
-@operator("MatMulNBits", domain=MICROSOFT)
-def matmul_n_bits(
-    b: Context,
-    x: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None,
-    groups: Value | None,
-    bias: Value | None,
-    *,
-    k: int,
-    n: int,
-    block_size: int,
-    accuracy_level: int = 0,
-    bits: int = 4,
-) -> Value:
-    """The weights are widened to floats."""
-    if groups is not None:
-        b.unsupported("the deprecated input g_idx is not supported")
-    blocks = sizes.ceil_divide(k, block_size)
-    codes = b.reshape(_unpacked(b, packed, bits), (n, blocks, block_size))
-    if zeros is not None and zeros.dtype == np.uint8:
-        zeros = b.slice(_unpacked(b, b.reshape(zeros, (n, -1)), bits), 1, 0, blocks)
-    middle = 2 ** (bits - 1) if zeros is None else b.reshape(b.cast(zeros, x.dtype), (n, blocks, 1))
-    weights = b.multiply(b.subtract(b.cast(codes, x.dtype), middle), b.reshape(scales, (n, blocks, 1)))
-    result = b.matmul(x, swap_last_axes(b, b.slice(b.reshape(weights, (n, blocks * block_size)), 1, 0, k)))
-    return result if bias is None else b.add(result, bias)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cliffless.formats.layers.movement import move_axis, squeeze
 from cliffless.formats.onnx.context import Context
-from cliffless.formats.onnx.registry import operator
+from cliffless.formats.onnx.registry import MICROSOFT, operator
 from cliffless.graph import sizes
 from cliffless.graph.model import Value
 from cliffless.graph.sizes import Dim
@@ -52,12 +52,22 @@ def gemm(
     )
 
 
-@operator("Det", host="always")
-def determinant(b: Context, x: Value) -> Value:
+def _require_square(b: Context, x: Value) -> None:
     if x.rank < 2 or x.dtype.kind != "f":
         b.fail(f"expected matrices of floats, got {x}")
     b.same(x.shape[-2], x.shape[-1], "expected square matrices, got {}", x.shape)
+
+
+@operator("Det", host="always")
+def determinant(b: Context, x: Value) -> Value:
+    _require_square(b, x)
     return b.host("determinant", [x], [(x.dtype, x.shape[:-2])])[0]
+
+
+@operator("Inverse", domain=MICROSOFT, host="always")
+def inverse(b: Context, x: Value) -> Value:
+    _require_square(b, x)
+    return b.host("inverse", [x], [(x.dtype, x.shape)])[0]
 
 
 @operator("Einsum")

@@ -9,7 +9,7 @@ import numpy as np
 
 from cliffless.formats.onnx.context import Context, Floats, Ints, Strings
 from cliffless.formats.onnx.kinds import STRING
-from cliffless.formats.onnx.registry import operator
+from cliffless.formats.onnx.registry import MICROSOFT, operator
 from cliffless.graph.formula import BOOL, FLOAT32, INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
@@ -54,16 +54,34 @@ def string_normalizer(
     return b.as_kind(b.host("string_normalize", [x], [(INT64, (*x.shape[:-1], None))], **options)[0], STRING)
 
 
-@operator("RegexFullMatch", host="always")
-def regex_full_match(b: Context, x: Value, *, pattern: str = "") -> Value:
-    _expect_strings(b, x)
+def _check_pattern(b: Context, pattern: str) -> None:
     try:
         re.compile(pattern, re.ASCII)
     except (re.error, RecursionError) as error:
         b.unsupported(f"Python's `re` cannot read the pattern {pattern!r}: {error}")
     if "[:" in pattern:
         b.unsupported(f"POSIX character classes, as in {pattern!r}, are not supported")
+
+
+@operator("RegexFullMatch", host="always")
+def regex_full_match(b: Context, x: Value, *, pattern: str = "") -> Value:
+    _expect_strings(b, x)
+    _check_pattern(b, pattern)
     return b.host("regex_match", [x], [(BOOL, x.shape)], pattern=pattern)[0]
+
+
+@operator("Tokenizer", domain=MICROSOFT, host="always", sets_kinds=True, takes_strings=True)
+def tokenizer(
+    b: Context, x: Value, *, mark: int, mincharnum: int, pad_value: str, separators: Strings = (), tokenexp: str = ""
+) -> Value:
+    _expect_strings(b, x)
+    if bool(separators) == bool(tokenexp):
+        b.fail("it needs either separators or tokenexp")
+    for pattern in (tokenexp, *separators):
+        _check_pattern(b, pattern)
+    patterns = {"pattern": "(?s)." if tokenexp == "." else tokenexp, "separators": list(separators)}
+    options = {"shortest": mincharnum, "marked": bool(mark), "filler": pad_value}
+    return b.as_kind(b.host("tokenize", [x], [(INT64, (*x.shape, None))], **patterns, **options)[0], STRING)
 
 
 @operator("TfIdfVectorizer", host="to count")

@@ -1,0 +1,115 @@
+"""Weights of a few bits with a scale for each block, as ONNX Runtime's quantiser stores those of transformers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cliffless.formats.layers import movement
+from cliffless.formats.onnx.context import Context
+from cliffless.formats.onnx.operators.products import swap_last_axes
+from cliffless.formats.onnx.operators.quantized import dequantize_linear
+from cliffless.formats.onnx.registry import MICROSOFT, operator
+from cliffless.graph import sizes
+from cliffless.graph.formula import INT64
+from cliffless.graph.model import Value
+from cliffless.graph.recorder import constant
+
+# What each code of bitsandbytes stands for: its 4-bit floats, and its quantiles of the normal distribution.
+_FLOAT_LEVELS = [sign * level for sign in (1, -1) for level in (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)]
+_NEGATIVE_QUANTILES = [-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.09105004]
+_POSITIVE_QUANTILES = [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1]
+_LEVELS = {0: _FLOAT_LEVELS, 1: [*_NEGATIVE_QUANTILES, 0, *_POSITIVE_QUANTILES]}
+
+
+def _unpacked(b: Context, packed: Value, bits: int) -> Value:
+    """The fields of the bytes along the last axis, lowest first."""
+    if bits not in (2, 4, 8) or packed.dtype != np.uint8:
+        b.unsupported(f"expected uint8 data of 2, 4 or 8 bits, got {packed} of {bits}")
+    fields = [b.map("and", b.map("shift_right", packed, shift), 2**bits - 1) for shift in range(0, 8, bits)]
+    return b.reshape(movement.stack(b, fields, -1), (*packed.shape[:-1], packed.shape[-1] * len(fields)))
+
+
+@operator("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    b: Context,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None,
+    groups: Value | None,
+    bias: Value | None,
+    *,
+    k: int,
+    n: int,
+    block_size: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+    weight_prepacked: int = 0,
+) -> Value:
+    """The weights are widened to floats."""
+    if groups is not None or weight_prepacked:
+        b.unsupported("neither the deprecated input g_idx nor weights packed for a GPU are supported")
+    blocks = sizes.ceil_divide(k, block_size)
+    codes = b.reshape(_unpacked(b, packed, bits), (n, blocks, block_size))
+    if zeros is not None and zeros.dtype == np.uint8:
+        zeros = b.slice(_unpacked(b, b.reshape(zeros, (n, -1)), bits), 1, 0, blocks)
+    middle = 2 ** (bits - 1) if zeros is None else b.reshape(b.cast(zeros, x.dtype), (n, blocks, 1))
+    weights = b.multiply(b.subtract(b.cast(codes, x.dtype), middle), b.reshape(scales, (n, blocks, 1)))
+    result = b.matmul(x, swap_last_axes(b, b.slice(b.reshape(weights, (n, blocks * block_size)), 1, 0, k)))
+    return result if bias is None else b.add(result, bias)
+
+
+@operator("MatMulBnb4", domain=MICROSOFT)
+def matmul_by_levels(
+    b: Context,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    *,
+    k: int,
+    n: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    trans_b: int = 1,
+) -> Value:
+    """Blocks run on across rows, and a byte's high half comes first. The weights are widened to floats."""
+    if quant_type not in _LEVELS:
+        b.unsupported(f"quant_type must be 0 (FP4) or 1 (NF4), got {quant_type}")
+    pairs = _unpacked(b, b.reshape(packed, (sizes.ceil_divide(n * k, 2), 1)), 4)
+    codes = b.slice(b.reshape(movement.reverse(b, pairs, 1), [-1]), 0, 0, n * k)
+    units = b.gather(constant(_LEVELS[quant_type], x.dtype), codes, 0)
+    weights = b.reshape(
+        dequantize_linear(b, units, b.reshape(scales, [-1]), None, axis=0, block_size=block_size), (n, k)
+    )
+    return b.matmul(x, swap_last_axes(b, weights) if trans_b else weights)
+
+
+@operator("GatherBlockQuantized", domain=MICROSOFT, sets_kinds=True)
+def gather_blocks(
+    b: Context,
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    """Only the rows that are taken are widened. An index out of range gives zeros."""
+    axis, blocked = b.axis(gather_axis, table.rank), b.axis(quantize_axis, table.rank)
+    if axis == blocked or block_size < 1:
+        b.unsupported("blocks must have a size, and cannot lie along the axis that is gathered")
+    wanted, size = b.reshape(b.cast(indices, INT64), [indices.count]), table.shape[axis]
+    rows = b.clip(wanted, b.scalar(-size), b.scalar(size - 1))
+    codes, factors = (b.gather(each, rows, axis) for each in (table, scales))
+    middles = zeros and b.gather(zeros, rows, axis)
+    if b.kind(table).name == "uint8":  # which packs its codes along the last axis
+        codes = _unpacked(b, codes, bits)
+        middles = b.slice(_unpacked(b, middles, bits), -1, 0, factors.shape[-1]) if middles else None
+        middles = middles or constant(2 ** (bits - 1), np.uint8)
+    real = dequantize_linear(b, codes, factors, middles, axis=blocked, block_size=block_size)
+    real = b.map("select", movement.along(b, b.map("equal", rows, wanted), axis, real.rank), real, 0)
+    return b.as_kind(b.reshape(real, (*real.shape[:axis], *indices.shape, *real.shape[axis + 1 :])), b.kind(scales))
