@@ -69,6 +69,41 @@ def test_weights_and_zero_points_may_come_from_inputs(case):
     check_at_several_sizes(Compiled(node, "direct", host_target()))
 
 
+WINOGRAD = {
+    "F(2,3)": (2, (5, 7, 1, window(3))),
+    "F(3,3), dilated": (3, (16, 24, 1, window(3, 1, 2))),
+    "F(4,3)": (4, (35, 70, 1, window(3))),
+    "strided": (4, (8, 16, 1, window(3, 2))),
+    "in pieces": (3, (6, 5, 1, window((1, 7)))),
+    "groups of an odd depth": (4, (10, 64, 2, window(3))),
+}
+
+
+@pytest.mark.parametrize(("outputs", "case"), WINOGRAD.values(), ids=WINOGRAD)
+@every_target
+def test_winograd_is_exact_on_bytes(target, outputs, case):
+    dtype, zero = (np.int8, tensor(dtype=np.int8)) if outputs == 3 else (np.uint8, None)
+    node = convolution(case, dtype, lambda shape: constant(noise(shape, "u1")), constant(noise(case[1], "u1")), zero)
+    check_at_several_sizes(Compiled(node, f"winograd{outputs}", target, gap=case[0] % 2))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_winograd_takes_sums_up_to_what_its_gain_leaves_of_int32(sign):
+    def layer(channels):
+        def filters(shape):
+            return constant(np.full(shape, 127 * sign, np.int8))
+
+        return convolution((channels, 8, 1, window(3)), np.uint8, filters, constant(0, "i1"), constant(0, "u1"))
+
+    most = 2**25 // (9 * 127 * 255)
+    kernel, symbols = Compiled(layer(most), "winograd4", host_target()), {BATCH: 1, HEIGHT: 6, WIDTH: 6}
+    kernel.check(
+        symbols, arrays=[np.full((1, 6, 6, most), 255, np.uint8), *(x.constant for x in kernel.node.inputs[1:])]
+    )
+    with pytest.raises(AssertionError, match="does not apply"):
+        Compiled(layer(most + 1), "winograd4", host_target())
+
+
 @pytest.mark.parametrize("case", [(19, 19, 19, window(3)), (6, 12, 6, window(5, 2)), (3, 9, 3, window(3, 1, 2))])
 @every_target
 def test_depthwise_convolutions(target, case):

@@ -1,9 +1,7 @@
-import numpy as np
 import pytest
 
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
-from cliffless.kernels.views import View
 from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor, weights, window
 from tests.kernels.harness import Compiled, every_target
 
@@ -37,14 +35,3 @@ def test_a_convolution_to_a_few_channels_is_too(target, outputs, groups, moves):
     assert is_narrow(kernel)
     for shape in [(1, 1, 1), (2, 5, 23)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)), tolerance=1e-6)
-
-
-@every_target
-def test_one_row_times_a_fed_transposed_matrix_packs_nothing(target):
-    b, float32 = Builder(), np.dtype(np.float32)
-    node = fused_node(b, b.add(b.matmul(tensor(1, DEPTH), tensor(DEPTH, WIDTH)), tensor(1, WIDTH)))
-    row, matrix, bias = (View.new(shape, float32) for shape in [(1, DEPTH), (WIDTH, DEPTH), (1, WIDTH)])
-    kernel = Compiled(node, "swapped", target, views=[row, matrix.transposed((1, 0)), bias])
-    assert len(kernel.steps) == 1
-    for depth, width in [(1, 1), (70, 19), (8, 2000)]:
-        kernel.check({DEPTH: depth, WIDTH: width})

@@ -6,8 +6,10 @@ A long phase is the sum of several short ones.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 
 import numpy as np
@@ -19,6 +21,7 @@ from cliffless.graph.formula import Array
 # give about a third of the error of the usual 0, 1, -1, 2, -2. More than six products would lose too many digits.
 _POINTS = {3: (0, 1), 4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 _MOST_PRODUCTS = max(_POINTS)
+_WHOLE_POINTS = (0, 1, -1, 2, -2)  # for integers, where nothing is rounded
 _MOST_TAPS = 16  # since a transform holds all of its pixels at once
 
 
@@ -28,22 +31,26 @@ class Filter:
     weights: Array  # G: distinct weights by taps
     weight_of: tuple[int, ...]  # for each product, its row of G
     outputs: Array  # A: output pixels by products
+    gain: int = 1  # the outputs come out this many times too large, so that the matrices hold whole numbers
 
 
-def _toom_cook(outputs: int, taps: int) -> Filter:
+def _toom_cook(outputs: int, taps: int, whole: bool) -> Filter:
     if taps == 1:
         return Filter(np.eye(outputs), np.ones((1, 1)), (0,) * outputs, np.eye(outputs))
     if outputs == 1:
         return Filter(np.eye(taps), np.eye(taps), tuple(range(taps)), np.ones((1, taps)))
     count = outputs + taps - 1
+    points = np.array(_WHOLE_POINTS[: count - 1] if whole else _POINTS[count], float)
 
     def evaluation(terms: int) -> Array:
-        return np.vstack([np.vander(np.array(_POINTS[count], float), terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
 
     inputs = np.linalg.inv(evaluation(count)).T
     inputs[np.abs(inputs) < 1e-9] = 0
-    scales = np.array([[row[np.flatnonzero(row)[-1]]] for row in inputs])  # moved to the weights, where they are free
-    return Filter((inputs / scales).round(10), evaluation(taps) * scales, tuple(range(count)), evaluation(outputs).T)
+    scales = np.array([[row[np.flatnonzero(row)[-1]]] for row in inputs])
+    # The fractions go to the weights, where they are free, or else to the outputs, which have bits to spare.
+    weights, results = evaluation(taps) * (1 if whole else scales), (evaluation(outputs) * (scales if whole else 1)).T
+    return Filter((inputs / scales).round(10), weights, tuple(range(count)), results)
 
 
 def _pieces(outputs: int, taps: int, stride: int) -> list[Array]:
@@ -54,20 +61,35 @@ def _pieces(outputs: int, taps: int, stride: int) -> list[Array]:
 
 
 @cache
-def minimal_filter(outputs: int, taps: int, stride: int) -> Filter | None:
+def minimal_filter(outputs: int, taps: int, stride: int, whole: bool = False) -> Filter | None:
     """None for a very long filter, or a stride that skips pixels."""
     if taps > _MOST_TAPS or stride > taps:
         return None
     inputs, results, weight_of = [], [], []
     weights: list[Array] = []
     for piece in _pieces(outputs, taps, stride):
-        part = _toom_cook(outputs, len(piece))
+        part = _toom_cook(outputs, len(piece), whole)
         weight_of += [row + sum(map(len, weights)) for row in part.weight_of]
         pixels = np.eye((outputs - 1) * stride + taps)[piece[0] :: stride]
         inputs.append(part.inputs @ pixels[: outputs + len(piece) - 1])
         weights.append(part.weights @ np.eye(taps)[piece])
         results.append(part.outputs)
-    return Filter(np.vstack(inputs), np.vstack(weights), tuple(weight_of), np.hstack(results))
+    combining, gain = np.hstack(results), 1
+    if whole:
+        gain = math.lcm(*(Fraction(number).limit_denominator().denominator for number in combining.flat))
+        combining = (combining * gain).round()
+    return Filter(np.vstack(inputs), np.vstack(weights), tuple(weight_of), combining, gain)
+
+
+def growth(*matrices: Array) -> int:
+    """The most by which these transforms, one for each axis, can enlarge a number."""
+    return math.ceil(math.prod(np.abs(matrix).sum(1).max() for matrix in matrices))
+
+
+def without_gain(scaled: Register, gain: int) -> Register:
+    """Divides int32 exactly, even if it has wrapped around, as long as the quotient times `gain & -gain` would not."""
+    twos = gain & -gain
+    return scaled if gain == 1 else scaled * pow(gain // twos, -1, 2**32) >> twos.bit_length() - 1
 
 
 def _add(total: Register, factor: float, term: Register) -> Register:

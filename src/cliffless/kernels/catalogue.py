@@ -6,6 +6,7 @@ import cliffless.kernels.banded
 import cliffless.kernels.depthwise
 import cliffless.kernels.direct
 import cliffless.kernels.elementwise
+import cliffless.kernels.few_rows
 import cliffless.kernels.indexing
 import cliffless.kernels.matmul
 import cliffless.kernels.normalization

@@ -14,7 +14,7 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import nominal
-from cliffless.kernels.encoding import fits_float_sums, is_plain, with_float_sums
+from cliffless.kernels.encoding import fits_float_sums, is_plain, padding_pixel, with_float_sums
 from cliffless.kernels.epilogue import Epilogue, Sum
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
@@ -63,14 +63,10 @@ class DepthwiseRow:
 
     @staticmethod
     def of(task: Task, kernel: Kernel, channels: int, pixel_stride: Index, multiplier: int = 1) -> DepthwiseRow:
-        image, down, across = sweeps(task)
+        _, down, across = sweeps(task)
         height, width, top, left = map(kernel.argument, (down.size, across.size, down.before, across.before))
-        if is_plain(task):
-            zeros, zero_point = kernel.pointer(task.constant(np.zeros(task.lanes, image.dtype))), None
-        else:
-            spread = task.inputs[2].with_unit_axis(0).broadcast((task.lanes,))
-            zeros = kernel.pointer(task.dense(spread) if spread.array is None else task.constant(spread.array.copy()))
-            zero_point = zeros.load().to(np.int32)
+        zeros = kernel.pointer(padding_pixel(task, task.lanes))
+        zero_point = None if is_plain(task) else zeros.load().to(np.int32)
         return DepthwiseRow(
             down, across, channels, task.lanes, pixel_stride, height, width, top, left, zeros, multiplier, zero_point
         )

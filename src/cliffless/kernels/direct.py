@@ -50,7 +50,7 @@ def _problem(task: Task) -> tuple[Tile, int, int, int, int]:
 
 def _cost(task: Task) -> float | None:
     tile, groups, pixels, columns, depth = _problem(task)
-    return groups * tile.cycles(pixels, columns, depth) + nominal(task.inputs[0].count) / 4 + 1
+    return groups * Encoding.of(task).cycles(tile, pixels, columns, depth) + nominal(task.inputs[0].count) / 4 + 1
 
 
 def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]:

@@ -33,6 +33,7 @@ from cliffless.kernels.writer import Kernel
 INT16: DType = np.dtype(np.int16)
 _EXACT_IN_FLOAT32 = 2**24
 _FEW_ROWS = 8
+_SLOW_UPDATES: dict[Update, float] = {integers.add_pairs: 1.4, integers.add_small_quads: 2.2}  # in FMAs' time
 
 
 def is_plain(task: Task) -> bool:
@@ -46,6 +47,14 @@ def mapped(task: Task, term: Formula, views: Sequence[View]) -> View:
     if len(arrays) == len(views):
         return task.constant(np.ascontiguousarray(evaluate_formula(term, arrays)))
     return task.perform(p.Map(term), [_with_rank(view, len(shape)) for view in views], View.new(shape, term.dtype))
+
+
+def padding_pixel(task: Task, channels: int) -> View:
+    """What a convolution reads outside its image: zeros, or the zero point."""
+    if is_plain(task):
+        return task.constant(np.zeros(channels, task.inputs[0].dtype))
+    spread = task.inputs[2].with_unit_axis(0).broadcast((channels,))
+    return task.dense(spread) if spread.array is None else task.constant(spread.array.copy())
 
 
 def _with_rank(view: View, rank: int) -> View:
@@ -89,7 +98,7 @@ class Encoding:
         if is_plain(task):
             dtype = task.inputs[0].dtype
             return Encoding(dtype, dtype, dtype)
-        zero, byte, (low, high) = task.inputs[2], integers.quad_type(task.target), _weight_range(task)
+        zero, byte, (low, high) = task.inputs[2], integers.quad_type(task.target), weight_range(task)
         fits_bytes = low >= -128 and high <= 127
         if byte is not None and fits_bytes:
             return Encoding(byte, INT32, INT32, integers.add_quads, zero)
@@ -97,12 +106,18 @@ class Encoding:
         if byte is not None and is_product and _has_fixed_weights(task):
             return Encoding(byte, INT32, INT32, integers.add_quads, zero, sums_rows=True)
         if task.target.is_arm:
-            return Encoding(INT16, INT16, INT32, integers.add_widened, zero)
+            return Encoding.widened(task)
         if max(-low, high) <= integers.SMALL_BYTE:  # as quantisers write them when asked to reduce the range
             return Encoding(np.dtype(np.uint8), INT32, INT32, integers.add_small_quads, zero)
         # With few rows the time goes into reading the weights.
         streams = sizes.nominal(sizes.product(task.output.shape[:-1])) <= _FEW_ROWS
-        return Encoding(INT16, INT32, INT32, integers.add_pairs, zero, streams and fits_bytes)
+        return replace(Encoding.widened(task), narrow_weights=streams and fits_bytes)
+
+    @staticmethod
+    def widened(task: Task) -> Encoding:
+        """For 8-bit operands as int16, less their zero points."""
+        word, update = (INT16, integers.add_widened) if task.target.is_arm else (INT32, integers.add_pairs)
+        return Encoding(INT16, word, INT32, update, task.inputs[2])
 
     @property
     def per_word(self) -> int:
@@ -116,12 +131,19 @@ class Encoding:
     def words(self, elements: Dim) -> Dim:
         return sizes.ceil_divide(elements, self.per_word)
 
+    def fitted(self, target: Target) -> Target:
+        """The target with lower tiles, where products wait in registers to be added."""
+        if self.update not in _SLOW_UPDATES:
+            return target
+        fitting = tuple((min(height, (target.registers - 3) // wide - 1), wide) for height, wide in target.tiles)
+        return replace(target, tiles=fitting)
+
+    def cycles(self, tile: Tile, rows: int, columns: int, depth: int) -> float:
+        return tile.cycles(rows, columns, sizes.nominal(self.words(depth))) * _SLOW_UPDATES.get(self.update, 1)
+
     def tile(self, target: Target, rows: int, columns: Dim, depth: int, runs: int = 1) -> Tile:
-        if self.update in (integers.add_pairs, integers.add_small_quads):  # products wait in registers to be added
-            fitting = tuple((min(height, (target.registers - 3) // wide - 1), wide) for height, wide in target.tiles)
-            target = replace(target, tiles=fitting)
         problem = rows, sizes.nominal(columns), sizes.nominal(self.words(depth))
-        tile = choose_tile(target, self.sums, *problem)
+        tile = choose_tile(self.fitted(target), self.sums, *problem)
         narrow = (
             narrow_tile(target, self.sums, columns, runs) if self.zero is None and isinstance(columns, int) else None
         )
@@ -270,7 +292,7 @@ def _has_fixed_weights(task: Task) -> bool:
     return not is_batched and task.inputs[1].array is not None and task.inputs[3].array is not None
 
 
-def _weight_range(task: Task) -> tuple[int, int]:
+def weight_range(task: Task) -> tuple[int, int]:
     """Bounds on the weights less their zero points. They are tight only for fixed weights."""
     weights, zeros = task.inputs[1].array, task.inputs[3].array
     if weights is None or zeros is None or not _has_fixed_weights(task):

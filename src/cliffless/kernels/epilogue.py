@@ -93,7 +93,7 @@ class Epilogue:
             if matrix.column_stride and not matrix.is_one_row:
                 for row in rows:
                     for column in range(0, columns, CACHE_LINE // matrix.pointer.dtype.itemsize):
-                        matrix.moved(row, column).pointer.prefetch()
+                        matrix.moved(row, column).pointer.prefetch(level=2)
 
     def store(self, sums: Sequence[Sum]) -> None:
         """Reads every operand before it writes, in order, so sums may repeat a place and overwrite an operand."""

@@ -14,7 +14,6 @@ from cliffless.kernels.loops import panels
 from cliffless.kernels.product import prefetches_for
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Tile
-from cliffless.kernels.views import View
 from cliffless.kernels.writer import even_blocks, per_chunk
 
 
@@ -88,32 +87,14 @@ def matrix_product(task: Task) -> None:
     task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, in_place=task.operands)
 
 
-def _swapped_cost(task: Task) -> float | None:
-    (_, right, *zeros), is_one_row = task.inputs, sizes.product(task.output.shape[:-1]) == 1
-    is_fed = right.buffer.constant is None and len(right.shape) == 2
-    return 0 if is_one_row and is_fed and not zeros and right.strides[0] == 1 and right.shape[1] != 1 else None
-
-
-@algorithm("swapped", p.MatMul, _swapped_cost)
-def swapped(task: Task) -> None:
-    """One row times a transposed matrix that is not constant. As that matrix times a column, it needs no packing."""
-
-    def column(view: View) -> View:
-        return task.reshape(view, (view.count, 1))
-
-    (left, right), operands = task.inputs, list(map(column, task.operands))
-    matrix_product(
-        replace(task, inputs=[right.transposed((1, 0)), column(left)], output=column(task.output), operands=operands)
-    )
-
-
 def _pointwise_cost(task: Task) -> float | None:
     assert isinstance(task.primitive, p.Convolution)
     if not task.primitive.is_pointwise:
         return None
     rows, (depth, columns) = nominal(sizes.product(task.output.shape[:-1])), map(nominal, task.inputs[1].shape[-2:])
     copying = 0 if task.inputs[0].as_rows() else rows * depth
-    return Encoding.of(task).tile(task.target, rows, columns, depth).cycles(rows, columns, depth) + copying
+    encoding = Encoding.of(task)
+    return encoding.cycles(encoding.tile(task.target, rows, columns, depth), rows, columns, depth) + copying
 
 
 @algorithm("pointwise", p.Convolution, _pointwise_cost)

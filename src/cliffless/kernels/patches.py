@@ -6,17 +6,19 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import FLOAT32
+from cliffless.graph.formula import FLOAT32, Array, DType
 from cliffless.graph.sizes import Dim, nominal
-from cliffless.kernels.bilinear import Filter, minimal_filter
+from cliffless.kernels.bilinear import Filter, growth, minimal_filter
+from cliffless.kernels.encoding import INT16, Encoding, is_plain, weight_range
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.task import Task
 from cliffless.kernels.tiles import Tile
 from cliffless.kernels.writer import CACHE_LINE
 
-_LINE = CACHE_LINE // FLOAT32.itemsize
 _MOST_POSITIONS = 81
 _MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
 _BYTES_PER_CYCLE = 3.5  # that one core streams from memory while it computes
@@ -24,9 +26,10 @@ _GROUP_COLUMNS = 64
 _AMPLE_WORK = 32 * 24 * _GROUP_COLUMNS  # patches times columns, of 32 chunks
 
 
-def _odd_lines(count: int) -> int:
-    """A stride of at least `count` floats that visits every set of the cache."""
-    return (math.ceil(count / _LINE) | 1) * _LINE
+def _odd_lines(count: int, dtype: DType) -> int:
+    """A stride of at least `count` elements that visits every set of the cache."""
+    line = CACHE_LINE // dtype.itemsize
+    return (math.ceil(count / line) | 1) * line
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Plan:
     depth: int  # the input channels that each output reads
     columns: int
     fan_out: int  # the outputs that read the same channels: all, unless the convolution is grouped
+    encoding: Encoding
     tile: Tile
     batch: Dim
     l2_bytes: int
@@ -93,52 +97,99 @@ class Plan:
         return self.depth * self.columns // self.fan_out // self.slices
 
     @cached_property
+    def words(self) -> int:
+        return nominal(self.encoding.words(self.depth))
+
+    @cached_property
+    def gain(self) -> int:
+        return self.vertical.gain * self.horizontal.gain
+
+    @cached_property
     def weight_bytes(self) -> int:
         matrices = len(self.vertical.weights) * len(self.horizontal.weights)
-        return matrices * self.depth * self.panels * self.tile.width * FLOAT32.itemsize
+        return matrices * self.words * self.panels * self.tile.width * self.encoding.word.itemsize
 
-    def strides(self, count: int) -> tuple[int, int]:
-        """Of a patch and of a position, in scratch that holds `count` floats for each."""
-        return _odd_lines(self.positions * _odd_lines(count)), _odd_lines(count)
+    def _strides(self, count: int, dtype: DType) -> tuple[int, int]:
+        return _odd_lines(self.positions * _odd_lines(count, dtype), dtype), _odd_lines(count, dtype)
+
+    @cached_property
+    def input_strides(self) -> tuple[int, int]:
+        """Of a patch and of a position, in the scratch of transformed patches. A last word may pass the channels."""
+        return self._strides(self.channels + self.depth % self.encoding.per_word, self.encoding.element)
+
+    @cached_property
+    def sum_strides(self) -> tuple[int, int]:
+        return self._strides(self.group_panels * self.tile.width, self.encoding.sums)
 
     @cached_property
     def most_patches(self) -> int:
         """Of a block: what fits in L2 if the weights do too, or else enough to be worth a pass over the weights."""
-        patch_bytes = self.positions * (self.channels + self.group_panels * self.tile.width) * FLOAT32.itemsize
-        fitting = (self.l2_bytes * 3 // 4 - self.weight_bytes // self.slices) // patch_bytes
+        position_bytes = (
+            self.channels * self.encoding.element.itemsize
+            + self.group_panels * self.tile.width * self.encoding.sums.itemsize
+        )
+        fitting = (self.l2_bytes * 3 // 4 - self.weight_bytes // self.slices) // (self.positions * position_bytes)
         least = 24 if self.weight_bytes < 8 * self.l2_bytes else 54
         return math.ceil((min(fitting, 24) if fitting >= 12 else least) / self.tile.rows) * self.tile.rows
 
     def cycles(self) -> float:
         patches, lanes = max(nominal(self.patches), 1), self.tile.lanes
         blocks = math.ceil(patches / self.most_patches)
-        products = self.tile.cycles(math.ceil(patches / blocks), self.panels * self.tile.width, self.depth)
+        products = self.encoding.cycles(
+            self.tile, math.ceil(patches / blocks), self.panels * self.tile.width, self.depth
+        )
         products = blocks * self.positions * (products + 30 * self.panels)
         streaming = self.weight_bytes / _BYTES_PER_CYCLE
-        moved = self.slices * (6 * math.ceil(self.channels / lanes) + 3) + 4.5 * math.ceil(self.columns / lanes)
+        input_vectors = math.ceil(self.channels * self.encoding.element.itemsize / (4 * lanes))
+        moved = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
         return max(products, streaming) + 0.3 * min(products, streaming) + patches * self.positions * moved
+
+
+def _is_exact(task: Task, plan: Plan) -> bool:
+    """Whether, for any bytes, the transformed operands fit int16, and the sums outlast the loss of the gain's bits."""
+    (low, high), down, across = weight_range(task), plan.vertical, plan.horizontal
+    largest = 255 * growth(down.inputs, across.inputs), max(-low, high) * growth(down.weights, across.weights)
+    if max(largest) >= 2**15:
+        return False
+    # An input less its zero point lies in a range of 255 around 0, so weights of opposite signs cannot both gain.
+    weights = centered_weights(task).reshape(-1, plan.columns)
+    heaviest = max(np.maximum(signed, 0).sum(0, np.int64).max() for signed in (weights, -weights))
+    return bool(255 * heaviest * (plan.gain & -plan.gain) < 2**31)
+
+
+def centered_weights(task: Task) -> Array:
+    """The constant weights, less their zero points if they have any."""
+    weights, *zeros = (view.array for view in task.inputs[1::2])
+    assert weights is not None
+    return weights.astype(INT16) - zeros[0] if zeros else weights
 
 
 def best_plan(task: Task, outputs: int) -> Plan | None:
     assert isinstance(task.primitive, p.Convolution)
-    image, down, across = sweeps(task)
-    if image.dtype != FLOAT32 or any(sweep.dilation > 1 and sweep.stride > 1 for sweep in (down, across)):
-        return None
-    vertical, horizontal = (minimal_filter(outputs if s.taps > 1 else 1, s.taps, s.stride) for s in (down, across))
+    (image, down, across), is_whole = sweeps(task), not is_plain(task)
     depth, columns = map(nominal, task.inputs[1].shape[-2:])
+    if not (is_whole or image.dtype == FLOAT32) or any(view.array is None for view in task.inputs[1::2]):
+        return None
     if (
-        task.inputs[1].array is None
-        or not vertical
-        or not horizontal
-        or down.taps * across.taps == 1
+        down.taps * across.taps == 1
         or not depth * columns
+        or any(min(s.dilation, s.stride) > 1 for s in (down, across))
     ):
         return None
-    tiles = [Tile(rows, count, task.lanes) for rows, count in task.target.tiles]
-    fan_out = columns // task.primitive.groups
-    tiles = [tile for tile in tiles if fan_out == columns or fan_out % tile.width == 0]  # no panel spans two groups
-    if not tiles or len(vertical.inputs) * len(horizontal.inputs) > _MOST_POSITIONS:
+    vertical, horizontal = (
+        minimal_filter(outputs if s.taps > 1 else 1, s.taps, s.stride, is_whole) for s in (down, across)
+    )
+    if not vertical or not horizontal or len(vertical.inputs) * len(horizontal.inputs) > _MOST_POSITIONS:
         return None
-    geometry = down, across, vertical, horizontal, depth, columns, fan_out
-    plan = min((Plan(*geometry, tile, image.shape[0], task.target.l2_bytes) for tile in tiles), key=Plan.cycles)
-    return plan if plan.weight_bytes <= _MOST_WEIGHT_BYTES else None
+    encoding, fan_out = Encoding.widened(task) if is_whole else Encoding.of(task), columns // task.primitive.groups
+    geometry = down, across, vertical, horizontal, depth, columns, fan_out, encoding
+    tiles = [Tile(rows, count, task.lanes) for rows, count in encoding.fitted(task.target).tiles]
+    plans = [
+        Plan(*geometry, tile, image.shape[0], task.target.l2_bytes)
+        for tile in tiles
+        if fan_out == columns or fan_out % tile.width == 0  # no panel may span two groups
+    ]
+    plan = min(plans, key=Plan.cycles, default=None)
+    return (
+        plan if plan and plan.weight_bytes <= _MOST_WEIGHT_BYTES and (not is_whole or _is_exact(task, plan)) else None
+    )

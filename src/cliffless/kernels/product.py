@@ -43,7 +43,7 @@ class Product:
     depth: Index
     segments: Sequence[tuple[int, Index]] = ()
     prefetches: int = 0  # lines of the next panel to ask for in each unrolled step
-    prefetches_output: bool = False
+    prefetches_output: bool = False  # of the next panel
     update: Update = multiply_add
     sums: DType | None = None  # where their type is not the panel's
     tick: Callable[[], None] = lambda: None  # emitted before each tile
@@ -94,7 +94,7 @@ class Product:
             here = epilogue.at(start, 0)
             self.tick()
             if self.prefetches_output:
-                here.prefetch(rows, len(counts) * tile.lanes)
+                here.at(0, tile.width).prefetch(rows, len(counts) * tile.lanes)
             initial = [here.initial(dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
             sums = [[Variable(vector) for vector in initial] for _ in rows]
             cells = [(total, row, v) for row, totals in zip(rows, sums) for v, total in enumerate(totals)]

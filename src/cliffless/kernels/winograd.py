@@ -2,6 +2,7 @@
 
 A thread transforms a block of patches into its scratch. For each group of output channels it then does one
 matrix product per position of the patch, and transforms the sums back, straight into the epilogue.
+Bytes are transformed as int16, with matrices of whole numbers, so their sums are exact.
 """
 
 from __future__ import annotations
@@ -15,15 +16,16 @@ from cliffless.codegen.function import Function, Routine
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
-from cliffless.graph.formula import FLOAT32, INT64, Array
+from cliffless.graph.formula import INT64, Array
 from cliffless.graph.sizes import nominal
-from cliffless.kernels.bilinear import transform_inputs, transform_outputs
+from cliffless.kernels.bilinear import transform_inputs, transform_outputs, without_gain
+from cliffless.kernels.encoding import padding_pixel
 from cliffless.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.kernels.images import sweeps
 from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.loops import vectors
 from cliffless.kernels.packing import pack_array
-from cliffless.kernels.patches import Plan, best_plan
+from cliffless.kernels.patches import Plan, best_plan, centered_weights
 from cliffless.kernels.product import Product, prefetches_for
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.views import View
@@ -31,39 +33,56 @@ from cliffless.kernels.writer import Kernel, even_blocks
 
 
 def _transform_weights(plan: Plan, weights: Array, packed: Array) -> None:
-    """Writes (groups, matrices, panels of a group, depth, tile width): the order in which they are read."""
-    both = np.kron(plan.vertical.weights, plan.horizontal.weights).astype(np.float32)
-    taps = pack_array(weights.reshape(both.shape[1], plan.depth, plan.columns), plan.tile.width)
-    for group, matrices in zip(np.split(taps, len(packed), axis=1), packed):
-        np.matmul(both, group.reshape(len(taps), -1), out=matrices.reshape(len(both), -1))
+    """Writes (groups, matrices, panels of a group, words, tile width): the order in which they are read."""
+    both, per_word = np.kron(plan.vertical.weights, plan.horizontal.weights).astype(np.float32), plan.encoding.per_word
+    taps = weights.reshape(both.shape[1], plan.depth, plan.columns)
+    if plan.depth % per_word:
+        taps = np.pad(taps, [(0, 0), (0, 1), (0, 0)])
+    taps = pack_array(taps, plan.tile.width)
+    taps = taps.reshape(*taps.shape[:2], plan.words, per_word, -1).swapaxes(-1, -2)
+    # Transformed integers are small enough for float32 to hold them exactly.
+    for group, matrices in zip(np.split(taps, len(packed), axis=1), packed.view(plan.encoding.element)):
+        flat = group.reshape(len(taps), -1).astype(np.float32, copy=False)
+        np.matmul(both, flat, out=matrices.reshape(len(both), -1), casting="unsafe")
 
 
 def _input_routine(task: Task, plan: Plan) -> Routine:
-    """(a table of the addresses of a patch's pixels, destination)."""
+    """(a table of the addresses of a patch's pixels, destination, a pixel of padding)."""
     height, width = plan.vertical.inputs.shape[1], plan.horizontal.inputs.shape[1]
-    code = Function(f"winograd_input_{height}x{width}", task.target, 2)
-    table, destination = code.pointer_to(code.parameters[0], INT64), code.pointer_to(code.parameters[1], FLOAT32)
-    for channel, real in vectors(code, plan.channels, task.lanes):
+    code, stored, element = (
+        Function(f"winograd_input_{height}x{width}", task.target, 3),
+        task.inputs[0].dtype,
+        plan.encoding.element,
+    )
+    table, destination, padding = map(code.pointer_to, code.parameters, (INT64, element, stored))
+    lanes, zero = task.target.vector_bytes // element.itemsize, padding.load().to(element)
+    for channel, real in vectors(code, plan.channels, lanes):
         rows = []
         for y in range(height):
-            pixels = [
-                (code.pointer_to(table[y * width + x], FLOAT32) + channel).load(task.lanes, real) for x in range(width)
-            ]
+            pixels = [(code.pointer_to(table[y * width + x], stored) + channel).load(lanes, real) for x in range(width)]
+            pixels = pixels if stored == element else [pixel.to(element) - zero for pixel in pixels]
             rows.append(transform_inputs(plan.horizontal.inputs, pixels))
         for x, column in enumerate(zip(*rows)):
             for y, vector in enumerate(transform_inputs(plan.vertical.inputs, column)):
-                (destination + channel + (y * len(rows[0]) + x) * plan.strides(plan.channels)[1]).store(vector)
+                (destination + channel + (y * len(rows[0]) + x) * plan.input_strides[1]).store(vector)
     return code.finish()
 
 
 def _product_routine(task: Task, plan: Plan) -> Routine:
     """(patches, their transforms at one position, that position's weights for a group, its sums)."""
     tile, code = plan.tile, Function(f"winograd_product_{plan.tile}", task.target, 4)
-    source, weights, sums = (code.pointer_to(address, FLOAT32) for address in code.parameters[1:])
-    source_stride, sums_stride = (plan.strides(count)[0] for count in (plan.channels, plan.group_panels * tile.width))
+    encoding, source_stride, sums_stride = plan.encoding, plan.input_strides[0], plan.sum_strides[0]
+    source, weights, sums = map(code.pointer_to, code.parameters[1:], (encoding.element, encoding.word, encoding.sums))
     rows = min(nominal(plan.patches), plan.most_patches)
     streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
-    product = Product(tile, plan.depth, (), prefetches_for(tile, rows, streamed, task.target))
+    product = Product(
+        tile,
+        plan.words,
+        (),
+        prefetches_for(tile, rows, streamed, task.target),
+        update=encoding.update,
+        sums=encoding.sums,
+    )
 
     def row_at(row: Index) -> Pointer:
         return own + row * source_stride
@@ -94,7 +113,7 @@ def _transform_patch(
 ) -> None:
     image = task.channels_last(sweeps(task)[0])
     height, width = plan.vertical.inputs.shape[1], plan.horizontal.inputs.shape[1]
-    zeros, table = kernel.pointer(task.constant(np.zeros(plan.channels, FLOAT32))), kernel.stack(INT64, height * width)
+    zeros, table = kernel.pointer(padding_pixel(task, plan.channels)), kernel.stack(INT64, height * width)
     sample, y, x = _locate(kernel, plan, patch)
     top = y * plan.down.stride - kernel.argument(plan.down.before)
     left = x * plan.across.stride - kernel.argument(plan.across.before)
@@ -107,7 +126,7 @@ def _transform_patch(
             step = column * plan.across.dilation
             pixel = corner + (y * row_stride + pixel_stride * step)
             table[row * width + column] = pixel.only_if((left + step).within(limit), zeros).address
-    kernel.call_routine(_input_routine(task, plan), table, destination)
+    kernel.call_routine(_input_routine(task, plan), table, destination, zeros)
 
 
 def _finish_patch(
@@ -122,19 +141,21 @@ def _finish_patch(
     rows = ((image_height - y + (down - 1)) // down).at_most(height)
     # Pixels past the right edge land on the last real one, which is stored after them.
     offsets = [((image_width - x - 1) // across).at_most(column) * across for column in range(width)]
-    halfway = kernel.stack(FLOAT32, height * positions * lanes)
+    halfway = kernel.stack(sums.dtype, height * positions * lanes)
 
     def finish(channel: Register, real: int | None) -> None:
         for column in range(positions):
             places = range(column, plan.positions, positions)
-            loaded = [(sums + (channel - first) + place * plan.strides(group_width)[1]).load(lanes) for place in places]
+            loaded = [(sums + (channel - first) + place * plan.sum_strides[1]).load(lanes) for place in places]
             for row, vector in enumerate(transform_outputs(plan.vertical.outputs, loaded)):
                 (halfway + (row * positions + column) * lanes).store(vector)
         with kernel.loop(0, rows) as index:
             loaded = [
                 (halfway + index * (positions * lanes) + column * lanes).load(lanes) for column in range(positions)
             ]
-            results = zip(transform_outputs(plan.horizontal.outputs, loaded), offsets)
+            results = zip(
+                [without_gain(v, plan.gain) for v in transform_outputs(plan.horizontal.outputs, loaded)], offsets
+            )
             epilogue.at(corner + index * down * image_width, channel).store(
                 [Sum(v, o, 0, real) for v, o in results][::-1]
             )
@@ -170,18 +191,19 @@ def _cost(task: Task, outputs: int) -> float | None:
 
 
 def _winograd(task: Task, outputs: int) -> None:
-    plan, weights = best_plan(task, outputs), task.inputs[1].array
+    plan = best_plan(task, outputs)
     assert plan is not None
-    assert weights is not None
+    encoding, weights = plan.encoding, centered_weights(task)
     groups, group_width = plan.panels // plan.group_panels, plan.group_panels * plan.tile.width
-    group_size = plan.weight_bytes // FLOAT32.itemsize // groups
-    packed = View.of_recipe((groups, group_size), FLOAT32, partial(_transform_weights, plan, weights))
+    group_size = plan.weight_bytes // encoding.word.itemsize // groups
+    packed = View.of_recipe((groups, group_size), encoding.word, partial(_transform_weights, plan, weights))
     order = np.array(sorted(enumerate(plan.weight_of), key=lambda pair: pair[1]), INT64)
     block_size, blocks = even_blocks(plan.patches, plan.most_patches, plan.tile.rows)
-    patch_stride, sums_stride = plan.strides(plan.channels)[0], plan.strides(group_width)[0]
+    patch_stride, sums_stride = plan.input_strides[0], plan.sum_strides[0]
 
     kernel = task.kernel(f"{plan.down.taps}x{plan.across.taps}", plan.tile)
-    transformed, sums = (kernel.scratch(block_size * stride, FLOAT32) for stride in (patch_stride, sums_stride))
+    transformed = kernel.scratch(block_size * patch_stride, encoding.element)
+    sums = kernel.scratch(block_size * sums_stride, encoding.sums)
     sharing = groups // plan.slices
     part, block, group = kernel.unravel(kernel.chunk, [kernel.argument(blocks), sharing])
     first, last = kernel.span(block, block_size, plan.patches)
@@ -194,8 +216,8 @@ def _winograd(task: Task, outputs: int) -> None:
     own = kernel.pointer(packed) + group * group_size
     lookahead, turns = _next_rows(task, kernel, plan, first, last, group), kernel.pointer(task.constant(order))
     with kernel.loop(0, plan.positions) as turn:
-        position, matrix = turns[2 * turn], own + turns[2 * turn + 1] * (plan.depth * group_width)
-        here = transformed + position * plan.strides(plan.channels)[1], sums + position * plan.strides(group_width)[1]
+        position, matrix = turns[2 * turn], own + turns[2 * turn + 1] * (plan.words * group_width)
+        here = transformed + position * plan.input_strides[1], sums + position * plan.sum_strides[1]
         lookahead.tick()
         kernel.call_routine(_product_routine(task, plan), last - first, here[0], matrix, here[1])
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
