@@ -73,7 +73,7 @@ def test_a_reproducer_says_when_no_subgraph_shows_the_change(model, tmp_path):
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
 def test_a_reproducers_script_needs_only_its_engine(tmp_path, engine):
     file = write_model(tmp_path / "model.onnx")
-    handover.save_feed({"x": np.zeros((1, 3, 8, 8), np.float32)}, tmp_path / "inputs_0.npz")
+    np.savez(tmp_path / "inputs_0.npz", x=np.zeros((1, 3, 8, 8), np.float32))
     piece = Subject(parse_engine(engine), "model.onnx", inputs=["inputs_0.npz"], file=file)
     handover.write_scripts([piece, piece], Settings(), tmp_path)
     assert "cliffless" not in (tmp_path / "run.py").read_text()

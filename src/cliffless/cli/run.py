@@ -1,7 +1,6 @@
 """`cliffless run`."""
 
 import time
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +13,7 @@ from cliffless.cli.options import Inputs, Model, Shapes
 from cliffless.cli.printing import printable, shape_text
 from cliffless.errors import InputError
 from cliffless.measure import feeds
+from cliffless.measure.files import write_arrays
 from cliffless.measure.models import resolve_model, usual_shapes
 from cliffless.session.inference import InferenceSession
 from cliffless.session.options import SessionOptions
@@ -114,12 +114,8 @@ def _summary(value: Any) -> str:
 
 
 def _save(file: Path, values: dict[str, Any]) -> None:
-    """As `numpy.savez`, which cannot take every name. A sequence's items are saved as NAME/0, NAME/1 and so on."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, value in values.items():
-            items = {f"{name}/{i}": item for i, item in enumerate(value)} if isinstance(value, list) else {name: value}
-            for key, item in items.items():
-                if item is not None:
-                    array = np.asarray(item)
-                    with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array.astype(str) if array.dtype == object else array)
+    """A sequence's items are saved as NAME/0, NAME/1 and so on."""
+    arrays: dict[str, Any] = {}
+    for name, value in values.items():
+        arrays |= {f"{name}/{i}": item for i, item in enumerate(value)} if isinstance(value, list) else {name: value}
+    write_arrays(file, {name: array for name, array in arrays.items() if array is not None})

@@ -106,9 +106,9 @@ class Bisection:
         expected = ["faster" if history.flipped else "slower"] if worse else ["slower", "faster"]
         if ends.verdict not in expected:
             hint = " To search for that, use --old and --new." * (ends.verdict in ("slower", "faster"))
-            outcome.problem = (
-                f"The ends do not confirm it: the later is {ends.estimate} the earlier, which is {ends.verdict}.{hint}"
-            )
+            cure = " Try a quieter machine or a longer --duration." * (ends.verdict == "inconclusive")
+            found = f"{ends.verdict}, at {ends.estimate}"
+            outcome.problem = f"Nothing was searched: the later end against the earlier is {found}.{hint}{cure}"
             return outcome
         search = Search(history.parents, self._probe, ends.verdict, ends.estimate.ratio, self._settings.threshold)
         for base in history.bases:

@@ -1,6 +1,7 @@
 """Probes for the ways in which an engine's speed or memory collapses, and names the layers behind each."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -216,7 +217,7 @@ def _dynamic(subject: Subject, settings: Settings) -> Finding:
         twin = static_twin(subject, scratch_folder(stack))
         result = compare(twin, subject, settings)
         summary = f"Declared dynamic, the model takes {result.estimate} the time of its static twin"
-        if result.verdict == "inconclusive":
+        if result.verdict == "inconclusive" and (result.estimate.high or math.inf) > LIMITS[probe]:
             return Finding(
                 probe, None, f"{summary}, which is too noisy to judge.", result.estimate.ratio, LIMITS[probe]
             )

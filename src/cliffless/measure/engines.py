@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from cliffless.errors import InputError
-from cliffless.measure.feeds import user_path
+from cliffless.measure.files import user_path
 
 BUILT_IN = ("cliffless", "onnxruntime", "openvino", "litert")
 WORKER_FOLDER = Path(__file__).parent / "worker"

@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from cliffless.errors import InputError
+from cliffless.measure.files import read_arrays, user_path
 
 Array = npt.NDArray[Any]
 Feed = dict[str, Array]
@@ -164,37 +165,6 @@ def split_input(text: str, specs: Sequence[InputSpec] | None = None) -> tuple[st
     if not separator or os.path.exists(user_path(text)):
         return None, user_path(text)
     return name if specs is None else _named(name, specs, f"--input {text}").name, user_path(file)
-
-
-def user_path(text: str | Path) -> Path:
-    """Expand `~` as a shell does. `Path.expanduser` raises for an unknown user, where a shell keeps the text."""
-    return Path(os.path.expanduser(text))
-
-
-def read_arrays(file: Path) -> Feed:
-    """Return the arrays in a file by name. One that has no name is under the empty string."""
-    if not file.is_file():
-        raise InputError(f"{file}: no such input file")
-    if file.suffix.lower() == ".pb":
-        return _read_tensor(file)
-    try:
-        content = np.load(file, allow_pickle=False)
-        if isinstance(content, np.ndarray):
-            return {"": content}
-        with content:
-            return dict(content)
-    except Exception as error:  # NumPy, zipfile and zlib raise many unrelated types
-        raise InputError(f"{file} is not a whole .npy, .npz or .pb file of numbers; save it with numpy.save") from error
-
-
-def _read_tensor(file: Path) -> Feed:
-    import onnx
-
-    try:
-        tensor = onnx.load_tensor(file)
-        return {tensor.name: onnx.numpy_helper.to_array(tensor, str(file.parent))}
-    except Exception as error:  # protobuf and onnx raise many unrelated types
-        raise InputError(f"{file} is not an ONNX TensorProto: {error}") from error
 
 
 def _fitted(array: Array, spec: InputSpec, file: Path) -> Array:

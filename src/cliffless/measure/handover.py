@@ -3,29 +3,18 @@
 import re
 import shlex
 import shutil
-import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import jinja2
-import numpy as np
 
 from cliffless.measure import machine, releases, tables
 from cliffless.measure.compare import Comparison
 from cliffless.measure.engines import Engine
-from cliffless.measure.feeds import Feed
 from cliffless.measure.subject import Settings, Subject, fill_command
 
 SIDES = ("old", "new")
-
-
-def save_feed(feed: Feed, file: Path) -> None:
-    """Write a .npz. `numpy.savez` takes names as keywords, so it cannot store an input that is called "file"."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in feed.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def write_scripts(pieces: Sequence[Subject], settings: Settings, folder: Path) -> list[str]:

@@ -16,7 +16,7 @@ from cliffless.errors import InputError
 from cliffless.folders import cache_folder
 from cliffless.measure import releases
 from cliffless.measure.engines import Engine, parse_engine
-from cliffless.measure.feeds import user_path
+from cliffless.measure.files import user_path
 from cliffless.measure.process import EngineError, supervised
 from cliffless.measure.subject import quoted
 

@@ -8,7 +8,7 @@ from cliffless import zoo
 from cliffless.errors import InputError
 from cliffless.folders import cache_folder
 from cliffless.measure import descriptor
-from cliffless.measure.feeds import user_path
+from cliffless.measure.files import user_path
 
 
 def resolve_model(text: str) -> Path:

@@ -11,6 +11,7 @@ import numpy as np
 from cliffless.errors import InputError
 from cliffless.measure import handover
 from cliffless.measure.compare import Comparison, compare
+from cliffless.measure.files import write_arrays
 from cliffless.measure.isolation import inner_values
 from cliffless.measure.process import EngineError, scratch_folder
 from cliffless.measure.sources import Source
@@ -130,7 +131,7 @@ def _cut(subjects: Sequence[Subject], names: set[str], settings: Settings, seede
         subject.source.write_piece(names, feeds, seeded, file)
         inputs = [place / f"{'' if shared else side + '_'}inputs_{index}.npz" for index in range(len(feeds))]
         for feed, each in zip(feeds, inputs):
-            handover.save_feed(feed, each)
+            write_arrays(each, feed)
         shapes = [",".join(map(str, next(iter(feed.values())).shape)) or "input=" for feed in feeds]
         pieces.append(Subject(subject.engine, file.name, shapes, list(map(str, inputs)), file, feeds))
     return pieces

@@ -13,21 +13,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from cliffless.errors import InputError
 from cliffless.measure import releases, sources
 from cliffless.measure.engines import Engine
-from cliffless.measure.feeds import (
-    Array,
-    Feed,
-    InputSpec,
-    make_feeds,
-    parse_shape,
-    read_arrays,
-    session_inputs,
-    split_input,
-)
+from cliffless.measure.feeds import Array, Feed, InputSpec, make_feeds, parse_shape, session_inputs, split_input
+from cliffless.measure.files import read_arrays, write_arrays
 from cliffless.measure.models import resolve_model, usual_shapes
 from cliffless.measure.process import EngineError, Process, RefusedError, scratch_folder
 from cliffless.measure.records import Phase, Samples, Side
@@ -130,8 +120,7 @@ class Worker:
     def feed(self, each: list[Feed]) -> None:
         """Replace the feeds that the worker's calls refer to."""
         file, names = self.scratch / "feeds.npz", list(each[0])
-        arrays: dict[str, Any] = {f"{i}_{j}": feed[name] for i, feed in enumerate(each) for j, name in enumerate(names)}
-        np.savez(file, **{key: array.astype(str) if array.dtype == object else array for key, array in arrays.items()})
+        write_arrays(file, {f"{i}_{j}": feed[name] for i, feed in enumerate(each) for j, name in enumerate(names)})
         self.ask("feed", "reading its inputs", file=file, names=names, count=len(each))
         self.shapes = [{name: list(array.shape) for name, array in feed.items()} for feed in each]
 

@@ -90,7 +90,8 @@ def bench_tables(sides: Sequence[Side]) -> list[Table]:
         for name in ("input", "output"):
             time = figures[f"{name}_ms"]
             rows.append([f"  {name}", "in call" if time is None else number(time), "", "", ""])
-        caption = f"Medians of {len(side.processes)} fresh processes. Start is Python and NumPy alone."
+        origin = f"Medians of {count} fresh processes" if (count := len(side.processes)) > 1 else "One fresh process"
+        caption = f"{origin}. Start is Python and NumPy alone."
         tables.append(Table(label(side), ["phase", ">ms", ">resident MB", ">peak MB", ">virtual MB"], rows, caption))
     steady = Table("Steady state, ms per pass", ["", *(f">{side.engine}" for side in sides)])
     steady.rows = [[key.replace("_", " "), *(number(each["steady"][key]) for each in summaries)] for key in _STATISTICS]
@@ -195,7 +196,7 @@ def _blame_tables(comparison: Comparison, most: int | None) -> list[Table]:
         groups[row.op, _remark(row)].append(row)
     if len(rows) <= (most or 10):
         return [layers.without_empty_columns()]
-    direction = -1 if comparison.verdict == "faster" else 1
+    direction = -1 if comparison.metrics[comparison.ranked_by].verdict == "faster" else 1
     kinds = Table("Layers by kind", ["op", ">layers", ">change", ">explains", "remark"])
     for (op, remark), members in sorted(
         groups.items(), key=lambda item: -direction * sum(r.change_ms for r in item[1])
