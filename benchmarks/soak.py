@@ -30,7 +30,7 @@ SMALL_MODELS = {
     "attention": """(float[N, T, 64] x) => (float[?, ?, ?] y) {
         q = MatMul(x, w_64_64)  k = Transpose<perm=[0,2,1]>(x)  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, x)
     }""",
-    "host step": "(float[N, M] x) => (int64[2, ?] y) { r = Relu(x)  y = NonZero(r) }",
+    "host step": "(float[N, M] x) => (int64[?] y) { r = Sign(x)  values, firsts, y = Unique(r) }",
     "loop": """(float[T, 16] x) => (float[?, 16] y) {
         last, y = Scan<num_scan_inputs=1, body = step (float[16] s, float[16] row) => (float[16] t, float[16] u) {
             a = Add(s, row)  t = Tanh(a)  u = Neg(t)

@@ -27,7 +27,7 @@ def test_a_compiled_file_runs_at_any_size_without_its_source_or_is_refused(tmp_p
 
 
 def test_a_compiled_file_needs_no_compiler_and_perf_gets_its_names(tmp_path):
-    command("compile", saved(tmp_path, support.NONZERO), "-o", tmp_path / "model.cliff")
+    command("compile", saved(tmp_path, support.HOST_STEP), "-o", tmp_path / "model.cliff")
     script = """
         sys.modules["onnx"] = sys.modules["llvmlite"] = None
         import pickle
@@ -37,7 +37,7 @@ def test_a_compiled_file_needs_no_compiler_and_perf_gets_its_names(tmp_path):
     pid, result = support.run_python(script, tmp_path / "model.cliff", CLIFFLESS_PERF_MAP="1").split(" ", 1)
     names = (file := Path(f"/tmp/perf-{pid}.map")).read_text()
     file.unlink()
-    assert result == "[[1 2]]"
+    assert result == "[0 1 2]"
     assert re.search(r"^[0-9a-f]+ [0-9a-f]+ cliffless_run$", names, re.MULTILINE)
 
 
@@ -87,7 +87,7 @@ def test_the_graph_is_dumped_after_each_pass(tmp_path):
         (support.RELU, "--emit asm --step 9", "no step 9"),
         (support.RELU, "-o libm.so --emit library --cc absent-cc", "'absent-cc' was not found"),
         (support.RELU, "-o libm.so --emit library --cc false", "could not link"),
-        (support.NONZERO, "-o libm.so --emit library --cc false", "run in NumPy: NonZero"),
+        (support.HOST_STEP, "-o libm.so --emit library --cc false", "run in NumPy: Unique"),
         (support.AXES_FROM_INPUT, "-o m.cliff", "cannot be compiled ahead of time: node 'reducesum0' (ReduceSum)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -16,7 +16,7 @@ def test_each_step_has_its_nodes_kernel_reason_and_symbolic_shape(tmp_path):
 
 
 def test_a_host_step_is_marked(tmp_path):
-    printed = command("explain", saved(tmp_path, support.NONZERO))
+    printed = command("explain", saved(tmp_path, support.HOST_STEP))
     assert "[HOST STEP]" in printed
     assert "off the fast path" in printed
 

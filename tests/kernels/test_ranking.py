@@ -39,3 +39,14 @@ def test_suppression_keeps_what_a_plain_search_keeps(target):
         arrays = [np.float32(each) for each in (boxes, random.integers(0, 10, (2, 3, count)), overlap, least)]
         found = kernel.run(arrays, {WIDTH: count, HEIGHT: most}, 3, at_end=True)
         np.testing.assert_array_equal(found, evaluate(p.Suppress(), arrays, (2, 3, most), INT64, int))
+
+
+@every_target
+def test_locates_as_many_set_flags_as_there_is_room_for(target):
+    b, random = Builder(), np.random.default_rng(0)
+    node = fused_node(b, b.emit(p.Locate(), [tensor(WIDTH, dtype=bool)], (HEIGHT,), INT64))
+    kernel = Compiled(node, "locate", target)
+    for width, density in (1, 1), (15, 0.5), (64, 1), (999, 0.02):
+        mask = random.random(width) < density
+        for room in mask.sum() // 2, mask.sum(), mask.sum() + 3:
+            kernel.check({WIDTH: width, HEIGHT: int(room)}, arrays=[mask])

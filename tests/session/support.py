@@ -33,7 +33,7 @@ PAIR = model(
     "(float[N] a, int32[N] b) => (float[N] sum, int32[N] twice) { c = Cast<to=1>(b) sum = Add(a, c) twice = Add(b, b) }"
 )
 AXES_FROM_INPUT = model("(float[2, 3] x, int64[1] axes) => (float[?] y) { y = ReduceSum<keepdims=0>(x, axes) }")
-NONZERO = model("(float[N] x) => (int64[1, ?] y) { y = NonZero(x) }")
+HOST_STEP = model("(float[N] x) => (int64[?] y) { values, y = Unique(x) }")
 COUNT = model("""(int64 trips, float[1] x) => (float[1] y) {
     go = Constant<value = bool {1}>()
     y = Loop(trips, go, x) <body = body (int64 i, bool c, float[1] s) => (bool d, float[1] t) {

@@ -79,7 +79,7 @@ def test_loading_imports_what_host_steps_need(tmp_path):
         session.run(None, {"x": np.ones(3, np.float32)})
         print(set(sys.modules) - before)
     """
-    assert run_python(script, support.cached_file(tmp_path, support.NONZERO)) == "set()"
+    assert run_python(script, support.cached_file(tmp_path, support.HOST_STEP)) == "set()"
 
 
 def test_constant_weights_are_packed_when_compiling_and_others_in_a_visible_step():

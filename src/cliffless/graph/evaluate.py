@@ -118,6 +118,9 @@ def _evaluate(
         case p.Rank(), _:
             keys = -inputs[0] if inputs[0].dtype.kind == "f" else ~inputs[0]
             return np.argsort(keys, axis=-1, kind="stable")[..., : shape[-1]]
+        case p.Locate(), _:
+            found = np.flatnonzero(inputs[0])[: shape[0]]
+            return np.pad(found, (0, shape[0] - found.size))
         case p.Suppress(), _, _, _, _:
             return _suppress(inputs[0], inputs[1], inputs[2], inputs[3], shape)
         case p.Softmax(axis), _:

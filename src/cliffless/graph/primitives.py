@@ -147,6 +147,11 @@ class Rank(Primitive):
 
 
 @dataclass(frozen=True)
+class Locate(Primitive):
+    """The int64 positions of a bool vector's true elements, as many as the output holds. Zeros fill what is left."""
+
+
+@dataclass(frozen=True)
 class Suppress(Primitive):
     """(boxes, scores, overlap, least score): non-maximum suppression of each class of each image.
 

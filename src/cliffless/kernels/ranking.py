@@ -1,19 +1,24 @@
-"""Kernels that pick the best few of many with a heap: top-k, and non-maximum suppression."""
+"""Kernels that pick a few of many: top-k and non-maximum suppression, each with a heap, and a mask's positions."""
 
 from __future__ import annotations
 
+import operator
 from functools import partial
+
+import numpy as np
 
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Index, Register
+from cliffless.codegen.registers import Index, Register, split
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
+from cliffless.kernels.loops import widths
 from cliffless.kernels.reductions import reduce_row
 from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.writer import even_blocks, per_chunk
 
+_FLAGS_AT_ONCE = 16  # of a mask, which are passed over together if none is set
 Entry = tuple[Register, Register]  # an element, and its position in the row
 
 
@@ -118,3 +123,24 @@ def suppress(task: Task) -> None:
         with kernel.loop(taken.value, room) as place:
             results[place] = -1
     task.add(kernel, chunks, "a heap of candidates, each tested against the kept boxes", flops=scores.count)
+
+
+@algorithm("locate", p.Locate)
+def locate(task: Task) -> None:
+    """Within a group of flags no branch depends on the data: each position is stored, and kept only if it is set."""
+    mask, kernel = task.dense(task.inputs[0]), task.kernel()
+    flags, results = kernel.pointer(mask).as_type(np.uint8), kernel.pointer(task.output)
+    room, spare, found = kernel.argument(task.output.count), kernel.stack(INT64, 1), Variable(kernel.index(0))
+    for low, high, wide in widths(kernel.argument(mask.count), (_FLAGS_AT_ONCE, 1)):
+        with kernel.loop(low, high, wide) as first:
+            group = (flags + first).load(wide)
+            merged = operator.or_(*split(group.bitcast(INT64), 2)) if wide > 1 else group
+            with kernel.when(~merged.equals(0)):
+                count = found.value
+                for lane in range(wide):
+                    (results + count).only_if(count < room, spare).store(first + lane)
+                    count += group.lane(lane).to(np.bool_).to(INT64)
+                found.value = count
+    with kernel.loop(found.value, room) as place:
+        results[place] = 0
+    task.add(kernel, 1, "lists the positions that a mask sets", flops=mask.count)

@@ -115,3 +115,11 @@ def test_packed_weights_are_widened_once_however_large_the_model(operator, monke
     model, _ = single(f"com.microsoft.{operator}", floats(2, 64), packed, floats(64), **options)
     (product,) = [node for node in read(model).graph.nodes if isinstance(node.primitive, p.MatMul)]
     assert product.inputs[1].constant is not None
+
+
+@pytest.mark.parametrize("shape", [(0,), (700,), (2, 0), (3, 1, 41)])
+def test_non_zero_is_compiled(shape):
+    x = np.float32([0, -0.0, 2, np.nan])[whole(0, 4, *shape)]
+    model, feeds = single("NonZero", x)
+    assert not host_steps(read(model).graph)
+    assert_agrees(model, feeds)

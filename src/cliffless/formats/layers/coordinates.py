@@ -10,7 +10,7 @@ from cliffless.formats.layers.movement import along, move_axis, pick, positions,
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
-from cliffless.graph.formula import FLOAT32, INT64
+from cliffless.graph.formula import BOOL, FLOAT32, INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim, Shape
@@ -107,6 +107,21 @@ def reverse_within(b: Builder, x: Value, lengths: Value, time_axis: int, batch_a
     sources = b.map("select", b.map("less", step, lengths), b.subtract(b.subtract(lengths, 1), step), step)
     rows = gather_elements(b, b.reshape(b.iota(shape[0] * shape[1]), shape), sources, time_axis)
     return b.gather(b.reshape(x, (shape[0] * shape[1], *x.shape[2:])), rows, 0)
+
+
+def non_zero(b: Builder, x: Value) -> Value:
+    """The coordinates of the elements that are not zero, in order, with a row for each axis."""
+    if x.constant is not None:
+        return constant(np.argwhere(x.constant).T, INT64)
+    mask = b.reshape(b.cast(x, BOOL), [x.count])
+    total = b.emit(p.Reduce("sum", (0,)), [b.cast(mask, np.uint8)], (1,), INT64)
+    count = sizes.clamp(b.read_sizes(total)[0], 0, sizes.LARGEST_AXIS)
+    rest, rows = b.reshape(b.emit(p.Locate(), [mask], (count,), INT64), (1, count)), []
+    for size in x.shape[:0:-1]:
+        whole = b.divide(rest, b.scalar(size))
+        rows.append(b.subtract(rest, b.multiply(whole, b.scalar(size))))
+        rest = whole
+    return b.concat([rest, *reversed(rows)], 0) if x.rank else b.slice(rest, 0, 0, 0)
 
 
 def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = True) -> list[Value]:

@@ -122,18 +122,16 @@ def top_k(
     return coordinates.top_k(b, x, taken, axis, largest=bool(largest))
 
 
-@operator("NonZero", host="unless its input is known")
+@operator("NonZero")
 def non_zero(b: Context, x: Value) -> Value:
     if b.kind(x) == STRING:
         b.unsupported("strings are not supported")
-    if x.constant is not None:
-        return constant(np.argwhere(x.constant).T, INT64)
-    if x.rank == 1 and b.uniform_element(x):  # how PyTorch once wrote `arange`
+    if x.constant is None and x.rank == 1 and b.uniform_element(x):  # how PyTorch once wrote `arange`
         return b.with_rank(b.iota(x.count), 2)
-    return b.host("non_zero", [x], [(INT64, (x.rank, None))])[0]
+    return coordinates.non_zero(b, x)
 
 
-@operator("Compress", host="to find the indices")
+@operator("Compress")
 def compress(b: Context, x: Value, condition: Value, *, axis: int | None = None) -> Value:
     if condition.rank != 1 or condition.dtype != BOOL:
         b.fail(f"the condition must be a vector of bool, got {condition}")
@@ -150,7 +148,7 @@ def unique(b: Context, x: Value, *, axis: int | None = None, sorted: int = 1) ->
     return [b.gather(x, first, axis), first, inverse, b.assume_shape(counts, first.shape)]
 
 
-@operator("NonMaxSuppression", host="to list the kept boxes")
+@operator("NonMaxSuppression")
 def non_max_suppression(
     b: Context,
     boxes: Value,

@@ -6,7 +6,6 @@ from cliffless.formats.layers import coordinates, movement
 from cliffless.formats.tflite.importer import Importer
 from cliffless.formats.tflite.registry import operator
 from cliffless.graph import sizes
-from cliffless.graph.formula import INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 
@@ -89,7 +88,7 @@ def one_hot(b: Importer, indices: Value, depth: Value, on: Value, off: Value, *,
 
 @operator("WHERE", raw=True)
 def where(b: Importer, x: Value) -> Value:
-    return b.transpose(b.host("non_zero", [x], [(INT64, (x.rank, None))])[0], (1, 0))
+    return b.transpose(coordinates.non_zero(b, x), (1, 0))
 
 
 @operator("SCATTER_ND", raw=True)
