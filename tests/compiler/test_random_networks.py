@@ -28,7 +28,7 @@ class RandomNet(Net):
         return self.conv(x, out or self.pick(*WIDTHS), size, stride, groups, act)
 
     def odd_window(self, x):
-        size, out = [self.pick(1, 2, 3, 4, 7) for _ in range(2)], self.pick(*WIDTHS)
+        size, out = [self.pick(1, 1, 2, 3, 4, 7, 11) for _ in range(2)], self.pick(*WIDTHS)
         weights = self.rng.standard_normal((out, self.channels[x], *size)) / np.sqrt(self.channels[x] * np.prod(size))
         moves = {"strides": [self.pick(1, 1, 2, 3) for _ in range(2)]}
         if self.pick(True, False):
@@ -42,12 +42,23 @@ class RandomNet(Net):
         stride, width = self.pick(1, 1, 2), self.channels[wide]
         y = self.filter(wide, width, stride, width, self.pick(3, 5))
         if self.pick(True, False):
-            return y
+            return self.pick(lambda y: y, self.halved)(y)
         y = self.filter(y, self.channels[x], size=1)
         return self.op("Add", x, y) if stride == 1 else y
 
+    def halved(self, x):
+        return self.op(self.pick("MaxPool", "AveragePool"), x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+
+    def heads(self, x):
+        size = self.pick(1, 3)
+        return self.concat(*(self.filter(x, self.pick(1, 2, 4, 10), size=size) for _ in range(3)))
+
+    def excited(self, x):
+        wide = self.conv(x, self.pick(48, 100), 1, 1, 1, None)
+        return self.op("Mul", wide, self.op("Sigmoid", self.op("GlobalAveragePool", wide)))
+
     def grouped(self, x):
-        groups, each = self.pick(2, 3, 8), self.pick(2, 4, 8, 12)
+        groups, each = self.pick(2, 3, 8), self.pick(2, 4, 8, 12, 16, 24)
         return self.filter(self.filter(x, groups * each), groups * each, self.pick(1, 2), groups)
 
     def part(self, x):
@@ -66,6 +77,8 @@ class RandomNet(Net):
             self.separable,
             self.separable,
             self.grouped,
+            self.heads,
+            self.excited,
             self.transposed,
             lambda x: self.filter(x, stride=2),
             lambda x: self.op("Add", self.filter(self.filter(x), self.channels[x]), x),
