@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from cliffless.codegen.targets import Target
 from cliffless.graph import primitives as p
 from cliffless.graph.model import Graph, Node
+from cliffless.graph.sizes import nominal
 from cliffless.kernels.task import Task
 from cliffless.kernels.views import View
 from cliffless.passes.rewriting import merged
@@ -44,15 +46,24 @@ def form_chains(graph: Graph, target: Target, disabled: frozenset[str]) -> Graph
         task = Task.of(node.primitive, views, View.new(node.output.shape, node.output.dtype), target)
         return any(math.isfinite(cost) for cost, _ in replace(task, disabled=disabled).candidates())
 
+    def offers(node: Node) -> Iterator[Node]:
+        """The chains that may begin here, longest first."""
+        members = [node]
+        while len(members) < _LONGEST and (following := follower(members[-1])):
+            members.append(following)
+        return filter(is_offered, (chain(members[:length]) for length in range(len(members), 1, -1)))
+
+    def ends_well(found: Node) -> bool:
+        """A layer that widens had better begin the next chain, which then keeps its output from memory."""
+        assert isinstance(found.primitive, p.Chain)
+        last = found.primitive.nodes[-1]
+        return nominal(last.output.count) <= nominal(last.inputs[0].count) or next(offers(last), None) is None
+
     becomes: dict[Node, Node | None] = {}
     for node in graph.nodes:
         if node in becomes or not node.inputs or not isinstance(_head(node), p.Convolution | p.Map):
             continue
-        members = [node]
-        while len(members) < _LONGEST and (following := follower(members[-1])):
-            members.append(following)
-        options = (chain(members[:length]) for length in range(len(members), 1, -1))
-        if found := next(filter(is_offered, options), None):
+        if found := next(filter(ends_well, offers(node)), None):
             assert isinstance(found.primitive, p.Chain)
             becomes |= dict.fromkeys(found.primitive.nodes) | {found.primitive.nodes[-1]: found}
     return replace(graph, nodes=tuple(kept for node in graph.nodes if (kept := becomes.get(node, node))))

@@ -5,9 +5,11 @@ Tensors too large for the cache are otherwise read in bursts, during which nothi
 
 from __future__ import annotations
 
+import numpy as np
+
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Index, Register, greatest
+from cliffless.codegen.registers import INT64, Index, Register, greatest
 from cliffless.graph import sizes
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import CACHE_LINE, Kernel
@@ -36,6 +38,23 @@ class Lookahead:
 
     def tick(self) -> None:
         for cursor, lines in self._streams:
-            with self._kernel.loop(0, lines):
-                cursor.value.prefetch(level=2)
-                cursor.value += CACHE_LINE
+            cursor.value = _fetch(cursor.value, lines)
+
+    def stored(self) -> tuple[Pointer, int]:
+        """The streams as a table, and how many there are, for a routine to `tick_stored`."""
+        table = self._kernel.stack(INT64, 2 * len(self._streams) + 1)
+        for index, (cursor, lines) in enumerate(self._streams):
+            table[2 * index], table[2 * index + 1] = cursor.value.address, lines
+        return table, len(self._streams)
+
+
+def tick_stored(table: Pointer, streams: int) -> None:
+    for index in range(streams):
+        table[2 * index] = _fetch(table.function.pointer_to(table[2 * index], np.uint8), table[2 * index + 1]).address
+
+
+def _fetch(start: Pointer, lines: Register) -> Pointer:
+    """Asks for some lines, and returns their end."""
+    with start.function.loop(0, lines * CACHE_LINE, CACHE_LINE) as offset:
+        (start + offset).prefetch(level=2)
+    return start + lines * CACHE_LINE

@@ -22,7 +22,7 @@ from cliffless.kernels.bilinear import transform_inputs, transform_outputs, with
 from cliffless.kernels.encoding import padding_pixel
 from cliffless.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.kernels.images import sweeps
-from cliffless.kernels.lookahead import Lookahead
+from cliffless.kernels.lookahead import Lookahead, tick_stored
 from cliffless.kernels.loops import vectors
 from cliffless.kernels.packing import pack_array
 from cliffless.kernels.patches import Plan, best_plan, centered_weights
@@ -68,11 +68,11 @@ def _input_routine(task: Task, plan: Plan) -> Routine:
     return code.finish()
 
 
-def _product_routine(task: Task, plan: Plan) -> Routine:
-    """(patches, their transforms at one position, that position's weights for a group, its sums)."""
-    tile, code = plan.tile, Function(f"winograd_product_{plan.tile}", task.target, 4)
+def _product_routine(task: Task, plan: Plan, streams: int) -> Routine:
+    """(patches, their transforms at one position, that position's weights for a group, its sums, what to prefetch)."""
+    tile, code = plan.tile, Function(f"winograd_product_{plan.tile}", task.target, 5)
     encoding, source_stride, sums_stride = plan.encoding, plan.input_strides[0], plan.sum_strides[0]
-    source, weights, sums = map(code.pointer_to, code.parameters[1:], (encoding.element, encoding.word, encoding.sums))
+    source, weights, sums = map(code.pointer_to, code.parameters[1:4], (encoding.element, encoding.word, encoding.sums))
     rows = min(nominal(plan.patches), plan.most_patches)
     streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
     product = Product(
@@ -81,6 +81,7 @@ def _product_routine(task: Task, plan: Plan) -> Routine:
         (),
         prefetches_for(tile, rows, streamed, task.target),
         update=encoding.update,
+        tick=partial(tick_stored, code.pointer_to(code.parameters[4], INT64), streams),
         sums=encoding.sums,
     )
 
@@ -170,7 +171,10 @@ def _finish_patch(
 
 def _next_rows(task: Task, kernel: Kernel, plan: Plan, first: Register, last: Register, group: Register) -> Lookahead:
     """Each block fetches its share of the rows that the next row of patches will read and write."""
-    lookahead = Lookahead(kernel, plan.positions, (group, group + 1, plan.panels // plan.group_panels))
+    tiles = (last - first + (plan.tile.rows - 1)) // plan.tile.rows
+    lookahead = Lookahead(
+        kernel, tiles * (plan.positions * plan.group_panels), (group, group + 1, plan.panels // plan.group_panels)
+    )
     if plan.slices > 1:  # which each take only a part of every pixel
         return lookahead
     (height, width), (sample, y, x) = plan.outputs, kernel.unravel(first, list(map(kernel.argument, plan.grid)))
@@ -214,12 +218,12 @@ def _winograd(task: Task, outputs: int) -> None:
         _transform_patch(task, kernel, plan, patch, part * plan.channels, transformed + (patch - first) * patch_stride)
     group += part * sharing
     own = kernel.pointer(packed) + group * group_size
-    lookahead, turns = _next_rows(task, kernel, plan, first, last, group), kernel.pointer(task.constant(order))
+    ahead, streams = _next_rows(task, kernel, plan, first, last, group).stored()
+    turns = kernel.pointer(task.constant(order))
     with kernel.loop(0, plan.positions) as turn:
         position, matrix = turns[2 * turn], own + turns[2 * turn + 1] * (plan.words * group_width)
         here = transformed + position * plan.input_strides[1], sums + position * plan.sum_strides[1]
-        lookahead.tick()
-        kernel.call_routine(_product_routine(task, plan), last - first, here[0], matrix, here[1])
+        kernel.call_routine(_product_routine(task, plan, streams), last - first, here[0], matrix, here[1], ahead)
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
     with kernel.loop(first, last) as patch:
         _finish_patch(kernel, plan, patch, sums + (patch - first) * sums_stride, group * group_width, epilogue)
