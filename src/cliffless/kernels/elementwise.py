@@ -19,6 +19,7 @@ from cliffless.kernels.writer import Kernel, even_blocks, per_chunk
 
 _CONTIGUOUS_BLOCK, _STRIDED_BLOCK = 4096, 64  # a strided block's lines stay in L1 while its rows reuse them
 _STAGED_ROWS, _STAGED_COLUMNS = 32, 128  # two cache lines of each column, and half of L1 in all
+_LONGEST_REPEAT = 8
 _MOST_STAGED = 4  # operands, since each takes a block of the stack
 
 
@@ -59,6 +60,12 @@ def _loop_nest(views: Sequence[View], lanes: int) -> tuple[list[Axis], Axis, Axi
     return [axis for axis in axes if axis is not rows], rows, inner
 
 
+def _lies_within(axis: Axis, rows: Axis) -> bool:
+    """Whether a short axis, such as upsampling's, is best walked within each row, to write the output in one pass."""
+    is_short = isinstance(axis.size, int) and axis.size <= _LONGEST_REPEAT
+    return is_short and abs(nominal(axis.strides[0])) < abs(nominal(rows.strides[0]))
+
+
 def load_operand(kernel: Kernel, pointer: Pointer, stride: Dim, lanes: int, count: Index | None) -> Register:
     step = kernel.size(stride)
     if lanes == 1 or isinstance(step, int) or not _is_flat(stride):
@@ -92,10 +99,13 @@ def elementwise(task: Task) -> None:
     strided = not all(map(_is_flat, along_rows))
 
     transposes = any(across == 1 and not _is_flat(along) for across, along in zip(rows.strides, inner.strides))
+    within = [] if transposes else [axis for axis in outer if _lies_within(axis, rows)]
+    outer = [axis for axis in outer if not any(axis is other for other in within)]
     most = _STAGED_COLUMNS if staged else _STRIDED_BLOCK if transposes and rows.size != 1 else _CONTIGUOUS_BLOCK
     whole = isinstance(inner.size, int) and inner.size <= most and rows.size != 1
     width, column_blocks = (inner.size, 1) if whole else even_blocks(inner.size, most, min(4 * lanes, most))
     row_cycles = width * (work + len(views) * (8 if strided or staged else 3)) // (2 * lanes) + 4
+    row_cycles *= sizes.product(axis.size for axis in within)
     height, row_blocks = even_blocks(rows.size, per_chunk(row_cycles), _STAGED_ROWS if staged else 1)
     blocks = sizes.product(axis.size for axis in outer) * column_blocks * row_blocks
     together = per_chunk(row_cycles * height + 40)
@@ -122,6 +132,14 @@ def elementwise(task: Task) -> None:
                 apply(pointers, column, 1)
         elif rest:
             apply(pointers, start, lanes, rest)
+
+    def repeat(pointers: Sequence[Pointer], axes: Sequence[Axis], start: Index, stop: Index) -> None:
+        if not axes:
+            row(pointers, start, stop)
+            return
+        with kernel.loop(0, kernel.size(axes[0].size)) as index:
+            moved = [pointer + index * kernel.size(stride) for pointer, stride in zip(pointers, axes[0].strides)]
+            repeat(moved, axes[1:], start, stop)
 
     def rows_from(bases: Sequence[Pointer], index: Register) -> list[Pointer]:
         return [base + index * kernel.argument(stride) for base, stride in zip(bases, rows.strides)]
@@ -150,7 +168,7 @@ def elementwise(task: Task) -> None:
             staged_rows(bases, *kernel.span(row_block, height, rows.size), start, stop)
         else:
             with kernel.loop(*kernel.span(row_block, height, rows.size)) as index:
-                row(rows_from(bases, index), start, stop)
+                repeat(rows_from(bases, index), within, start, stop)
 
     reason = "a copy that no neighbour could absorb" if not work else f"elementwise: {formula}"
     if by_lane:
