@@ -68,3 +68,17 @@ def test_the_manual_names_all_of_it():
     words = set(re.findall(r"[\w-]+", manual))
     names = {re.split(r"[. ]", re.split(r"\(| = | is a ", line)[0])[-1] for line in surface()}
     assert sorted(names - words) == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def leads_somewhere(page, link):
+        path, _, heading = link.partition("#")
+        file = page.parent / path if path else page
+        if not heading or not file.exists():
+            return file.exists()
+        titles = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+        return heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text())]
+    assert links and [each for each in links if not leads_somewhere(*each)] == []

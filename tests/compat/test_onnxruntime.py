@@ -28,6 +28,8 @@ def ordinary_program(ort):
     options.enable_cpu_mem_arena, options.log_severity_level = False, 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     run_options.log_severity_level = 3
+    run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "")
+    yield run_options.get_run_config_entry("memory.enable_memory_arena_shrinkage")
     proto = onnx.load_from_string(PAIR)
     proto.producer_name, proto.doc_string, proto.model_version, proto.domain = "maker", "adds", 7, "org.example"
     onnx.helper.set_model_props(proto, {"character": "a\nb"})
@@ -45,6 +47,8 @@ def ordinary_program(ort):
     values = {name: ort.OrtValue.ortvalue_from_numpy(array.copy()) for name, array in FEED.items()}
     for value in session.run_with_ort_values(["twice", "sum"], values):
         yield value.shape(), value.data_type(), value.element_type(), value.device_name(), value.numpy().tolist()
+        yield value.is_tensor(), value.is_tensor_sequence(), value.is_sparse_tensor(), value.tensor_size_in_bytes()
+        yield value.data_ptr() == value.numpy().ctypes.data
     yield session.run(["sum"], values)[0].tolist(), np.from_dlpack(values["a"]).tolist(), session._model_path
     yield [
         [result.tolist() for result in session.run(names, FEED)] for names in ([], {"twice": 0}.keys(), ("sum", "sum"))
@@ -58,7 +62,9 @@ def ordinary_program(ort):
     for turn in range(2):
         values["a"].update_inplace(np.float32([turn, 5]))
         b += 1
+        binding.synchronize_inputs()
         session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
         yield twice.tolist(), [result.tolist() for result in binding.copy_outputs_to_cpu()]
     binding.clear_binding_outputs()
     total = ort.OrtValue.ortvalue_from_shape_and_type([2], np.float32)
