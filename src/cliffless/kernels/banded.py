@@ -29,7 +29,7 @@ from cliffless.kernels.task import Task, algorithm
 from cliffless.kernels.tiles import Tile, choose_tile
 from cliffless.kernels.writer import THREADS, Kernel, even_blocks, per_chunk, shared_blocks
 
-_FEWEST_BANDS = 4  # for each thread, below which threads share out channels as well
+_FEWEST_BANDS = 4  # for each thread, below which threads share out channels or columns as well
 _FEWEST_PIXELS = 400  # of a block with a tail, since only its bands can be shared among threads
 _TYPICAL_BAND_PIXELS = 120
 _LARGEST_POOL = 4
@@ -107,6 +107,12 @@ def _cost(task: Task) -> float | None:
     wide = block.filter.inputs[0] if block.expand else block.filter.output
     if nominal(sizes.product(wide.shape[1:])) * FLOAT32.itemsize < task.target.l2_bytes // 2:
         return None
+    if (
+        block.project
+        and not block.expand
+        and math.prod(_sizes(block.project)) * FLOAT32.itemsize > task.target.l2_bytes // 2
+    ):
+        return None  # every band would fetch the weights anew
     if block.tail and nominal(down.positions * across.positions) < _FEWEST_PIXELS:
         return None
     return 0
@@ -124,7 +130,9 @@ def _bands(block: Block, tile: Tile | None) -> tuple[Dim, Dim, Dim, Dim]:
         return (*shared_blocks(down.positions, most, rows), across.positions, 1)
     # The rows that one band leaves for the next must stay in L2, beside those that are on their way.
     widest = max(target.l2_bytes // (_ROWS_IN_FLIGHT * pixel_bytes * across.stride), 2 * _FEWEST_BAND_PIXELS)
-    width, strips = even_blocks(across.positions, widest, columns)
+    wanted = sizes.ceil_divide(_FEWEST_BANDS * (THREADS - 1) * rows, block.filter.output.shape[0] * down.positions)
+    shared = sizes.maximum(sizes.ceil_divide(across.positions, sizes.maximum(wanted, 1)), _FEWEST_BAND_PIXELS // 2)
+    width, strips = even_blocks(across.positions, sizes.minimum(widest, shared), columns)  # a low image has few rows
     is_split = sizes.less(1, strips)
     height, count = shared_blocks(down.positions, sizes.select(is_split, 1, most), rows)
     return height, count, sizes.minimum(width, across.positions), strips
