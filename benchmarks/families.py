@@ -1,4 +1,4 @@
-"""Seeded networks from families that the kernels were not written for, to check that the lead is general."""
+"""Seeded networks from other families than the built-in ones, to check that the lead is general."""
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def _normalize(n, x):
 def _window(n, x, out, size, dilation=1):
     weights = n.rng.standard_normal((out, n.channels[x], *size)) * np.sqrt(2 / (n.channels[x] * np.prod(size)))
     pads = [side // 2 * dilation for side in size] * 2
-    return n.op("Relu", n.op("Conv", x, n.const(weights), channels=out, pads=pads, dilations=[dilation] * 2))
+    return n.op("Relu", n.op("Conv", x, n.const(weights), channels=out, pads=pads, dilations=[dilation] * len(size)))
 
 
 def gated(shape):
@@ -133,6 +133,30 @@ def stylised(shape):
     return n.model(shape, [(layer(layer(n.upsample(layer(n.upsample(x), 32, 3)), 16, 3), 3, 9, last=True), 4)])
 
 
+def atrous(shape):
+    """DeepLab V3: dilated residual blocks, then a pyramid of dilations on a map of an eighth of the size."""
+    n = Net(13)
+    x = n.conv(n.max_pool(n.conv("input", 32, 3, 2, act="relu", gain=2), 3, 2), 128, 3, 2, act="relu", gain=1.4)
+    for dilation in (2, 2, 4):
+        x = n.op("Add", x, n.conv(_window(n, x, 128, (3, 3), dilation), 128))
+    x = n.concat(n.conv(x, 128, act="relu"), *(_window(n, x, 128, (3, 3), dilation) for dilation in (6, 12, 18)))
+    x = n.op("Resize", n.conv(n.conv(x, 128, act="relu"), 21), "", n.const([1, 1, 8, 8]), mode="linear")
+    return n.model(shape, [(x, 4)])
+
+
+def vocoder(shape):
+    """HiFi-GAN: a signal is upsampled in stages, each with long dilated filters, and ends in one channel."""
+    n = Net(13)
+    n.channels["input"] = shape[1]
+    x = _window(n, "input", 128, (7,))
+    for width, factor in [(64, 8), (32, 8), (16, 4)]:
+        weights = n.const(n.rng.standard_normal((n.channels[x], width, 2 * factor)) / np.sqrt(8 * n.channels[x]))
+        x = n.op("ConvTranspose", x, weights, channels=width, strides=[factor], pads=[factor // 2] * 2)
+        for size, dilation in [(3, 1), (7, 3), (11, 5)]:
+            x = n.op("Add", x, _window(n, x, width, (size,), dilation))
+    return n.model(shape, [(n.op("Tanh", _window(n, x, 1, (7,))), 3)])
+
+
 ANY = ("batch", 3, "height", "width")
 # name: (builder, declared shape, the shape that is timed)
 FAMILIES = {
@@ -144,4 +168,6 @@ FAMILIES = {
     "encoder-decoder": (encoder_decoder, ANY, (1, 3, 192, 328)),
     "modern": (modern, (2, 3, 224, 224), (2, 3, 224, 224)),
     "stylised": (stylised, (1, 3, 224, 224), (1, 3, 224, 224)),
+    "atrous": (atrous, ANY, (1, 3, 320, 320)),
+    "vocoder": (vocoder, ("batch", 80, "frames"), (1, 80, 100)),
 }

@@ -57,12 +57,13 @@ def cases(folder, trained):
     for name, shapes in ZOO.items():
         yield name, f"zoo:{name}", shapes
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before the quantiser imports ONNX Runtime
-    from mobilenets import write_quantized, write_tflite
+    from conversions import write_quantized, write_tflite
 
     write_tflite(folder / "float.tflite")
     yield "mobilenetv2, TFLite", str(folder / "float.tflite"), ["1,224,224,3"]
-    write_quantized(folder / "int8.onnx")
-    yield "mobilenetv2, int8", str(folder / "int8.onnx"), ["1,3,224,224"]
+    for name in ("mobilenetv2", "resnet50"):
+        write_quantized(name, file := folder / f"{name}.onnx")
+        yield f"{name}, int8", str(file), ZOO[name]
     for name, shape in TRAINED:
         if trained and (trained / name).exists():
             yield name, str(trained / name), [shape]

@@ -1,4 +1,4 @@
-"""The seeded MobileNetV2 in two other forms: as a TFLite file, and quantised to int8."""
+"""Seeded classifiers in other forms: quantised to int8, and MobileNetV2 as a TFLite file."""
 
 from types import SimpleNamespace
 
@@ -14,12 +14,12 @@ STAGES = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3,
 KINDS = ["CONV_2D", "DEPTHWISE_CONV_2D", "ADD", "MEAN"]
 
 
-def write_quantized(file):
+def write_quantized(name, file):
     """QDQ with int8 weights by channel, calibrated on noise by ONNX Runtime's quantiser."""
     feeds = iter([{"input": np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}])
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(zoo.build("mobilenetv2"), file, reader, per_channel=True, activation_type=unsigned)
+    quantization.quantize_static(zoo.build(name), file, reader, per_channel=True, activation_type=unsigned)
 
 
 def write_tflite(file):
