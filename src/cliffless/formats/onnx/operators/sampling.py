@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from cliffless.formats.layers.movement import along, fold_positions, move_axis, pick, positions
+from cliffless.formats.layers.movement import along, fold_positions, move_axis, pick, positions, unsqueeze
 from cliffless.formats.layers.resize import cubic_weights
 from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.operators.convolutions import make_window, static_weights
@@ -184,22 +184,30 @@ def roi_align(
 
 @operator("MaxRoiPool")
 def max_roi_pool(b: Context, x: Value, regions: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
-    regions = b.assume_shape(regions, (regions.shape[0], 5))
+    regions, pixels = b.assume_shape(regions, (regions.shape[0], 5)), move_axis(b, x, 1, -1)
 
     def one_region(index: Value, _: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
         row = b.gather(regions, index, 0)
-        pooled = b.gather(x, b.cast(pick(b, row, 0, 0), INT64), 0)
-        box = b.map("floor", b.add(b.multiply(row, spatial_scale), 0.5))
-        for axis, cells in zip((1, 2), pooled_shape, strict=True):
-            start, size = pick(b, box, 0, 3 - axis), x.shape[axis + 1]
-            cell = b.divide(b.map("max", b.add(b.subtract(pick(b, box, 0, 5 - axis), start), 1), 1), cells)
+        box = b.map("floor", b.add(b.multiply(b.clip(row, -_FAR, _FAR), spatial_scale), 0.5))
+        image, left, top, right, bottom = b.read_sizes(
+            b.cast(b.concat([b.slice(row, 0, 0, 1), b.slice(box, 0, 1, 4)], 0), INT64), 0
+        )
+        pooled, firsts = pick(b, pixels, 0, image), []
+        for axis, ends in enumerate([(top, bottom), (left, right)]):  # the last cell may reach one pixel further
+            first, last = (sizes.clamp(end, -2, pooled.shape[axis]) for end in ends)
+            start, stop = sizes.maximum(first, 0), sizes.minimum(sizes.maximum(first, last) + 2, pooled.shape[axis])
+            pooled = b.slice(pooled, axis, start, sizes.maximum(stop - start, 0))
+            firsts.append(start)
+        for axis, (cells, first) in enumerate(zip(pooled_shape, firsts, strict=True)):
+            corner = pick(b, box, 0, 2 - axis)
+            cell = b.divide(b.map("max", b.add(b.subtract(pick(b, box, 0, 4 - axis), corner), 1), 1), cells)
             edges = b.multiply(b.cast(b.iota(cells + 1), x.dtype), cell)
-            low = b.add(b.map("floor", along(b, b.slice(edges, 0, 0, cells), axis, 4)), start)
-            high = b.add(b.map("ceil", along(b, b.slice(edges, 0, 1, cells), axis, 4)), start)
-            place = b.cast(along(b, b.iota(size), axis + 1, 4), x.dtype)
+            low = b.add(b.map("floor", along(b, b.slice(edges, 0, 0, cells), axis, 4)), corner)
+            high = b.add(b.map("ceil", along(b, b.slice(edges, 0, 1, cells), axis, 4)), corner)
+            place = b.cast(along(b, b.add(b.iota(pooled.shape[axis]), b.scalar(first)), axis + 1, 4), x.dtype)
             inside = b.map("and", b.map("less_equal", low, place), b.map("less", place, high))
-            spread = b.reshape(pooled, (*pooled.shape[:axis], 1, *pooled.shape[axis:]))
+            spread = unsqueeze(b, pooled, [axis])
             pooled = b.reduce("max", b.map("select", inside, spread, -np.inf), [axis + 1], keep=False)
         return constant(True), [], [b.map("select", b.map("equal", pooled, -np.inf), 0, pooled)]
 
-    return b.loop(b.scalar(regions.shape[0]), None, [], one_region)[0]
+    return move_axis(b, b.loop(b.scalar(regions.shape[0]), None, [], one_region)[0], -1, 1)
