@@ -5,7 +5,7 @@ import pytest
 
 from cliffless.errors import InputError
 from cliffless.graph import primitives as p
-from tests.formats.onnx.support import assert_agrees, floats, parse, read, run, single, whole
+from tests.formats.onnx.support import assert_agrees, assert_close, floats, parse, read, run, single, whole
 
 APPENDING = """(float[n, 3, w] x, int64 trips) => (float[] y, int64 length, float[] last) {{
     zero = Constant <value = int64 {{0}}> ()
@@ -122,4 +122,26 @@ def test_non_zero_is_compiled(shape):
     x = np.float32([0, -0.0, 2, np.nan])[whole(0, 4, *shape)]
     model, feeds = single("NonZero", x)
     assert not host_steps(read(model).graph)
+    assert_agrees(model, feeds)
+
+
+@pytest.mark.parametrize(("length", "parts", "inverse"), [(400, 1, 0), (250, 1, 0), (1001, 2, 1), (4096, 2, 0)])
+def test_a_long_transform_is_two_short_products(length, parts, inverse):
+    x, onesided = floats(2, 3, length, parts), parts == 1
+    model, feeds = single("DFT", x, np.array(length), inverse=inverse, onesided=int(onesided))
+    model.graph.input[0].type.tensor_type.shape.dim[3].dim_value = parts
+    assert sum(isinstance(node.primitive, p.MatMul) for node in read(model).graph.nodes) == 2
+    signal = x.astype(float) @ np.array([1, 1j][:parts])
+    spectrum = np.fft.rfft(signal.real) if onesided else (np.fft.ifft if inverse else np.fft.fft)(signal)
+    (result,) = run(model, feeds)
+    assert_close([result], [np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)], 1e-6)
+    assert not onesided or not result[..., [0, -1], 1].any()
+
+
+def test_max_roi_pool_takes_regions_that_leave_the_image_or_are_reversed():
+    regions = np.float32(np.concatenate([whole(0, 2, 60, 1), whole(0, 200, 60, 4) / 5 - 8], 1))
+    regions[:, 1:] += np.float32(0.01)  # ONNX leaves open how a tie rounds
+    model, feeds = single(
+        "MaxRoiPool", floats(2, 3, 11, 13), regions, fed=(0, 1), pooled_shape=[3, 7], spatial_scale=0.5
+    )
     assert_agrees(model, feeds)

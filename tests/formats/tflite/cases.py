@@ -180,6 +180,7 @@ case("WHERE", [fed(4, 5, dtype=BOOL)], I64)
 case("SCATTER_ND", [fed(6, 1, dtype=I32, low=0, high=4), fed(6, 3), ints(4, 3)])
 case("DYNAMIC_UPDATE_SLICE", [fed(5, 6), fed(2, 3), ints(1, 5, is_fed=True)])
 
+CASES["IMAG of a plane's RFFT2D"] = [then([op("RFFT2D", [fed(2, 5, 300), ints(4, 256)], np.complex64)], "IMAG")]
 _spectrum = [op("RFFT2D", [fed(3, 1, 13), ints(1, 16)], np.complex64)]
 for kind in ("REAL", "IMAG", "COMPLEX_ABS"):
     CASES[f"{kind} of RFFT2D"] = [then(then(_spectrum, "RESHAPE", [ints(3, 9)], np.complex64), kind)]

@@ -18,7 +18,7 @@ from cliffless.runtime.program import Array
 
 _PLAIN = {
     "indexing": "non_zero",
-    "numeric": "determinant inverse fourier_transform random_uniform random_normal real_spectrum",
+    "numeric": "determinant inverse fourier_transform random_uniform random_normal",
 }
 _WITH_OBJECTS = {
     "containers": "sequence_construct sequence_insert sequence_erase sequence_length sequence_at sequence_concat "

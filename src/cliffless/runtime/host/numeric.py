@@ -28,9 +28,3 @@ def random_uniform(shape: Array, *, seed: int | None, node: str) -> Array:
 
 def random_normal(shape: Array, *, seed: int | None, node: str) -> Array:
     return np.asarray(np.random.default_rng(seed).standard_normal(tuple(shape), np.float32))
-
-
-def real_spectrum(x: Array, lengths: Array) -> Array:
-    """The half spectrum over the last two axes, cut or padded to `lengths`, as pairs of float32."""
-    spectrum = np.fft.rfft2(x, lengths.tolist())
-    return np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cliffless.formats.layers import movement
+from cliffless.formats.layers import fourier, movement
 from cliffless.formats.tflite.importer import Importer
 from cliffless.formats.tflite.operators.elementwise import complex_number, complex_part
 from cliffless.formats.tflite.registry import operator
@@ -17,8 +17,10 @@ def real_spectrum(b: Importer, x: Value, lengths: Value) -> Value:
     if x.rank < 2 or x.dtype != FLOAT32:
         b.fail(f"expected float32 of at least two axes, got {x}")
     b.require(sizes.less(0, sizes.minimum(height, width)), "cannot transform {} by {} points", height, width)
-    shape = (*x.shape[:-2], height, width // 2 + 1, 2)
-    (pairs,) = b.host("real_spectrum", [x, b.size_tensor([height, width])], [(FLOAT32, shape)])
+    rows = movement.unsqueeze(b, fourier.fitted(b, fourier.fitted(b, x, -2, height), -1, width), [-1])
+    pairs = fourier.transform(b, rows, width // 2 + 1)
+    if height != 1:
+        pairs = movement.move_axis(b, fourier.transform(b, movement.move_axis(b, pairs, -3, -2), height), -2, -3)
     return complex_number(b, movement.pick(b, pairs, -1, 0), movement.pick(b, pairs, -1, 1))
 
 
