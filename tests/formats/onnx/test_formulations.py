@@ -145,3 +145,8 @@ def test_max_roi_pool_takes_regions_that_leave_the_image_or_are_reversed():
         "MaxRoiPool", floats(2, 3, 11, 13), regions, fed=(0, 1), pooled_shape=[3, 7], spatial_scale=0.5
     )
     assert_agrees(model, feeds)
+
+
+@pytest.mark.parametrize("fed", [(0,), (0, 1)])
+def test_an_early_resize_rounds_up_when_it_shrinks_even_by_a_scale_from_data(fed):
+    assert_agrees(*single("Resize", floats(1, 2, 9, 7), np.float32([1, 2, 0.6, 1.5]), fed=fed, opset=10))

@@ -18,6 +18,7 @@ from cliffless.graph.sizes import Dim
 
 MODES = ("nearest", "linear", "cubic")
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+BY_DIRECTION = "up when shrinking"  # and otherwise down, as ONNX Runtime rounds before operator set 11
 COORDINATES = (
     "half_pixel",
     "half_pixel_symmetric",
@@ -69,7 +70,7 @@ def resize(b: Builder, x: Value, targets: Sequence[Target], method: Method) -> V
         scale = scale if target.scale is None else b.cast(target.scale, real)
         places = _source_places(b, target, size, scale, method.coordinates)
         if method.mode == "nearest":
-            nearest = b.cast(_rounded(b, places, method.rounding), INT64)
+            nearest = b.cast(_rounded(b, places, scale, method.rounding), INT64)
             x = b.gather(x, b.clip(nearest, 0, b.scalar(size - 1)), target.axis)
         else:
             x = b.resample(x, target.axis, *_taps(b, places, size, scale, method))
@@ -110,7 +111,7 @@ def _repetition(target: Target, size: Dim, method: Method) -> int | None:
         "round_prefer_floor": [math.ceil(end - 0.5) for end in ends],
         "round_prefer_ceil": [math.floor(end + 0.5) for end in ends],
     }
-    return factor if rounded[method.rounding] == [0, 0] else None
+    return factor if rounded["floor" if method.rounding == BY_DIRECTION else method.rounding] == [0, 0] else None
 
 
 def _source_places(b: Builder, target: Target, size: Dim, scale: Value, coordinates: str) -> Value:
@@ -137,7 +138,9 @@ def _source_places(b: Builder, target: Target, size: Dim, scale: Value, coordina
     return b.map("select", is_single, 0, places) if coordinates == "pytorch_half_pixel" else places
 
 
-def _rounded(b: Builder, places: Value, rounding: str) -> Value:
+def _rounded(b: Builder, places: Value, scale: Value, rounding: str) -> Value:
+    if rounding == BY_DIRECTION:
+        return b.map("select", b.map("less", scale, 1), b.map("ceil", places), b.map("floor", places))
     if rounding == "round_prefer_floor":
         return b.map("ceil", b.subtract(places, 0.5))
     return b.map("floor", b.add(places, 0.5)) if rounding == "round_prefer_ceil" else b.map(rounding, places)

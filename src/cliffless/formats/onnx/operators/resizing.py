@@ -54,13 +54,8 @@ def _by_sizes(b: Context, x: Value, axes: Sequence[int], given: Value, policy: s
 @operator("Upsample")
 def upsample(b: Context, x: Value, given: Value | None, *, mode: str = "nearest", scales: Floats = ()) -> Value:
     mode = b.choice("mode", "linear" if mode == "bilinear" else mode, ("nearest", "linear"))
-    shrinking: list[Target] = []
-    growing: list[Target] = []
-    for target in _by_scales(b, x, range(x.rank), given or constant(scales, np.float32)):
-        scale = target.scale.constant if target.scale else None
-        (shrinking if scale is not None and scale < 1 else growing).append(target)
-    x = layer.resize(b, x, shrinking, Method(mode, "asymmetric", "ceil"))  # as ONNX Runtime rounds
-    return layer.resize(b, x, growing, Method(mode, "asymmetric", "floor"))
+    targets = _by_scales(b, x, range(x.rank), given or constant(scales, np.float32))
+    return layer.resize(b, x, targets, Method(mode, "asymmetric", layer.BY_DIRECTION))
 
 
 @operator("Resize")
