@@ -29,6 +29,11 @@ class Request:
     least_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     nominal_length: int = NOMINAL_TOKENS  # of a free axis that is neither the first nor an image's, and has no hint
 
+    def with_needs(self, error: VariantNeededError) -> tuple[list[str], list[str]]:
+        """The inputs whose values, and those whose shapes, a variant must fix: this one's, and the error's."""
+        values = list(dict.fromkeys([*self.fixed_values, *error.values]))
+        return values, [name for name in dict.fromkeys([*self.fixed_shapes, *error.shapes]) if name not in values]
+
     def input_shape(self, name: str, declared: Sequence[int | None]) -> Shape:
         """An input's shape, with a symbol of its own for each axis that is not fixed."""
         if name in self.fixed_values:

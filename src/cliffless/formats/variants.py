@@ -29,6 +29,9 @@ class VariantBuilder(Builder):
         super().record(primitive, inputs, outputs)
         self._history.append(self.nodes[-1])
 
+    def unsupported(self, message: str) -> NoReturn:
+        raise UnsupportedError(f"{self.sources[0]}: {message}")
+
     def static(self, dim: Dim, what: str) -> int:
         if isinstance(dim, Size):
             self.ask_for_variant(dim, what)

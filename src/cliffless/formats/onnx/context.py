@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
-from cliffless.errors import UnsupportedError
 from cliffless.formats.onnx.kinds import STRING, Kind, native_kind
 from cliffless.formats.variants import VariantBuilder
 from cliffless.graph import primitives as p
@@ -55,9 +53,6 @@ class Context(VariantBuilder):
 
     def wants(self, output: int) -> bool:
         return output < len(self.wanted) and self.wanted[output]
-
-    def unsupported(self, message: str) -> NoReturn:
-        raise UnsupportedError(f"{self.sources[0]}: {message}")
 
     def choice(self, name: str, given: str, allowed: Iterable[str]) -> str:
         if given not in allowed:

@@ -39,12 +39,9 @@ def read(data: bytes, request: Request) -> Model:
         scope = _open_inputs(b, ports, kinds, request)
         results = importer.build(body, scope, Frame(opsets))
     except VariantNeededError as error:
-        values = list(dict.fromkeys([*request.fixed_values, *error.values]))
-        shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
         outputs = [_declared_port(name, declared.get(name, messages.TypeProto())) for name in body.outputs]
-        needed = VariantNeededError(values, shapes, error.reason, ports, outputs)
-        needed.metadata = _metadata(proto, tensors)
-        raise needed from None
+        metadata = _metadata(proto, tensors)
+        raise VariantNeededError(*request.with_needs(error), error.reason, ports, outputs, metadata) from None
     outputs = [_output_port(name, value, b.kind(value), declared) for name, value in zip(body.outputs, results)]
     results = [b.cast(value, np.float16) if b.kind(value).name == "float16" else value for value in results]
     return Model(b.finish(list(b.model_inputs), results), ports, tuple(outputs), _metadata(proto, tensors))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
@@ -47,9 +46,6 @@ class Importer(VariantBuilder):
         self._constants: dict[Tensor, Value] = {}
         self.variables: dict[str, Value] = {}  # what each holds at this point, as it is stored
         self.variable_names: dict[Tensor, str] = {}  # of the tensors that are variables, or handles to them
-
-    def unsupported(self, message: str) -> NoReturn:
-        raise UnsupportedError(f"{self.sources[0]}: {message}")
 
     def sizes_in(self, value: Value) -> Shape:
         """The elements of a short integer tensor, which may be known only at run time."""

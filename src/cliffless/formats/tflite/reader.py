@@ -41,9 +41,7 @@ def read(data: bytes, request: Request) -> Model:
         b.variables.update({tensor.label: _open_input(b, tensor, request) for tensor in exposed})
         results = [*b.build(subgraph, arguments, wanted), *(b.variables[tensor.label] for tensor in exposed)]
     except VariantNeededError as error:
-        values = list(dict.fromkeys([*request.fixed_values, *error.values]))
-        shapes = [name for name in dict.fromkeys([*request.fixed_shapes, *error.shapes]) if name not in values]
-        raise VariantNeededError(values, shapes, error.reason, inputs, outputs, metadata) from None
+        raise VariantNeededError(*request.with_needs(error), error.reason, inputs, outputs, metadata) from None
     results = [b.cast(value, tensors.port_type(tensor)) for tensor, value in zip(wanted + exposed, results)]
     # Declared outputs are only hints: those of a custom operator often have no shape at all.
     outputs = tuple(
