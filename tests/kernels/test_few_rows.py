@@ -5,6 +5,7 @@ from cliffless.graph.builder import Builder
 from cliffless.kernels.views import View
 from tests.building import BATCH, compiled, fused_node, kernels_of, tensor, weights
 from tests.kernels.harness import Compiled, every_target
+from tests.passes.checking import agrees
 
 DEPTH, COLUMNS = sizes.symbol("depth", 512), sizes.symbol("columns", 512)
 CASES = {"one row": ((1,), ()), "a plain matrix": ((1, 3), ()), "a matrix for each sample": ((BATCH, 4), (BATCH,))}
@@ -32,6 +33,20 @@ def test_matches_numpy_at_any_size(target, rows, batch, algorithm):
 def test_a_fed_matrix_is_packed_only_if_many_rows_may_use_it(rows, kernels):
     b, left, right = Builder(), tensor(*rows, 100), tensor(100, 300)
     assert kernels_of(compiled(b.finish([left, right], [b.matmul(left, right)]))) == kernels
+
+
+def test_matrices_that_broadcast_both_ways_are_packed():
+    b, left, right = Builder(), tensor(2, 1, 1, 100), tensor(1, 2, 100, 300)
+    assert kernels_of(agrees(b.finish([left, right], [b.matmul(left, right)]))) == ["pack", "matmul"]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i4", "i8", "u1"])
+@pytest.mark.parametrize(("rows", "columns", "algorithm"), [(2, 70, "streaming"), (30, 1, "matmul")])
+@every_target
+def test_other_types_work_with_few_rows_or_columns(target, rows, columns, algorithm, dtype):
+    b = Builder()
+    node = fused_node(b, b.matmul(tensor(rows, 203, dtype=dtype), tensor(203, columns, dtype=dtype)))
+    Compiled(node, algorithm, target).check()
 
 
 def test_a_constant_matrix_is_packed_beforehand():

@@ -3,7 +3,7 @@ import pytest
 
 from cliffless.graph.builder import Builder
 from cliffless.graph.recorder import constant
-from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor, weights, window
+from tests.building import BATCH, HEIGHT, WIDTH, compiled, fused_node, kernels_of, tensor, weights, window
 from tests.kernels.harness import Compiled, every_target
 
 CASES = {
@@ -41,6 +41,13 @@ def test_groups_read_their_own_channels(target, groups, depth, outputs):
     kernel = Compiled(fused_node(b, b.add(x, weights(groups * outputs))), "winograd4", target, gap=1)
     for shape in [(1, 1, 1), (2, 21, 30)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)), tolerance=5e-6)
+
+
+@pytest.mark.parametrize(("side", "kernel"), [(20, "winograd"), (WIDTH, "direct")], ids=["fixed", "free"])
+def test_a_free_axis_takes_no_dilated_patch_that_smaller_images_would_leave_empty(side, kernel):
+    b, x = Builder(), tensor(1, side, side, 128)
+    graph = b.finish([x], [b.convolve(x, weights(3, 3, 128, 128), window(3, 1, 11))])
+    assert [name.rstrip("234") for name in kernels_of(compiled(graph))] == [kernel]
 
 
 @every_target

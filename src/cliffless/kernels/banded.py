@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from cliffless.codegen.pointers import Pointer
@@ -17,6 +17,7 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32
 from cliffless.graph.sizes import Dim, nominal
+from cliffless.kernels.blocks import Block, channels_of
 from cliffless.kernels.depthwise import DepthwiseRow, run_length
 from cliffless.kernels.epilogue import Epilogue, Matrix
 from cliffless.kernels.images import Sweep, sweeps
@@ -30,92 +31,9 @@ from cliffless.kernels.tiles import Tile, choose_tile
 from cliffless.kernels.writer import THREADS, Kernel, even_blocks, per_chunk, shared_blocks
 
 _FEWEST_BANDS = 4  # for each thread, below which threads share out channels or columns as well
-_FEWEST_PIXELS = 400  # of a block with a tail, since only its bands can be shared among threads
-_TYPICAL_BAND_PIXELS = 120
-_LARGEST_POOL = 4
 _ROWS_IN_FLIGHT = 16
-_PARTS = {"pointwise", "depthwise", "pool"}
-Span = tuple[Register, Register]
 _FEWEST_BAND_PIXELS = 48  # that make a pass over the projection's weights worth while
-
-
-def _sizes(stage: Task) -> tuple[int, int]:
-    """The input and output channels."""
-    return nominal(stage.inputs[0].shape[-1]), nominal(stage.output.shape[-1])
-
-
-def _keeps_to_its_band(pool: Task) -> bool:
-    """Whether bands of whole strides hold every window, and each starts within the image."""
-    return all(s.before == s.after == 0 and s.span <= s.stride <= _LARGEST_POOL for s in sweeps(pool)[1:])
-
-
-@dataclass(frozen=True)
-class Block:
-    expand: Task | None
-    filter: Task
-    project: Task | None = None
-    pool: Task | None = None
-
-    @staticmethod
-    def of(task: Task) -> Block | None:
-        stages = task.stages()
-        if any(view.dtype != FLOAT32 for stage in stages for view in (*stage.inputs, stage.output)):
-            return None
-        # Between the stages there are no whole tensors for an operand to line up with.
-        if any(sizes.product(view.shape[:-1]) != 1 for stage in stages[:-1] for view in stage.operands):
-            return None
-        offers = [{offer.name for _, offer in stage.candidates()} & _PARTS for stage in stages]
-        names = ["".join(offer) for offer in offers]
-        expand, (middle, *rest) = (stages[0], stages[1:]) if names[0] == "pointwise" else (None, stages)
-        match names[bool(expand) :]:
-            case ["depthwise"]:
-                return Block(expand, middle)
-            case ["depthwise", "pointwise"]:
-                return Block(expand, middle, project=rest[0])
-            case ["depthwise", "pool"] if _keeps_to_its_band(rest[0]):
-                return Block(expand, middle, pool=rest[0])
-        return None
-
-    @property
-    def tail(self) -> Task | None:
-        return self.project or self.pool
-
-    @property
-    def shrinkage(self) -> tuple[int, ...]:
-        """The rows and the columns of the filter's output for each of the block's."""
-        return tuple(sweep.stride for sweep in sweeps(self.pool)[1:]) if self.pool else (1, 1)
-
-    @property
-    def channels(self) -> int:
-        return _sizes(self.filter)[1]
-
-    def expansion_tile(self) -> Tile:
-        assert self.expand is not None
-        return choose_tile(self.filter.target, FLOAT32, _TYPICAL_BAND_PIXELS, self.channels, _sizes(self.expand)[0])
-
-
-def _cost(task: Task) -> float | None:
-    block = Block.of(task)
-    if block is None or _sizes(block.filter)[0] != block.channels:
-        return None
-    _, down, across = sweeps(block.filter)
-    if len(task.output.shape) != 4 or down.dilation > 2 or down.stride > down.span:
-        return None
-    # A ring pays only where it holds much more than the input does, and any band only where it would leave L2.
-    if block.expand and 2 * _sizes(block.expand)[0] > block.channels:
-        return None
-    wide = block.filter.inputs[0] if block.expand else block.filter.output
-    if nominal(sizes.product(wide.shape[1:])) * FLOAT32.itemsize < task.target.l2_bytes // 2:
-        return None
-    if (
-        block.project
-        and not block.expand
-        and math.prod(_sizes(block.project)) * FLOAT32.itemsize > task.target.l2_bytes // 2
-    ):
-        return None  # every band would fetch the weights anew
-    if block.tail and nominal(down.positions * across.positions) < _FEWEST_PIXELS:
-        return None
-    return 0
+Span = tuple[Register, Register]
 
 
 def _bands(block: Block, tile: Tile | None) -> tuple[Dim, Dim, Dim, Dim]:
@@ -169,7 +87,7 @@ def _fetch_next_band(lookahead: Lookahead, task: Task, block: Block, band: _Band
 
 
 def _project(stage: Task, tile: Tile, most: Dim, middle: Matrix, band: _Band, lookahead: Lookahead) -> None:
-    kernel, columns = band.kernel, _sizes(stage)[1]
+    kernel, columns = band.kernel, channels_of(stage)[1]
     product, weights = pointwise_product(stage, tile, most, kernel)
     product, epilogue = replace(product, tick=lookahead.tick), Epilogue.of(stage, kernel).at(band.first_pixel, 0)
     for panel, real in panels(kernel, 0, math.ceil(columns / tile.width), columns, tile.width):
@@ -196,7 +114,7 @@ def _pool(stage: Task, middle: Matrix, band: _Band) -> None:
         )
 
 
-@algorithm("banded", p.Chain, _cost)
+@algorithm("banded", p.Chain, lambda task: 0 if (block := Block.of(task)) and block.gains_from_bands() else None)
 def banded(task: Task) -> None:
     block = Block.of(task)
     assert block is not None
@@ -226,7 +144,7 @@ def banded(task: Task) -> None:
     row = DepthwiseRow.of(stage, kernel, width, width if tile else kernel.size(image.strides[2]))
     # The next band arrives during the stage that has the most arithmetic to hide it behind.
     if project:
-        depth, outputs = _sizes(project)
+        depth, outputs = channels_of(project)
         last_tile = choose_tile(task.target, FLOAT32, nominal(most), outputs, depth)
         lookahead = Lookahead(kernel, band.pixels // last_tile.rows * math.ceil(outputs / last_tile.width))
     else:

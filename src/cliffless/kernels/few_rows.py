@@ -21,10 +21,10 @@ _FEWEST_COLUMNS = 64
 
 
 def _applies(task: Task, contiguous_axis: int) -> bool:
-    (left, right, *zeros), rows = task.inputs, task.output.shape[-2]
+    (_, right, *zeros), (*batch, rows, _) = task.inputs, task.output.shape
     is_few = isinstance(rows, int) and rows <= _MOST_ROWS and nominal(right.shape[-1]) >= _FEWEST_COLUMNS
     # Samples that share one matrix pay for its packing together.
-    is_used_once = sizes.product(right.shape[:-2]) == sizes.product(left.shape[:-2])
+    is_used_once = right.shape[:-2] == tuple(batch) or sizes.product(batch) == 1
     is_fed = right.buffer.constant is None and not zeros
     return is_few and is_used_once and is_fed and right.strides[contiguous_axis] == 1
 
@@ -48,16 +48,9 @@ def swapped(task: Task) -> None:
 @algorithm("streaming", p.MatMul, lambda task: 0 if _applies(task, -1) else None)
 def streaming(task: Task) -> None:
     """The matrix is read where it lies, row by row, into sums that stay in L1."""
-    (*batch, rows, columns), depth, dtype, lanes = (
-        task.output.shape,
-        task.inputs[0].shape[-1],
-        task.inputs[0].dtype,
-        task.lanes,
-    )
-    left = task.inputs[0].broadcast((*batch, rows, depth))
-    right = task.inputs[1]
-    while len(right.shape) < len(left.shape):
-        right = right.with_unit_axis(0)
+    (*batch, rows, columns), depth = task.output.shape, task.inputs[0].shape[-1]
+    left, dtype, lanes = task.inputs[0].broadcast((*batch, rows, depth)), task.inputs[0].dtype, task.lanes
+    right = task.reshape(task.inputs[1], (*batch, depth, columns))
     width, blocks = shared_blocks(columns, task.target.l1_bytes // (2 * nominal(rows) * dtype.itemsize), 2 * lanes)
 
     kernel = task.kernel(rows)

@@ -164,17 +164,19 @@ def centered_weights(task: Task) -> Array:
     return weights.astype(INT16) - zeros[0] if zeros else weights
 
 
+def _suits(sweep: Sweep, outputs: int) -> bool:
+    """A dilated patch that only just fits a free axis would be mostly empty on a smaller image."""
+    fits = isinstance(sweep.positions, int) or outputs * sweep.dilation <= nominal(sweep.positions)
+    return sweep.dilation == 1 or (sweep.stride == 1 and fits)
+
+
 def best_plan(task: Task, outputs: int) -> Plan | None:
     assert isinstance(task.primitive, p.Convolution)
     (image, down, across), is_whole = sweeps(task), not is_plain(task)
     depth, columns = map(nominal, task.inputs[1].shape[-2:])
     if not (is_whole or image.dtype == FLOAT32) or any(view.array is None for view in task.inputs[1::2]):
         return None
-    if (
-        down.taps * across.taps == 1
-        or not depth * columns
-        or any(min(s.dilation, s.stride) > 1 for s in (down, across))
-    ):
+    if down.taps * across.taps == 1 or not depth * columns or not (_suits(down, outputs) and _suits(across, outputs)):
         return None
     vertical, horizontal = (
         minimal_filter(outputs if s.taps > 1 else 1, s.taps, s.stride, is_whole) for s in (down, across)

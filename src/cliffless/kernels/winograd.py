@@ -49,11 +49,8 @@ def _transform_weights(plan: Plan, weights: Array, packed: Array) -> None:
 def _input_routine(task: Task, plan: Plan) -> Routine:
     """(a table of the addresses of a patch's pixels, destination, a pixel of padding)."""
     height, width = plan.vertical.inputs.shape[1], plan.horizontal.inputs.shape[1]
-    code, stored, element = (
-        Function(f"winograd_input_{height}x{width}", task.target, 3),
-        task.inputs[0].dtype,
-        plan.encoding.element,
-    )
+    code = Function(f"winograd_input_{height}x{width}", task.target, 3)
+    stored, element = task.inputs[0].dtype, plan.encoding.element
     table, destination, padding = map(code.pointer_to, code.parameters, (INT64, element, stored))
     lanes, zero = task.target.vector_bytes // element.itemsize, padding.load().to(element)
     for channel, real in vectors(code, plan.channels, lanes):
@@ -75,26 +72,17 @@ def _product_routine(task: Task, plan: Plan, streams: int) -> Routine:
     source, weights, sums = map(code.pointer_to, code.parameters[1:4], (encoding.element, encoding.word, encoding.sums))
     rows = min(nominal(plan.patches), plan.most_patches)
     streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
-    product = Product(
-        tile,
-        plan.words,
-        (),
-        prefetches_for(tile, rows, streamed, task.target),
-        update=encoding.update,
-        tick=partial(tick_stored, code.pointer_to(code.parameters[4], INT64), streams),
-        sums=encoding.sums,
-    )
+    prefetches = prefetches_for(tile, rows, streamed, task.target)
+    tick = partial(tick_stored, code.pointer_to(code.parameters[4], INT64), streams)
+    product = Product(tile, plan.words, prefetches=prefetches, update=encoding.update, sums=encoding.sums, tick=tick)
 
     def row_at(row: Index) -> Pointer:
         return own + row * source_stride
 
     with code.loop(0, plan.group_panels) as panel:
         own = source + panel * tile.width // plan.fan_out * plan.depth if plan.channels > plan.depth else source
-        here, packed = (
-            Epilogue.plain(Matrix(sums + panel * tile.width, sums_stride)),
-            weights + panel * product.panel_size,
-        )
-        product.emit(code.parameters[0], row_at, packed, tile.width, here)
+        here = Epilogue.plain(Matrix(sums + panel * tile.width, sums_stride))
+        product.emit(code.parameters[0], row_at, weights + panel * product.panel_size, tile.width, here)
     return code.finish()
 
 
@@ -154,12 +142,9 @@ def _finish_patch(
             loaded = [
                 (halfway + index * (positions * lanes) + column * lanes).load(lanes) for column in range(positions)
             ]
-            results = zip(
-                [without_gain(v, plan.gain) for v in transform_outputs(plan.horizontal.outputs, loaded)], offsets
-            )
-            epilogue.at(corner + index * down * image_width, channel).store(
-                [Sum(v, o, 0, real) for v, o in results][::-1]
-            )
+            results = [without_gain(total, plan.gain) for total in transform_outputs(plan.horizontal.outputs, loaded)]
+            placed = [Sum(vector, offset, 0, real) for vector, offset in zip(results, offsets)]
+            epilogue.at(corner + index * down * image_width, channel).store(placed[::-1])
 
     whole = plan.columns // lanes * lanes
     with kernel.loop(first, (first + group_width).at_most(whole), lanes) as channel:
@@ -172,9 +157,8 @@ def _finish_patch(
 def _next_rows(task: Task, kernel: Kernel, plan: Plan, first: Register, last: Register, group: Register) -> Lookahead:
     """Each block fetches its share of the rows that the next row of patches will read and write."""
     tiles = (last - first + (plan.tile.rows - 1)) // plan.tile.rows
-    lookahead = Lookahead(
-        kernel, tiles * (plan.positions * plan.group_panels), (group, group + 1, plan.panels // plan.group_panels)
-    )
+    share = group, group + 1, plan.panels // plan.group_panels
+    lookahead = Lookahead(kernel, tiles * (plan.positions * plan.group_panels), share)
     if plan.slices > 1:  # which each take only a part of every pixel
         return lookahead
     (height, width), (sample, y, x) = plan.outputs, kernel.unravel(first, list(map(kernel.argument, plan.grid)))
