@@ -55,6 +55,21 @@ FAMILIES = {
         s=np.float32(2**-8),
         k=floats(16, 3, 3, 3),
     ),
+    "dilated": convolution(32, (32, 32, 3, 3), "dilations = [2,3], pads = [2,3,2,3]"),
+    "wide groups": convolution(64, (64, 32, 3, 3), f"{SAME}, group = 2"),
+    "long filter": model(
+        "(float[n,128,t] x) => (y)", "y = Conv <pads = [3,3]> (x, k)", x=floats(1, 128, 20), k=floats(128, 128, 7)
+    ),
+    "narrow heads": image(
+        32, "a = Conv(x, k) b = Conv(x, l) y = Mul(a, b)", k=floats(2, 32, 1, 1), l=floats(1, 32, 1, 1)
+    ),
+    "wide depthwise": convolution(8, (8, 1, 9, 9), "pads = [4,4,4,4], group = 8"),
+    "pooled depthwise": image(
+        32,
+        f"d = Conv <{SAME}, group = 32> (x, k) c = Conv(d, p) y = MaxPool <kernel_shape = [2,2], strides = [2,2]> (c)",
+        k=floats(32, 1, 3, 3),
+        p=floats(24, 32, 1, 1),
+    ),
     "depthwise": convolution(20, (20, 1, 3, 3), f"{SAME}, group = 20"),
     "strided depthwise": convolution(16, (16, 1, 5, 5), "strides = [2,2], group = 16"),
     "grouped": convolution(16, (16, 2, 3, 3), f"{SAME}, group = 8"),
@@ -82,6 +97,13 @@ FAMILIES = {
         k=whole(-60, 60, 16, 1, 3, 3, dtype=np.int8),
         **SCALES,
     ),
+    "quantised winograd": image(
+        64,
+        f"y = QLinearConv <{SAME}> (x, s, z, k, ws, wz, s, z)",
+        "uint8",
+        k=whole(-8, 9, 64, 64, 3, 3, dtype=np.int8),
+        **SCALES,
+    ),
     "quantised stem": image(
         3,
         f"q = QuantizeLinear(x, s, z) c = QLinearConv <{SAME}, strides = [2,2]> (q, s, z, k, ws, wz, s, z)"
@@ -100,11 +122,17 @@ FAMILIES = {
         k=floats(4, 16, 1, 1),
     ),
     "linear resize": image(3, 'y = Resize <mode = "linear"> (x, , s)', s=np.float32([1, 1, 2, 0.5])),
+    "nearest resize": image(3, "y = Resize(x, , s)", s=np.float32([1, 1, 2, 3])),
     "space to depth": image(3, "y = SpaceToDepth <blocksize = 2> (x)"),
     "instance norm": image(4, "y = InstanceNormalization <epsilon = 0.1> (x, g, g)", g=floats(4)),
     "grid sample": pair("y = GridSample(a, b)", floats(1, 3, 5, 6), floats(1, 4, 7, 2)),
     "dense": rows("m = MatMul(x, k) y = Gelu(m)", k=floats(19, 33)),
     "product": pair("y = MatMul(a, b)", floats(2, 7, 9), floats(2, 9, 17)),
+    "one row": model("(float[1,k] a, float[k,m] b) => (y)", "y = MatMul(a, b)", a=floats(1, 9), b=floats(9, 17)),
+    "one row, transposed": model(
+        "(float[1,k] a, float[70,k] b) => (y)", "y = Gemm <transB = 1> (a, b)", a=floats(1, 9), b=floats(70, 9)
+    ),
+    "few columns": rows("y = MatMul(x, k)", k=floats(19, 2)),
     "gemm": pair("y = Gemm <transA = 1, transB = 1> (a, b)", floats(9, 7), floats(17, 9)),
     "integer product": pair(
         "y = MatMulInteger(a, b)", whole(0, 256, 7, 9, dtype=np.uint8), whole(0, 256, 9, 17, dtype=np.uint8)
@@ -134,6 +162,8 @@ FAMILIES = {
         s=ints(2, -3),
         p=ints(0, 1, 2, 0, 1, 0),
     ),
+    "byte transpose": image(3, "y = Transpose <perm = [0,1,3,2]> (x)", "uint8"),
+    "tile": rows("y = Tile(x, r)", r=ints(1, 2, 3)),
     "split": rows("y, z = Split <axis = 2, num_outputs = 2> (x)", "y, z"),
     "positions": rows("s = Shape(x) t = Gather(s, one) y = Range(zero, t, one)", zero=np.int64(0), one=np.int64(1)),
     "nonzero": rows("r = Relu(x) y = NonZero(r)"),
