@@ -13,7 +13,7 @@ from cliffless.runtime.program import Image
 from tests.cli.commands import command, saved
 from tests.compiler.assembly import inner_loops, spills
 from tests.compiler.libraries import build_example, call_example, run_example
-from tests.session.support import RELU, assert_close, noise, reference, require_programs
+from tests.session.support import RELU, assert_close, model, noise, reference, require_programs
 
 ARM_COMPILER = "aarch64-linux-gnu-gcc"
 
@@ -48,17 +48,35 @@ def test_an_int8_network_gives_on_arm_what_it_gives_here(shared, tmp_path):
     assert "cat" in (shared / "models/imagenet_labels.txt").read_text().splitlines()[expected.argmax()]
 
 
+def test_winograd_on_bytes_and_float16_give_on_arm_what_they_give_here(tmp_path):
+    launcher, random = emulator("cortex-a53"), np.random.default_rng(0)
+    layer = model(
+        """(uint8[1, 33, H, W] x) => (int32[1, 40, H, W] sums, float16[1, 40, H, W] halves) <uint8 zero = {90}> {
+            sums = ConvInteger <pads = [1, 1, 1, 1]> (x, w, zero)
+            wide = Cast <to = 1> (sums)
+            halves = Cast <to = 10> (wide)
+        }""",
+        w=random.integers(-127, 128, (40, 33, 3, 3), np.int8),
+    )
+    source, x = saved(tmp_path, layer), random.integers(0, 256, (1, 33, 9, 14), np.uint8)
+    assert "winograd" in command("compile", source, "--emit", "asm", "--target", "aarch64-linux")
+    program = build_example(tmp_path, source, "aarch64-linux", ARM_COMPILER)
+    results = run_example(program, x, [np.int32, np.float16], *launcher)
+    for result, expected in zip(results, InferenceSession(source).run(None, {"x": x}), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
 def test_an_older_arm_cpu_refuses_a_library_for_a_newer_one(tmp_path):
     launcher = emulator("cortex-a53")
     program = build_example(tmp_path, saved(tmp_path, RELU), "aarch64-linux:cortex-a76", ARM_COMPILER)
     assert b"this CPU lacks asimddp" in call_example(program, noise(1, 3), *launcher).stderr
 
 
-def product_loops(model, target):
+def product_loops(source, target):
     """The inner loops of the kernels that are built on the matrix tile."""
     unlinked = Image(b"", defaultdict(lambda: [0, 0]), {})  # or LLVM would compile each kernel twice
     with mock.patch("cliffless.compiler.pipeline.build_image", return_value=unlinked):
-        loops = list(inner_loops(command("compile", model, "--emit", "asm", "--target", target)))
+        loops = list(inner_loops(command("compile", source, "--emit", "asm", "--target", target)))
     # A Winograd transform works on 36 to 81 vectors at once, which no CPU has the registers for.
     loops = [(name, loop) for name, loop in loops if not re.match(r"winograd(_input|\d)", name)]
     assert [(name, spills(loop)) for name, loop in loops if spills(loop)] == []

@@ -101,7 +101,8 @@ def float_tensors(compilation):
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_stays_in_integers_and_rounds_as_exact_arithmetic_does(name, dtype):
     kernels, layer = LAYERS[name]
-    compilation, x = compiled(graph_of(layer, dtype)), noise((2, 13, 19, CHANNELS), dtype, seed=1)
+    compilation = compiled(graph_of(layer, dtype), disabled=["winograd"])  # whether that wins depends on the CPU
+    x = noise((2, 13, 19, CHANNELS), dtype, seed=1)
     assert [kernel for kernel in kernels_of(compilation) if kernel in kernels or name != "mean"] == kernels
     assert not float_tensors(compilation)
     (result,), (exact,) = run(compilation, x), interpret(graph_of(layer, dtype, np.float64), [x])

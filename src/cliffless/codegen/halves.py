@@ -1,15 +1,32 @@
-"""Conversions of float16 by integer arithmetic, which every target has."""
+"""Conversions of float16: one instruction where the target has it, and otherwise integer arithmetic."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from cliffless.codegen.registers import Register
+from cliffless.codegen.registers import DType, Register, type_text
+from cliffless.codegen.targets import BASELINE
 
 _REBIAS = (127 - 15) << 23
+_FLOAT16: DType = np.dtype(np.float16)
+_FLOAT32: DType = np.dtype(np.float32)
+
+
+def _has_instructions(register: Register) -> bool:
+    return register.function.target.cpu != BASELINE.cpu
+
+
+def _half_type(lanes: int) -> str:
+    return "half" if lanes == 1 else f"<{lanes} x half>"
 
 
 def widen(half: Register) -> Register:
+    if _has_instructions(half):
+        code, kind = half.function, _half_type(half.lanes)
+        number = code.assign(f"bitcast {half} to {kind}")
+        return Register(
+            code, code.assign(f"fpext {kind} {number} to {type_text(_FLOAT32, half.lanes)}"), _FLOAT32, half.lanes
+        )
     bits = half.bitcast(np.uint16).to(np.int32)
     size = bits & 0x7FFF
     normal = (size << 13) + _REBIAS
@@ -20,6 +37,12 @@ def widen(half: Register) -> Register:
 
 def narrow(single: Register) -> Register:
     """Rounds to the nearest, and ties to even."""
+    if _has_instructions(single):
+        code, kind = single.function, _half_type(single.lanes)
+        number = code.assign(f"fptrunc {single} to {kind}")
+        return Register(
+            code, code.assign(f"bitcast {kind} {number} to {type_text(_FLOAT16, single.lanes)}"), _FLOAT16, single.lanes
+        )
     bits = single.bitcast(np.int32)
     size = bits & 0x7FFFFFFF
     normal = ((size - _REBIAS + 0xFFF + (size >> 13 & 1)) >> 13).at_most(0x7C00)

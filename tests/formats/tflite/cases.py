@@ -397,13 +397,13 @@ lstm("LSTM", fed(2, 3), "", scales=[small(4) for _ in range(4)], options={"fused
 for merges in (False, True):
     states = [variable(2, size) for size in (5, 4, 5, 4)]
     inputs = [
-        fed(2, 5, 3),
+        fed(5, 2, 3) if merges else fed(2, 5, 3),
         *lstm_parameters(outputs=5, coupled=True),
         *lstm_parameters(outputs=5),
         *states,
         *[None] * 9,
     ]
-    options = {"fusedActivationFunction": TANH, "mergeOutputs": merges, "timeMajor": False}
+    options = {"fusedActivationFunction": TANH, "mergeOutputs": merges, "timeMajor": merges}
     outputs = [T()] if merges else [T(), T()]
     case("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, "BidirectionalSequenceLSTM", **options, name=str(merges))
 for kind, table, x in ("RNN", "RNN", fed(2, 3)), ("UNIDIRECTIONAL_SEQUENCE_RNN", "SequenceRNN", fed(2, 5, 3)):

@@ -33,6 +33,15 @@ def test_agrees_with_litert(name):
             np.testing.assert_allclose(ours.astype(int), theirs.astype(int), rtol=0, atol=tensor.scale is not None)
 
 
+def test_merged_directions_are_the_separate_ones_side_by_side():
+    """With the batch first, LiteRT's own merged output changes from one run to the next."""
+    (separate,) = CASES["BIDIRECTIONAL_SEQUENCE_LSTM False"][0]
+    merged = replace(separate, outputs=separate.outputs[:1], fields=separate.fields | {"mergeOutputs": True})
+    arrays = [separate.inputs[0].data]
+    (result,) = invoke(cliffless.Interpreter(model_content=write([merged])), arrays)
+    np.testing.assert_allclose(result, np.concatenate(invoke(reference(write([separate])), arrays), -1), atol=1e-6)
+
+
 def test_every_operator_has_a_case():
     tested = {operator.kind for subgraphs in CASES.values() for operator in subgraphs[0]}
     assert {kind.removeprefix("CUSTOM:") for kind in DEFINITIONS} == tested
