@@ -142,16 +142,41 @@ def test_the_largest_products_do_not_saturate():
     assert run(compiled(b.finish([x], [product])), np.full((1, 64), 255, np.uint8))[0].item() == 2_072_640
 
 
-@pytest.mark.parametrize("reach", [64, 65])
-@every_target
-def test_vpmaddubsw_is_used_only_where_it_cannot_saturate(target, reach):
-    def filters(shape):
-        return constant(noise(shape, np.int8).clip(-reach, reach))
+def mostly_small(dtype, zero, share):
+    """Filters of which this share lie at the type's ends, often side by side."""
 
-    target = replace(target, features=())
-    kernel = Compiled(convolution((13, 21, 1, window(1)), np.int8, filters, constant(0, np.int8)), "pointwise", target)
+    def filters(shape):
+        random = np.random.default_rng(0)
+        large = np.repeat(random.random(shape) < share, 2, -2)[..., : shape[-2], :]
+        small = (zero + random.integers(-64, 65, shape)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return constant(np.where(large, noise(shape, dtype), small), dtype)
+
+    return filters
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "dtype", "zero"),
+    [
+        ("pointwise", (333, 70, 1, window(1)), np.int8, 0),
+        ("pointwise", (333, 70, 1, window(1)), np.uint8, 1),
+        ("direct", (30, 42, 2, window(3, 2, (1, 2))), np.uint8, 250),
+        ("direct", (9, 19, 1, window(5)), np.int8, 0),
+    ],
+)
+@every_target
+def test_large_weights_take_extra_steps_so_that_pmaddubsw_cannot_saturate(target, name, case, dtype, zero):
+    node = convolution(case, np.uint8, mostly_small(dtype, zero, 0.003), constant(zero, dtype))
+    kernel = Compiled(node, name, target := replace(target, features=()))
     check_at_several_sizes(kernel)
-    assert target.is_arm or ("pmaddubsw" in assembly(kernel.steps[-1].routine.text, target)) == (reach == 64)
+    brightest = np.full((1, 6, 6, case[0]), 255, np.uint8)
+    kernel.check({BATCH: 1, HEIGHT: 6, WIDTH: 6}, arrays=[brightest, *(x.constant for x in node.inputs[1:])])
+    assert target.is_arm or "pmaddubsw" in assembly(kernel.steps[-1].routine.text, target)
+
+
+def test_weights_that_are_often_large_are_widened_instead():
+    node = convolution((64, 32, 1, window(1)), np.uint8, mostly_small(np.int8, 0, 0.2), constant(0, np.int8))
+    target = replace(host_target(), features=())
+    assert "pmaddubsw" not in assembly(Compiled(node, "pointwise", target).steps[-1].routine.text, target)
 
 
 def emulated_quads(byte):

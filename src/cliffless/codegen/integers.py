@@ -7,7 +7,6 @@ import numpy as np
 from cliffless.codegen.registers import DType, Register, join, split, type_suffix
 from cliffless.codegen.targets import AVX2, AVX512, Target
 
-SMALL_BYTE = 64  # two products of it with 255 fit in int16, at which vpmaddubsw saturates
 _PAIR_PRODUCTS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
 _BYTE_PRODUCTS = {
     16: "llvm.x86.ssse3.pmadd.ub.sw.128",
@@ -50,7 +49,7 @@ def add_pairs(total: Register, left: Register, right: Register) -> Register:
 
 
 def add_small_quads(total: Register, left: Register, right: Register) -> Register:
-    """`add_quads` for any x86, where `left` is unsigned and no byte of `right` is past `SMALL_BYTE` either way."""
+    """`add_quads` for any x86, where `left` is unsigned and each pair of products fits int16."""
     code = total.function
     size = min(_register_bytes(code.target), 4 * total.lanes)
     factors = [split(factor.bitcast(np.int8), 4 * total.lanes // size) for factor in (left, right)]

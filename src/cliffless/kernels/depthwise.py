@@ -14,8 +14,9 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import nominal
-from cliffless.kernels.encoding import fits_float_sums, is_plain, padding_pixel, with_float_sums
+from cliffless.kernels.encoding import is_plain, padding_pixel
 from cliffless.kernels.epilogue import Epilogue, Sum
+from cliffless.kernels.float_sums import fits_float_sums, with_float_sums
 from cliffless.kernels.images import Sweep, sweeps
 from cliffless.kernels.lookahead import Lookahead
 from cliffless.kernels.loops import runs, tall_count, vectors, widths

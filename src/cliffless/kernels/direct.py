@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index
@@ -74,7 +75,7 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
         image = task.channels_last(image)
     tile, groups, pixels, columns, depth = _problem(task)
     runs = _runs(task)
-    packed = encoding.pack(
+    packed, outliers = encoding.pack(
         task, lambda weights: task.reshape(weights, (depth, groups, columns)).transposed((1, 0, 2)), runs, tile
     )
 
@@ -136,7 +137,9 @@ def direct(task: Task, raw: View | None = None, conversions: Sequence[Formula] =
         source, weights = block + group * (channels // groups), kernel.pointer(packed) + index * product.panel_size
         for panel, real in panels(kernel, within, within + 1, columns, tile.width):
             here = epilogue.at(0, group * columns + panel * tile.width)
-            product.emit(height * width, pixel_at, weights, real, here)
+            replace(product, extra=partial(outliers.steps, kernel, index)).emit(
+                height * width, pixel_at, weights, real, here
+            )
 
     reason = f"direct convolution; the {tile} tile wastes least on {pixels} pixels by {columns} channels"
     slow = groups > 1 and 4 * columns <= min(tile.lanes, tile.width)

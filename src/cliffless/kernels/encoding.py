@@ -19,10 +19,12 @@ from cliffless.codegen.targets import Target
 from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
 from cliffless.graph.evaluate import evaluate_formula
-from cliffless.graph.formula import FLOAT32, INT32, Array, DType, Formula
+from cliffless.graph.formula import INT32, Array, DType, Formula
 from cliffless.graph.sizes import Dim
+from cliffless.kernels import outliers
 from cliffless.kernels.loops import widths
 from cliffless.kernels.narrow import NarrowProduct
+from cliffless.kernels.outliers import NONE, Outliers
 from cliffless.kernels.packing import pack, pack_columns
 from cliffless.kernels.product import Product, Update, multiply_add, partial_sums
 from cliffless.kernels.task import Task
@@ -31,9 +33,9 @@ from cliffless.kernels.views import View
 from cliffless.kernels.writer import Kernel
 
 INT16: DType = np.dtype(np.int16)
-_EXACT_IN_FLOAT32 = 2**24
 _FEW_ROWS = 8
-_SLOW_UPDATES: dict[Update, float] = {integers.add_pairs: 1.4, integers.add_small_quads: 2.2}  # in FMAs' time
+_MOST_EXTRA_SHARE = 0.2  # from which `add_pairs` is as fast
+_SLOW_UPDATES: dict[Update, float] = {integers.add_pairs: 1.4, integers.add_small_quads: 2.4}  # in FMAs' time
 
 
 def is_plain(task: Task) -> bool:
@@ -92,6 +94,7 @@ class Encoding:
     zero: View | None = None  # the left operand's zero point
     narrow_weights: bool = False  # they are stored as bytes, and widened as they are loaded
     sums_rows: bool = False  # the weights keep their zero points, whose share follows from each row's sum
+    extra_share: float = 0  # of steps, for the weights that `add_small_quads` cannot take whole
 
     @staticmethod
     def of(task: Task) -> Encoding:
@@ -107,8 +110,11 @@ class Encoding:
             return Encoding(byte, INT32, INT32, integers.add_quads, zero, sums_rows=True)
         if task.target.is_arm:
             return Encoding.widened(task)
-        if max(-low, high) <= integers.SMALL_BYTE:  # as quantisers write them when asked to reduce the range
-            return Encoding(np.dtype(np.uint8), INT32, INT32, integers.add_small_quads, zero)
+        weights, zeros = task.inputs[1].array, task.inputs[3].array
+        if weights is not None and zeros is not None and weights.size and _has_fixed_weights(task):
+            share = outliers.extra_share(weights, zeros)
+            if share <= _MOST_EXTRA_SHARE:
+                return Encoding(np.dtype(np.uint8), INT32, INT32, integers.add_small_quads, zero, extra_share=share)
         # With few rows the time goes into reading the weights.
         streams = sizes.nominal(sizes.product(task.output.shape[:-1])) <= _FEW_ROWS
         return replace(Encoding.widened(task), narrow_weights=streams and fits_bytes)
@@ -139,7 +145,11 @@ class Encoding:
         return replace(target, tiles=fitting)
 
     def cycles(self, tile: Tile, rows: int, columns: int, depth: int) -> float:
-        return tile.cycles(rows, columns, sizes.nominal(self.words(depth))) * _SLOW_UPDATES.get(self.update, 1)
+        return (
+            tile.cycles(rows, columns, sizes.nominal(self.words(depth)))
+            * _SLOW_UPDATES.get(self.update, 1)
+            * (1 + self.extra_share)
+        )
 
     def tile(self, target: Target, rows: int, columns: Dim, depth: int, runs: int = 1) -> Tile:
         problem = rows, sizes.nominal(columns), sizes.nominal(self.words(depth))
@@ -164,7 +174,10 @@ class Encoding:
         """The loops for up to `rows` at a time, with `words` in each segment of the depth and `columns` in all."""
         if isinstance(tile, NarrowTile):
             return NarrowProduct(tile, kernel.size(words), segments, tick=tick)
-        partial = partial_sums(kernel, tile, rows, words * math.prod(count for count, _ in segments), self.sums)
+        depth = words * math.prod(count for count, _ in segments)
+        partial = (
+            None if self.update is integers.add_small_quads else partial_sums(kernel, tile, rows, depth, self.sums)
+        )
         is_wide = columns > 2 * tile.width and self.zero is None
         return Product(
             tile, kernel.size(words), segments, prefetches, is_wide, self.update, self.sums, tick, partial, self.word
@@ -184,21 +197,24 @@ class Encoding:
 
         return Stager(kernel, shifted, shifted(zero))
 
-    def pack(self, task: Task, arrange: Callable[[View], View], runs: int, tile: Tile) -> View:
-        """The task's weights as panels of words. `arrange` views them as (..., depth, columns).
+    def pack(self, task: Task, arrange: Callable[[View], View], runs: int, tile: Tile) -> tuple[View, Outliers]:
+        """The task's weights as panels of words, and what those leave out.
+
+        `arrange` views them as (..., depth, columns).
 
         The depth is `runs` equal runs, each of which zeros fill up to whole words. So a tile may read up to a
         word past a run's end.
         """
         if isinstance(tile, NarrowTile):
-            return pack_columns(task, arrange(task.inputs[1]))
+            return pack_columns(task, arrange(task.inputs[1])), NONE
         if self.zero is None:
-            return pack(task, arrange(task.inputs[1]), tile.width)
+            return pack(task, arrange(task.inputs[1]), tile.width), NONE
         weights = task.inputs[1]
         zeros = task.constant(np.array(_middle(weights.dtype), weights.dtype)) if self.sums_rows else task.inputs[3]
         size = 1 if self.narrow_weights else self.element.itemsize
         narrow, word = np.dtype(f"i{size}"), np.dtype(f"i{size * self.per_word}")
-        matrices = arrange(mapped(task, formula.cast(difference(weights.dtype, INT16), narrow), [weights, zeros]))
+        splits, rest, centered = self.update is integers.add_small_quads, NONE, difference(weights.dtype, INT16)
+        matrices = arrange(mapped(task, centered if splits else formula.cast(centered, narrow), [weights, zeros]))
         *batch, depth, columns = matrices.shape
         run, axes = depth // runs, len(batch)
         words, swapped = self.words(run), (*range(axes), axes + 1, axes)
@@ -207,10 +223,13 @@ class Encoding:
         filled = _filled_up(task, lines, words * self.per_word)
         shape = (*batch, columns, runs * words)
         if (array := filled.array) is not None:
+            if splits:
+                array, rest = outliers.split(array.reshape(*array.shape[:-2], -1), tile.width)
             whole = task.constant(array.view(word).reshape(list(map(sizes.nominal, shape))))
         else:
+            assert not splits
             whole = replace(View.new(shape, word), buffer=filled.buffer)
-        return pack(task, whole.transposed(swapped), tile.width)
+        return pack(task, whole.transposed(swapped), tile.width), rest
 
     def corrected(self, task: Task) -> Task:
         """The task, with an epilogue that takes off whatever the zero points left in the operands add to the sums."""
@@ -250,40 +269,6 @@ class Encoding:
 def _middle(dtype: DType) -> int:
     """What to take from a byte of this type to make it an int8."""
     return int(np.iinfo(dtype).min) + 128
-
-
-def fits_float_sums(task: Task) -> bool:
-    """Whether every sum of this 8-bit convolution is a whole number that float32 holds exactly."""
-    return _largest_sum(task) <= _EXACT_IN_FLOAT32
-
-
-def _largest_sum(task: Task) -> int:
-    return sizes.nominal(sizes.product(task.inputs[1].shape[:-1])) * 255 * 255
-
-
-def with_float_sums(task: Task) -> Task:
-    """An 8-bit convolution for a kernel that sums in float32, where one FMA does a multiplication and an addition.
-
-    Its weights become floats, less their zero points, and its epilogue takes float sums.
-    """
-    image, weights, zero, zeros = task.inputs
-    sums, operands = formula.operand(0, INT32), list(task.operands)
-    floats = {sums: formula.operand(0, FLOAT32)}
-    for index, view in enumerate(task.operands, 1):
-        biased, bias = formula.apply("add", sums, formula.operand(index, INT32)), view.array
-        if bias is None or biased not in task.epilogue.terms():
-            continue
-        if np.abs(bias.astype(np.int64)).max(initial=0) + _largest_sum(task) <= _EXACT_IN_FLOAT32:
-            operands.append(task.constant(bias.astype(FLOAT32)))
-            floats[biased] = formula.apply("add", floats[sums], formula.operand(len(operands), FLOAT32))
-
-    def convert(term: Formula, arguments: list[Formula]) -> Formula:
-        if term.operation == "cast" and term.dtype == FLOAT32 and term.arguments[0] in floats:
-            return floats[term.arguments[0]]
-        return formula.cast(floats[term], INT32) if term in floats else term.with_arguments(arguments)
-
-    filters = mapped(task, difference(weights.dtype, FLOAT32), [weights, zeros])
-    return replace(task, inputs=[image, filters, zero], epilogue=task.epilogue.fold(convert), operands=operands)
 
 
 def _has_fixed_weights(task: Task) -> bool:

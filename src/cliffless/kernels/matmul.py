@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
@@ -33,7 +34,7 @@ def matrix_product(task: Task) -> None:
     left, batch = (task.rows(left), ()) if len(right.shape) == 2 else (task.channels_last(left), shape[:-2])
     rows = left.shape[-2]
     tile = encoding.tile(task.target, nominal(rows), columns, nominal(depth))
-    packed = encoding.pack(task, lambda weights: weights, 1, tile)
+    packed, outliers = encoding.pack(task, lambda weights: weights, 1, tile)
     left, packed = left.broadcast((*batch, rows, depth)), packed.broadcast((*batch, *packed.shape[-3:]))
 
     weight_bytes, count = depth * columns * item, packed.shape[-3]
@@ -79,8 +80,8 @@ def matrix_product(task: Task) -> None:
         tick=lookahead.tick,
     )
     for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width):
-        here = epilogue.at(0, panel * tile.width)
-        product.emit(stop - start, lambda row: source + row * stride, weights + panel * product.panel_size, real, here)
+        here, own = epilogue.at(0, panel * tile.width), replace(product, extra=partial(outliers.steps, kernel, panel))
+        own.emit(stop - start, lambda row: source + row * stride, weights + panel * product.panel_size, real, here)
 
     reason = f"a matrix product; the {tile} tile wastes least on {nominal(rows)} rows by {nominal(columns)} columns"
     chunks = sizes.product(batch) * row_blocks * groups

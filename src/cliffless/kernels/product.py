@@ -7,7 +7,7 @@ rows and columns are split among tiles, chunks and threads.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -49,6 +49,7 @@ class Product:
     tick: Callable[[], None] = lambda: None  # emitted before each tile
     partial: Pointer | None = None  # from `partial_sums`, for a panel that goes slice by slice
     word: DType | None = None  # of the rows, where it is not the panel's type
+    extra: Callable[[], Iterable[tuple[Register, Pointer]]] = tuple  # emits a loop over more (word, weights) to add
 
     @property
     def panel_size(self) -> Index:
@@ -133,6 +134,8 @@ class Product:
         pace: Index,
     ) -> None:
         code, depth, width = panel.function, self.depth, self.tile.width
+        for word, extra in self.extra():
+            self._steps(sums, [self._at_word(row, word) for row in rows], extra, 1)
         with self._segments(code) as (offset, segment):
             weights = panel + segment * (depth * width)
 
@@ -157,6 +160,14 @@ class Product:
             else:
                 with code.loop(unrolled, depth) as first:
                     steps(first, 1)
+
+    def _at_word(self, row: Pointer, word: Register) -> Pointer:
+        """A row's word by its number in the whole depth."""
+        if self.segments:
+            segment, word = word // self.depth, word % self.depth
+            for count, stride in reversed(self.segments):
+                row, segment = row + segment % count * stride, segment // count
+        return row.as_type(self.word or row.dtype) + word
 
     def _steps(self, sums: list[list[Variable[Register]]], rows: list[Pointer], weights: Pointer, count: int) -> None:
         lanes, width = self.tile.lanes, self.tile.width
