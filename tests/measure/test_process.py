@@ -3,13 +3,15 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import psutil
 import pytest
 
 from cliffless.measure.engines import parse_engine
-from cliffless.measure.process import EngineError
+from cliffless.measure.process import EngineError, supervised
 from cliffless.measure.subject import Settings, Subject, fresh_worker
+from cliffless.measure.worker import memory
 from tests.measure.support import ADAPTER, QUICK, cliffless, faulty, write_model
 
 BARE_PLATFORM = """
@@ -75,6 +77,22 @@ def test_no_worker_outlives_the_command(model, tmp_path, number):
         wait_until((tmp_path / "ids").exists)
         command.send_signal(number)
     wait_until(lambda: gone(tmp_path / "ids"))
+
+
+@pytest.mark.parametrize(("platform", "uses"), [("linux", 1), ("darwin", 1), ("win32", 0)])
+def test_a_process_group_is_guarded_and_signalled_on_posix_only(platform, uses):
+    process = mock.Mock(returncode=0)
+    with mock.patch("subprocess.Popen") as start, mock.patch("os.killpg") as signal_group:
+        with mock.patch("sys.platform", platform), supervised(process):
+            pass
+    assert (start.call_count, signal_group.call_count) == (uses, uses)
+    process.kill.assert_called_once()
+
+
+def test_a_windows_worker_ignores_a_proc_that_it_can_see():
+    assert memory.megabytes()["resident_mb"] > 0
+    with mock.patch("sys.platform", "win32"), mock.patch.dict(sys.modules, resource=None):
+        assert memory.megabytes() == {}
 
 
 def test_workers_are_pinned_and_the_driver_is_not(model):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ def describe(threads: int) -> dict[str, Any]:
         "cpu_count": os.cpu_count(),
         "pinned_cpus": choose_cpus(threads),
     }
-    with contextlib.suppress(OSError, StopIteration):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        facts["cpu"] = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, StopIteration):
+            lines = Path("/proc/cpuinfo").read_text().splitlines()
+            facts["cpu"] = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     with contextlib.suppress(Exception):  # psutil fails in many ways where there is no /proc
         import psutil
 

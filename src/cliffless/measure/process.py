@@ -6,6 +6,7 @@ import os
 import queue
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -57,16 +58,31 @@ def supervised(process: subprocess.Popen[Any]) -> Iterator[None]:
     """End a process that leads its own session on the way out, and even if we are killed before that."""
     guard = None
     try:
-        with contextlib.suppress(OSError):  # Windows has no /bin/sh; there a worker leaves when its pipe closes
-            script = f"read _; kill -s KILL -- -{process.pid}"
-            quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            guard = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, start_new_session=True, **quiet)
+        guard = _start_guard(process.pid)
         yield
     finally:
         _end(process)
         if guard:
             guard.kill()
             guard.communicate()
+
+
+def _start_guard(group: int) -> subprocess.Popen[bytes] | None:
+    """Start a shell that kills a process group once its pipe from us closes, as it does when we die."""
+    # Wine can start the host's /bin/sh, which would take a Windows process's number for a Linux group's.
+    # On Windows a worker leaves by itself when its own pipe closes.
+    if sys.platform == "win32":
+        return None
+    try:
+        return subprocess.Popen(
+            ["/bin/sh", "-c", f"read _; kill -s KILL -- -{group}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except OSError:  # a minimal container has no shell
+        return None
 
 
 def _end(process: subprocess.Popen[Any]) -> None:
@@ -76,8 +92,9 @@ def _end(process: subprocess.Popen[Any]) -> None:
         import psutil
 
         family = psutil.Process(process.pid).children(recursive=True) if process.returncode is None else []
-    with contextlib.suppress(AttributeError, OSError):
-        os.killpg(process.pid, signal.SIGKILL)
+    if sys.platform != "win32":
+        with contextlib.suppress(AttributeError, OSError):
+            os.killpg(process.pid, signal.SIGKILL)
     for member in [*family, process]:
         with contextlib.suppress(Exception):
             member.kill()
