@@ -67,17 +67,37 @@ def test_the_key_covers_the_cpu(compiles, monkeypatch):
     assert compiles()
 
 
-def test_the_key_covers_the_compilers_code(tmp_path):
-    root = Path(cliffless.__file__).parent
-    shutil.copytree(root, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
-    digests = [cache.source_digest(str(root))]
-    assert cache.source_digest(str(tmp_path / "copy")) == digests[0]
+def test_the_key_covers_every_package_that_a_compile_imports_and_any_new_one(tmp_path):
+    root, copy = Path(cliffless.__file__).parent, tmp_path / "copy"
+    shutil.copytree(root, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    digests = [cache.source_digest(str(copy))]
     assert digests[0] in cache._toolchain()
-    for package in "formats/onnx", "graph", "passes", "kernels", "codegen", "compiler", "runtime":
-        with (tmp_path / "copy" / package / "__init__.py").open("a") as file:
+    script = """
+        before = set(sys.modules)
+        cliffless.InferenceSession(sys.argv[1])
+        print(*{name.split(".")[1] for name in set(sys.modules) - before if name.startswith("cliffless.")})
+    """
+    (tmp_path / "model.onnx").write_bytes(RELU)
+    imported = support.run_python(script, tmp_path / "model.onnx", CLIFFLESS_NO_CACHE="1").split()
+    assert "graph" in imported
+    for package in {*imported, "runtime", "session", "formats/onnx", "brand_new"}:
+        (copy / package).mkdir(exist_ok=True)
+        with (copy / package / "__init__.py").open("a") as file:
             file.write("#")
-        digests.append(cache.source_digest(str(tmp_path / "copy")))
-    assert len(set(digests)) == 8
+        digests.append(cache.source_digest(str(copy)))
+    (copy / "brand_new").rename(copy / "brand_renamed")
+    digests.append(cache.source_digest(str(copy)))
+    assert len(set(digests)) == len(digests)
+
+
+def test_the_key_ignores_the_command_line_bytecode_and_an_editors_lock(tmp_path):
+    for package in "cli", "graph", "graph/__pycache__":
+        (tmp_path / package).mkdir()
+    before = cache.source_digest(str(tmp_path))
+    (tmp_path / "cli/run.py").write_text("#")
+    (tmp_path / "graph/__pycache__/model.pyc").write_text("#")
+    (tmp_path / "graph/.#model.py").symlink_to("nowhere")
+    assert cache.source_digest(str(tmp_path)) == before
 
 
 def test_the_key_covers_external_data(compiles, tmp_path):

@@ -10,7 +10,7 @@ import sys
 import time
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -21,13 +21,15 @@ from cliffless.runtime import container
 from cliffless.runtime.cpu import cpu_flags
 from cliffless.runtime.environment import is_on, whole_number
 from cliffless.runtime.program import Json, Program
+from cliffless.version import __version__
 
 T = TypeVar("T")
 
 DEFAULT_LIMIT = 4 * 2**30
 _PROGRAM, _NOTE, _PARTIAL = ".cliff", ".note", ".partial"
 _ABANDONED_AFTER_S = 600
-_COMPILER_PACKAGES = ("graph", "formats", "passes", "codegen", "kernels", "compiler", "runtime", "session")
+# These only call the engine, as import-linter checks. Every other package is in the key, so a new one is too.
+_CALLERS = frozenset({"cli", "compat", "measure", "zoo"})
 _COMPILER_LIBRARIES = ("llvmlite-", "onnx-")
 
 
@@ -41,15 +43,28 @@ class Entry(NamedTuple):
         return self.path.endswith(_PROGRAM)
 
 
+def _source_files(folder: str, skipped: frozenset[str] = frozenset()) -> Iterator[str]:
+    with os.scandir(folder) as found:
+        entries = {entry.name: entry for entry in found}
+    for name in sorted(entries.keys() - skipped - {"__pycache__"}):
+        entry = entries[name]
+        if entry.is_dir():
+            yield from _source_files(entry.path)
+        elif entry.is_file():
+            yield entry.path
+
+
 def source_digest(root: str) -> str:
-    """Covers the code under `root` that decides what a compiled program holds."""
+    """Covers the code under `root` that can decide what a compiled program holds."""
     digest = hashlib.sha256()
-    for package in _COMPILER_PACKAGES:
-        for folder, subfolders, names in os.walk(os.path.join(root, package)):
-            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-            for name in sorted(names):
-                with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    digest.update(name.encode() + b"\0" + file.read())
+    for path in _source_files(root, _CALLERS):
+        digest.update(os.fsencode(path.removeprefix(root)) + b"\0")
+        descriptor = os.open(path, os.O_RDONLY)  # every start reads them all, and `open` takes twice the system calls
+        try:
+            while piece := os.read(descriptor, 2**16):
+                digest.update(piece)
+        finally:
+            os.close(descriptor)
     return digest.hexdigest()
 
 
@@ -64,7 +79,9 @@ def _toolchain() -> list[object]:
                 for name in os.listdir(folder)
                 if name.startswith(_COMPILER_LIBRARIES) and name.endswith(".dist-info")
             )
-    return [source_digest(os.path.dirname(os.path.dirname(__file__))), libraries, sorted(cpu_flags())]
+    root = os.path.dirname(os.path.dirname(__file__))
+    source = source_digest(root) if os.path.isdir(root) else __version__  # a zipped or frozen package has no files
+    return [source, libraries, sorted(cpu_flags())]
 
 
 def make_key(*parts: object) -> str:
