@@ -1,6 +1,5 @@
 import os
 import sys
-import zipfile
 
 import pytest
 
@@ -10,6 +9,7 @@ from cliffless.measure.engines import parse_engine
 from cliffless.measure.history import Releases
 from cliffless.measure.process import EngineError
 from cliffless.measure.subject import Settings, Subject, fresh_worker
+from tests.measure.mock_index import offer_from_folder
 from tests.measure.support import write_model
 
 FAKE_RUNTIME = """
@@ -67,23 +67,8 @@ def test_a_silent_fallback_to_another_provider_is_an_error(tmp_path):
 
 @pytest.fixture
 def wheels(tmp_path, monkeypatch):
-    """A folder of tiny wheels, which uv uses in place of any index."""
-    folder = tmp_path / "wheels"
-    folder.mkdir()
-    versions = [("numpy", "1.26.0"), ("numpy", "2.0.0")]
-    versions += [("onnxruntime", each) for each in ("1.9.0", "1.18.0", "1.19.0rc1", "1.19.2", "1.20.0", "1.21.0")]
-    for name, version in versions:
-        with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-            about = f"{name}-{version}.dist-info"
-            wheel.writestr(f"{name}.py", "")
-            wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-            wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{about}/RECORD", "")
-    (tmp_path / "uv.toml").write_text(f"no-index = true\noffline = true\nfind-links = ['{folder}']\n")
-    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
-    monkeypatch.setenv("CLIFFLESS_CACHE", str(tmp_path / "cache"))
-    return folder
+    versions = "1.9.0", "1.18.0", "1.19.0rc1", "1.19.2", "1.20.0", "1.21.0"
+    return offer_from_folder(tmp_path, monkeypatch, numpy=["1.26.0", "2.0.0"], onnxruntime=versions)
 
 
 def test_the_final_releases_between_two_are_listed_in_order(wheels):
