@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from cliffless.measure.compare import compare
-from cliffless.measure.engines import parse_engine
-from cliffless.measure.subject import Settings, Subject
+from cliffless.measure.analysis.compare import compare
+from cliffless.measure.engines.engine import parse_engine
+from cliffless.measure.engines.subject import Subject
+from cliffless.measure.settings import Settings
 
 PLANTED = Path(__file__).with_name("planted_adapter.py")
 

@@ -15,8 +15,8 @@ import numpy as np
 from cliffless.compiler.pipeline import Options, compile_model, host_target
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
-from cliffless.measure.engines import parse_engine
-from cliffless.measure.subject import Subject
+from cliffless.measure.engines.engine import parse_engine
+from cliffless.measure.engines.subject import Subject
 from cliffless.runtime.executor import Executor, Trace
 
 MARGIN = 1.10

@@ -18,9 +18,10 @@ from families import FAMILIES
 import cliffless
 from cliffless.compiler.peak import measure_gflops
 from cliffless.compiler.pipeline import host_target
-from cliffless.measure.engines import parse_engine
-from cliffless.measure.sampling import started, take_turns
-from cliffless.measure.subject import Settings, Subject
+from cliffless.measure.engines.engine import parse_engine
+from cliffless.measure.engines.sampling import started, take_turns
+from cliffless.measure.engines.subject import Subject
+from cliffless.measure.settings import Settings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 ZOO = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cliffless.measure import bisection
+from cliffless.measure.bisection import runner as bisection
 from tests.measure.support import ADAPTER, QUICK, assert_keeps_its_keys, cliffless, write_model
 
 # The benchmark's clock is the number of steps that the library takes, which no load can disturb.

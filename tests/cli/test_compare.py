@@ -7,11 +7,12 @@ import numpy as np
 import onnx
 import pytest
 
-from cliffless.measure import handover
-from cliffless.measure.compare import check_outputs
-from cliffless.measure.engines import parse_engine
-from cliffless.measure.statistics import LOOKS
-from cliffless.measure.subject import Settings, Subject
+from cliffless.measure.analysis.compare import check_outputs
+from cliffless.measure.analysis.statistics import LOOKS
+from cliffless.measure.engines.engine import parse_engine
+from cliffless.measure.engines.subject import Subject
+from cliffless.measure.reports import handover
+from cliffless.measure.settings import Settings
 from tests.measure.support import ADAPTER, QUICK, assert_keeps_its_keys, cliffless, faulty, stored_report, write_model
 
 

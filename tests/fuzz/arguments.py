@@ -14,9 +14,9 @@ from pathlib import Path
 import onnx
 
 from cliffless.cli import finder
-from cliffless.measure.compare import static_twin
-from cliffless.measure.engines import BUILT_IN, parse_engine
-from cliffless.measure.sizes import other_sizes
+from cliffless.measure.analysis.compare import static_twin
+from cliffless.measure.engines.engine import BUILT_IN, parse_engine
+from cliffless.measure.inputs.sizes import other_sizes
 from tests.formats.onnx.support import parse
 from tests.fuzz import driver
 from tests.fuzz.typing_errors import command, mistyped

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 import cliffless
-from cliffless.measure import descriptor, feeds
-from cliffless.measure.models import resolve_model
+from cliffless.measure.inputs import descriptor, feeds
+from cliffless.measure.inputs.models import resolve_model
 from tests.formats.onnx.support import assert_close
 from tests.fuzz import driver
 from tests.fuzz.typing_errors import mistyped

@@ -72,7 +72,7 @@ def cliffless(*arguments, looks=(2,)):
         file = Path(words[words.index("--json") + 1])
         with mock.patch.object(sys, "argv", ["cliffless", *words]), pytest.raises(SystemExit) as stop:
             with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-                with mock.patch.multiple("cliffless.measure.compare", LOOKS=looks, _PROFILED_PAIRS=1):
+                with mock.patch.multiple("cliffless.measure.analysis.compare", LOOKS=looks, _PROFILED_PAIRS=1):
                     main()
         report = json.loads(file.read_text()) if file.exists() else None
     assert "Traceback" not in err.getvalue(), err.getvalue()

@@ -30,10 +30,10 @@ def bench(
     html_file: finder.HtmlFile = None,
 ) -> None:
     """Time a model's import, load, first call and steady state, and show its memory."""
-    from cliffless.measure import bench as measure
-    from cliffless.measure import machine, page, report, tables
-    from cliffless.measure.cliffs import find_cliffs
-    from cliffless.measure.process import EngineError
+    from cliffless.measure.analysis import bench as measure
+    from cliffless.measure.analysis.cliffs import find_cliffs
+    from cliffless.measure.engines.process import EngineError
+    from cliffless.measure.reports import machine, page, report, tables
 
     subjects = finder.subjects([model], engines, patterns, shapes, inputs)
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file]) as settings:

@@ -11,8 +11,8 @@ from cliffless.cli import finder, options, terminal
 from cliffless.errors import InputError
 
 if TYPE_CHECKING:
-    from cliffless.measure.bisection import Step
-    from cliffless.measure.history import History
+    from cliffless.measure.bisection.history import History
+    from cliffless.measure.bisection.runner import Step
 
 
 def bisect(
@@ -43,9 +43,9 @@ def bisect(
 
     Exits with 0 if it names a culprit, 125 if it cannot, and 2 on an error.
     """
-    from cliffless.measure import machine, page, report, reproducer, tables
-    from cliffless.measure.bisection import Bisection
-    from cliffless.measure.history import Commits, Releases
+    from cliffless.measure.bisection.history import Commits, Releases
+    from cliffless.measure.bisection.runner import Bisection
+    from cliffless.measure.reports import machine, page, report, reproducer, tables
 
     first, second = (good, bad) if good or bad else (old, new)
     if not first or not second or ((good or bad) and (old or new)):

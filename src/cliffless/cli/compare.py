@@ -40,9 +40,9 @@ def compare(
 
     Exits with 0 for same or faster, 1 for slower, 125 for inconclusive and 2 on an error.
     """
-    from cliffless.measure import compare as measure
-    from cliffless.measure import machine, page, report, reproducer, saved, tables
-    from cliffless.measure.process import scratch_folder
+    from cliffless.measure.analysis import compare as measure
+    from cliffless.measure.engines.process import scratch_folder
+    from cliffless.measure.reports import machine, page, report, reproducer, saved, tables
 
     # Some runtimes keep a model in a .json file, so the name decides only where no engine is given.
     from_reports = any(saved.is_report(name) or (name.lower().endswith(".json") and not engines) for name in models)

@@ -10,7 +10,7 @@ from cliffless.cli import compiling as flags
 from cliffless.cli.options import Model
 from cliffless.cli.printing import byte_count
 from cliffless.errors import InputError, UnsupportedError
-from cliffless.measure.models import resolve_model
+from cliffless.measure.inputs.models import resolve_model
 from cliffless.runtime import container
 from cliffless.session.loading import Need
 from cliffless.session.source import Source

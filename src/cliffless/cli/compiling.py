@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cliffless.measure.feeds import parse_shape
+from cliffless.measure.inputs.feeds import parse_shape
 from cliffless.session.options import SessionOptions, Settings
 
 TargetName = Annotated[

@@ -9,8 +9,8 @@ import typer
 from cliffless.cli import compiling as flags
 from cliffless.cli.options import Inputs, Model, Shapes
 from cliffless.cli.printing import byte_count, counted, printable, shape_text
-from cliffless.measure import feeds
-from cliffless.measure.models import resolve_model, usual_shapes
+from cliffless.measure.inputs import feeds
+from cliffless.measure.inputs.models import resolve_model, usual_shapes
 from cliffless.runtime.cpu import usable_cores
 from cliffless.runtime.program import Json, Program
 from cliffless.session import loading

@@ -17,7 +17,8 @@ from cliffless.cli import terminal
 from cliffless.errors import InputError
 
 if TYPE_CHECKING:
-    from cliffless.measure.subject import Settings, Subject
+    from cliffless.measure.engines.subject import Subject
+    from cliffless.measure.settings import Settings
 
 INCONCLUSIVE = 125  # which `git bisect run` reads as "skip"
 SHOWN_CHANGES = 10
@@ -84,8 +85,8 @@ def subjects(
     inputs: Sequence[str] | None,
 ) -> list[Subject]:
     """Pair models with engines in order. A single model, or a single engine, serves every side."""
-    from cliffless.measure.engines import parse_engine
-    from cliffless.measure.subject import Subject
+    from cliffless.measure.engines.engine import parse_engine
+    from cliffless.measure.engines.subject import Subject
 
     chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
     return [
@@ -107,7 +108,7 @@ def measuring(
 ) -> Iterator[Settings]:
     """Check the options before any time is spent, and yield settings whose progress shows on stderr."""
     from cliffless.measure.records import METRICS
-    from cliffless.measure.subject import Settings
+    from cliffless.measure.settings import Settings
 
     chosen = re.sub("[- ]", "_", metric.lower())
     if chosen not in METRICS:

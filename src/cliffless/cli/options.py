@@ -1,6 +1,6 @@
 """Arguments that several commands share.
 
-`cliffless.measure.models` resolves a `Model`, and `cliffless.measure.feeds` turns `Shapes` and `Inputs` into arrays.
+`cliffless.measure.inputs` resolves a `Model`, and turns `Shapes` and `Inputs` into arrays.
 """
 
 from pathlib import Path

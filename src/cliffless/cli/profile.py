@@ -29,8 +29,9 @@ def profile(
     html_file: finder.HtmlFile = None,
 ) -> None:
     """Show the time of each layer and operator type, in the first call and in the steady state."""
-    from cliffless.measure import bench, machine, page, profiling, report, tables
-    from cliffless.measure.process import EngineError
+    from cliffless.measure.analysis import bench, profiling
+    from cliffless.measure.engines.process import EngineError
+    from cliffless.measure.reports import machine, page, report, tables
 
     subjects = finder.subjects([model], engines, patterns, shapes, inputs)
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file, trace_file]) as settings:

@@ -12,9 +12,9 @@ from cliffless.cli import pictures
 from cliffless.cli.options import Inputs, Model, Shapes
 from cliffless.cli.printing import printable, shape_text
 from cliffless.errors import InputError
-from cliffless.measure import feeds
-from cliffless.measure.files import write_arrays
-from cliffless.measure.models import resolve_model, usual_shapes
+from cliffless.measure.inputs import feeds
+from cliffless.measure.inputs.files import write_arrays
+from cliffless.measure.inputs.models import resolve_model, usual_shapes
 from cliffless.session.inference import InferenceSession
 from cliffless.session.options import SessionOptions
 

@@ -13,7 +13,7 @@ from cliffless.cli.printing import printable, printable_lines
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from cliffless.measure.tables import Table
+    from cliffless.measure.reports.tables import Table
 
 
 @contextlib.contextmanager

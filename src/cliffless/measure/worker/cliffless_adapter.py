@@ -30,4 +30,8 @@ class Engine(SessionEngine):
         }
 
     def peak_gflops(self) -> Any:
-        return importlib.import_module("cliffless.compiler.peak").measure_gflops()
+        try:
+            peak = importlib.import_module("cliffless.cpu.peak")
+        except ModuleNotFoundError:
+            peak = importlib.import_module("cliffless.compiler.peak")  # where the first release has it
+        return peak.measure_gflops()

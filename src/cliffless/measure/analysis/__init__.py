@@ -1,0 +1,1 @@
+"""Turns timings into findings: benchmarks, comparisons, profiles and cliffs."""

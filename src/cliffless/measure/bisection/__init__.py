@@ -1,0 +1,1 @@
+"""Searches releases or commits for the one that brought a change."""

@@ -1,0 +1,1 @@
+"""Starts an engine in fresh, pinned processes, and takes timings from them."""

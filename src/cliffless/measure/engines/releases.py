@@ -1,0 +1,86 @@
+"""Lists and installs an engine's published releases, through uv and so with the user's index settings."""
+
+import hashlib
+import importlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from packaging.version import Version
+
+from cliffless.errors import UnsupportedError
+from cliffless.folders import cache_folder
+from cliffless.measure.engines.engine import Engine
+from cliffless.measure.engines.process import EngineError
+
+_FIRST_WITH_NUMPY_2 = {"onnxruntime": Version("1.19")}
+
+
+def interpreter(engine: Engine) -> str:
+    """Return the Python that has this engine, installing a release on first use."""
+    base = engine.python or sys.executable
+    if not engine.release:
+        return base
+    origin = hashlib.sha256(f"{os.path.realpath(base)} {sys.version}".encode()).hexdigest()[:8]
+    folder = cache_folder() / "releases" / f"{engine.package}-{engine.release}-{origin}"
+    if not _python_in(folder).exists():
+        _install(engine, base, folder)
+    return str(_python_in(folder))
+
+
+def published(engine: Engine, oldest: str, newest: str) -> list[str]:
+    """Return the final releases strictly between two that have a wheel for this Python, oldest first."""
+    found: list[str] = []
+    while True:
+        wanted = f"{engine.package}>{oldest},<{found[-1] if found else newest}"
+        arguments = "--no-deps", "--no-header", "--prerelease=disallow", "--only-binary=:all:"
+        done = _uv("pip", "compile", "-", *arguments, "--python", engine.python or sys.executable, text=wanted)
+        if match := re.search(r"^[\w.-]+==(\S+)", done.stdout, re.MULTILINE):
+            found.append(match[1])
+        elif "No solution" in done.stderr:
+            return found[::-1]
+        else:
+            raise EngineError(f"cannot list the releases of {engine.package}:\n{done.stderr.strip()}")
+
+
+def requirements(engine: Engine) -> list[str]:
+    """Return what has to be installed for a release."""
+    old = Version(engine.release) < _FIRST_WITH_NUMPY_2.get(engine.kind, Version("0"))
+    return [f"{engine.package}=={engine.release}", "numpy<2" if old else "numpy"]
+
+
+def _install(engine: Engine, base: str, folder: Path) -> None:
+    """Build the environment aside and rename it, so that an interrupted or parallel install leaves no half."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        partial = Path(scratch) / "environment"
+        for arguments in (
+            ["venv", "--relocatable", "--no-project", "--python", base, str(partial)],
+            ["pip", "install", "--only-binary=:all:", "--python", str(_python_in(partial)), *requirements(engine)],
+        ):
+            done = _uv(*arguments)
+            if done.returncode:
+                hint = f"If it needs another Python, write {engine.package}=={engine.release}@path/to/python."
+                raise EngineError(f"cannot install {engine.package}=={engine.release}:\n{done.stderr.strip()}\n{hint}")
+        if not _python_in(folder).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            partial.rename(folder)
+
+
+def _python_in(folder: Path) -> Path:
+    return folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def _uv(*arguments: str, text: str = "") -> subprocess.CompletedProcess[str]:
+    try:
+        program = importlib.import_module("uv").find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        program = shutil.which("uv")
+    if not program:
+        raise UnsupportedError("installing a release needs uv: pip install 'cliffless[releases]'")
+    command = [program, "--color=never", *arguments]
+    return subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")

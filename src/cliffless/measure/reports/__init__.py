@@ -1,0 +1,1 @@
+"""Writes results as JSON, tables, a page or a reproducer, and reads saved ones."""

@@ -1,0 +1,23 @@
+import pytest
+
+from cliffless.measure.engines.engine import parse_engine
+from cliffless.measure.engines.subject import Subject, fresh_worker
+from cliffless.measure.settings import Settings
+from tests.measure.support import write_model
+
+OTHER_RELEASE = """
+class SessionOptions: pass
+class InferenceSession:
+    def __init__(self, model, options): pass
+"""
+
+
+@pytest.mark.parametrize("package", ["compiler", "cpu"])
+def test_the_limit_of_a_core_is_found_in_any_release(tmp_path, package):
+    folder = tmp_path / "cliffless"
+    (folder / package).mkdir(parents=True)
+    (folder / "__init__.py").write_text(OTHER_RELEASE)
+    (folder / package / "peak.py").write_text("def measure_gflops(): return 42")
+    subject = Subject(parse_engine(f"cliffless,env.PYTHONPATH={tmp_path}"), str(write_model(tmp_path / "m.onnx")))
+    with fresh_worker(subject, Settings()) as worker:
+        assert worker.ask("peak_gflops") == 42
