@@ -16,7 +16,8 @@ from cliffless.kernels.catalogue import ALGORITHMS
 from cliffless.kernels.task import Task
 from cliffless.kernels.views import View
 from cliffless.kernels.writer import THREADS, Fault, Hint
-from cliffless.runtime.native import LoadedImage, address_of, c_library, private_memory
+from cliffless.runtime.native import LoadedImage, address_of
+from cliffless.runtime.systems import system
 
 KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
 
@@ -33,12 +34,12 @@ every_target = pytest.mark.parametrize("target", [on_host(target) for target in 
 
 def guarded(size, at_end):
     pages = -(-size // mmap.PAGESIZE)
-    memory = private_memory((pages + 2) * mmap.PAGESIZE)
+    memory = system.private_memory((pages + 2) * mmap.PAGESIZE)
     array = np.frombuffer(memory, np.uint8)
     array[:] = 0xFF
     for page in (0, pages + 1):
         guard = ctypes.c_void_p(address_of(memory) + page * mmap.PAGESIZE)
-        assert c_library().mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        assert ctypes.CDLL(None).mprotect(guard, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
     start = (pages + 1) * mmap.PAGESIZE - size if at_end else mmap.PAGESIZE
     return array[start : start + size]
 

@@ -1,6 +1,7 @@
 import errno
 import io
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -186,6 +187,40 @@ def test_weights_are_mapped_from_the_entry_even_after_a_cold_compile(folder):
     assert str(entry) in Path("/proc/self/maps").read_text()
     cache.Cache().clear()
     assert np.array_equal(session.run(None, {"x": np.ones(2**18, np.float32)})[0], 2 * noise(2**18))
+
+
+def test_sessions_hold_no_descriptor_and_their_mapping_ends_with_them(folder, tmp_path):
+    source = scaled(2, 2**18)
+    InferenceSession(source)
+    (entry,) = folder.iterdir()
+    file = shutil.copy(entry, tmp_path / "model.cliff")
+    before = len(os.listdir("/proc/self/fd"))
+    sessions = [InferenceSession(source), InferenceSession(file)]
+    assert len(os.listdir("/proc/self/fd")) == before
+    assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == 2
+    del sessions
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+
+
+def test_an_entry_that_cannot_be_opened_gives_a_warning(folder):
+    InferenceSession(RELU)
+    (entry,) = folder.iterdir()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with pytest.warns(RuntimeWarning, match=f"the cache cannot be read.*{os.strerror(errno.EMFILE)}"):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            found = cache.Cache().load_program(entry.stem)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert found is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_missing_entry_or_a_link_is_compiled_without_a_warning(compiles, folder, tmp_path):
+    assert compiles()
+    (entry,) = folder.iterdir()
+    entry.symlink_to(shutil.move(entry, tmp_path))
+    assert [compiles(), compiles()] == [True, False]
 
 
 STORE = """

@@ -10,6 +10,7 @@ import pytest
 
 from cliffless import CliffError, InferenceSession, InputError, ModelError, UnsupportedError
 from cliffless.runtime import container, cpu
+from cliffless.runtime.systems import system
 from tests.session import support
 from tests.session.support import network, noise, options
 
@@ -40,7 +41,7 @@ def test_a_program_comes_back_as_it_was_written(program):
 
 def test_short_writes_are_continued(program, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "writev", lambda descriptor, pieces: os.write(descriptor, b"".join(pieces)[:1000]))
-    container.write_atomically(str(tmp_path / "file"), container.encode(program))
+    system.write_atomically(str(tmp_path / "file"), container.encode(program))
     assert (tmp_path / "file").read_bytes() == content(program)
 
 
@@ -97,6 +98,27 @@ def test_a_cpu_without_the_instructions_refuses_the_file(program, tmp_path, monk
     other = program._replace(target={"name": name, "cpu": "generic", "features": features})
     with pytest.raises(UnsupportedError, match=f"compiled for {name}, and this CPU lacks {lacks}.*--target x86-64-v3"):
         open_as(tmp_path, content(other))
+
+
+@pytest.mark.parametrize(("device", "made_for"), [("cuda", "linux"), ("cpu", "windows")])
+def test_a_program_for_another_device_or_system_is_refused_naming_both(program, tmp_path, device, made_for):
+    other = program._replace(device=device, system=made_for)
+    assert container.from_bytes(content(other), "file") == other
+    with pytest.raises(UnsupportedError, match=f"'{device}' on '{made_for}', and this cliffless runs 'cpu' on 'linux'"):
+        open_as(tmp_path, content(other))
+
+
+def test_a_file_records_its_device_and_system_and_without_them_means_linux_on_the_cpu(program):
+    assert b'"device":"cpu","system":"linux"' in content(program)
+    old = Path(__file__).with_name("first_release.cliff").read_bytes()
+    assert b'"device"' not in old
+    stored = container.from_bytes(old, "file")
+    assert (stored.device, stored.system) == ("cpu", "linux")
+
+
+def test_a_device_that_is_no_name_is_damage(program):
+    with pytest.raises(ModelError, match="'device' has the wrong type"):
+        container.from_bytes(content(program._replace(device=["cpu"])), "file")
 
 
 def mutate(data, rng, start=0):

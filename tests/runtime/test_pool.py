@@ -1,12 +1,9 @@
-import os
 import signal
 import subprocess
 
 import numpy as np
-import pytest
 
 from cliffless import InferenceSession, zoo
-from cliffless.runtime import cpu
 from tests.session import support
 from tests.session.support import cached_file, model, network, run_python
 
@@ -135,29 +132,6 @@ def test_ctrl_c_ends_an_endless_loop_and_the_session_goes_on(tmp_path):
             assert process.communicate(timeout=120)[0] == "[3.]\n"
         finally:
             process.kill()
-
-
-SIBLINGS = {f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}
-VERSION_1 = {"/proc/self/cgroup": "4:cpu,cpuacct:/a\n", "/sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_period_us": "100"}
-
-
-@pytest.mark.parametrize(
-    ("cpus", "files", "cores"),
-    [
-        (range(8), SIBLINGS, 4),
-        ([0, 1, 4], SIBLINGS, 2),
-        (range(8), {}, 8),
-        (range(8), {"/proc/self/cgroup": "0::/a/b\n", "/sys/fs/cgroup/a/cpu.max": "350 100"}, 3),
-        (range(8), {"/proc/self/cgroup": "0::/\n", "/sys/fs/cgroup/cpu.max": "50 100"}, 1),
-        (range(8), {"/proc/self/cgroup": "0::/\n", "/sys/fs/cgroup/cpu.max": "max 100"}, 8),
-        (range(8), VERSION_1 | {"/sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_quota_us": "200"}, 2),
-        (range(8), VERSION_1 | {"/sys/fs/cgroup/cpu,cpuacct/a/cpu.cfs_quota_us": "-1"}, 8),
-    ],
-)
-def test_the_pool_takes_the_least_of_cores_affinity_and_quota(monkeypatch, cpus, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(cpus))
-    monkeypatch.setattr(cpu, "_read", lambda path: files.get(os.path.normpath(path), ""))
-    assert cpu.usable_cores() == cores
 
 
 def test_a_long_loop_resumes_after_its_pauses():

@@ -12,6 +12,7 @@ from cliffless.cli.printing import byte_count
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.measure.inputs.models import resolve_model
 from cliffless.runtime import container
+from cliffless.runtime.systems import system
 from cliffless.session.loading import Need
 from cliffless.session.source import Source
 
@@ -70,7 +71,7 @@ def compile_ahead(
     compilation = compiling.compile_with_progress(found, settings, source, chosen, dump)
     written = [output] if output else []
     if output and emit == Stage.CLIFF:
-        container.write_atomically(str(output), container.encode(compilation.program))
+        system.write_atomically(str(output), container.encode(compilation.program))
     elif output and emit == Stage.LIBRARY:
         written.append(library.build(compilation.program, output, linker))
     elif emit != Stage.CLIFF:

@@ -11,8 +11,8 @@ from cliffless.cli.options import Inputs, Model, Shapes
 from cliffless.cli.printing import byte_count, counted, printable, shape_text
 from cliffless.measure.inputs import feeds
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
-from cliffless.runtime.cpu import usable_cores
 from cliffless.runtime.program import Json, Program
+from cliffless.runtime.systems import system
 from cliffless.session import loading
 from cliffless.session.runners import narrow
 from cliffless.session.source import Source
@@ -64,7 +64,7 @@ def explain(
             for feed in made
         ]
     for turn in turns:
-        _print_memory(compilation, turn, threads or usable_cores())
+        _print_memory(compilation, turn, threads or system.usable_cores())
 
 
 def _print_program(model: str, program: Program) -> None:

@@ -28,10 +28,9 @@ from cliffless.kernels.writer import THREADS
 from cliffless.passes.pipeline import PASSES
 from cliffless.passes.rewriting import everywhere
 from cliffless.runtime import abi
-from cliffless.runtime.cpu import host_features, host_target_name, usable_cores
-from cliffless.runtime.memory import prefer_huge_pages
-from cliffless.runtime.native import private_memory
+from cliffless.runtime.cpu import host_features, host_target_name
 from cliffless.runtime.program import Image, Json, Program
+from cliffless.runtime.systems import system
 
 _ROUTINES_PER_THREAD, _MOST_THREADS = 4, 6  # past that many, the part under llvmlite's lock sets the pace
 Progress = Callable[[int, int], None]
@@ -84,7 +83,7 @@ def with_callees(routines: Iterable[Routine]) -> list[Routine]:
 
 def build_image(routines: Iterable[Routine], target: Target, progress: Progress | None = None) -> Image:
     routines, objects = with_callees(routines), []
-    threads = max(min(len(routines) // _ROUTINES_PER_THREAD, _MOST_THREADS, usable_cores()), 1)
+    threads = max(min(len(routines) // _ROUTINES_PER_THREAD, _MOST_THREADS, system.usable_cores()), 1)
     for code in object_files([routine.text for routine in routines], target, threads):
         objects.append(code)
         if progress:
@@ -126,8 +125,7 @@ def _sequence(model: Model, schedule: Schedule, inputs: Sequence[View]) -> tuple
 
 
 def _gather_weights(sequencer: Sequencer) -> memoryview:
-    memory = private_memory(sequencer.weight_bytes)
-    prefer_huge_pages(memory)
+    memory = system.private_memory(sequencer.weight_bytes, huge_pages=True)
     for buffer, offset in sequencer.weights.items():
         buffer.write_constant(memoryview(memory), offset)
     return memoryview(memory)[: sequencer.weight_bytes]

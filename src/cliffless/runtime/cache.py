@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import stat
 import sys
 import time
 import warnings
@@ -21,6 +20,7 @@ from cliffless.runtime import container
 from cliffless.runtime.cpu import cpu_flags
 from cliffless.runtime.environment import is_on, whole_number
 from cliffless.runtime.program import Json, Program
+from cliffless.runtime.systems import system
 from cliffless.version import __version__
 
 T = TypeVar("T")
@@ -89,10 +89,6 @@ def make_key(*parts: object) -> str:
     return hashlib.sha256(json.dumps([_toolchain(), parts], sort_keys=True).encode()).hexdigest()[:40]
 
 
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
 class Cache:
     """Holds programs, and notes: small JSON objects that say what else a model's key must cover."""
 
@@ -111,7 +107,7 @@ class Cache:
             with suppress(FileExistsError):
                 os.mkdir(folder, 0o700)
             for path in os.path.dirname(folder), folder:
-                if not _is_private(os.stat(path)):
+                if not system.is_private(path):
                     return f"other users can write to {path}"
         except OSError as error:
             return f"{folder}: {error.strerror}"
@@ -127,20 +123,20 @@ class Cache:
         if not self.enabled or self.problem():
             return None
         try:
-            descriptor = os.open(os.path.join(self.folder, name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except OSError:
-            return None
-        try:
-            status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode) or not _is_private(status):
+            descriptor = system.open_private(os.path.join(self.folder, name))
+            if descriptor is None:
                 return None
-            with suppress(OSError):  # a read-only cache still serves
-                os.utime(descriptor)
-            return read(descriptor)
-        except (OSError, CliffError):
+            try:
+                system.mark_used(descriptor)
+                return read(descriptor)
+            finally:
+                os.close(descriptor)
+        except CliffError:  # a damaged entry, which the compile replaces
             return None
-        finally:
-            os.close(descriptor)
+        except OSError as error:
+            message = f"the model is compiled, since the cache cannot be read: {self.folder}: {error.strerror}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            return None
 
     def store_program(self, key: str, program: Program) -> None:
         if self.enabled:
@@ -158,7 +154,7 @@ class Cache:
         if not problem:
             try:
                 self._evict(self.limit - size)
-                container.write_atomically(os.path.join(self.folder, name), pieces, 0o600)
+                system.write_atomically(os.path.join(self.folder, name), pieces, private=True)
             except OSError as error:
                 problem = f"{self.folder}: {error.strerror}"
         if problem:
@@ -191,6 +187,7 @@ class Cache:
 
 
 def _read_note(descriptor: int) -> Json | None:
-    content = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    with open(descriptor, "rb", buffering=0, closefd=False) as file:
+        content = file.read()
     checksum, text = content[:8], content[8:]
     return dict(json.loads(text)) if text and checksum == b"%08x" % zlib.crc32(text) else None

@@ -10,17 +10,14 @@ file from its start puts them on huge pages, with no padding.
 from __future__ import annotations
 
 import json
-import mmap
 import os
 import struct
 import zlib
-from contextlib import suppress
 
 from cliffless.errors import ModelError, UnsupportedError
 from cliffless.runtime import abi
-from cliffless.runtime.memory import HUGE_PAGE, prefer_huge_pages
-from cliffless.runtime.native import private_memory
 from cliffless.runtime.program import Image, Json, Program
+from cliffless.runtime.systems import system
 from cliffless.version import __version__
 
 MAGIC = b"\x89CLIFF\r\n"
@@ -32,7 +29,8 @@ _CHECKED_FROM = 12
 _PLAIN_FIELDS = {"abi": int, "target": dict, "metadata": dict} | dict.fromkeys(
     ("inputs", "outputs", "events", "steps"), list
 )
-_MAPPED_FROM = HUGE_PAGE // 4  # a mapping holds a file descriptor, which a small model is not worth
+_PLATFORM_FIELDS = ("device", "system")  # files of the first release lack them, and get `Program`'s defaults
+_MAPPED_FROM = system.HUGE_PAGE // 4  # a smaller file is not worth sharing, so it is copied
 
 
 def encode(program: Program) -> list[memoryview]:
@@ -48,7 +46,7 @@ def encode(program: Program) -> list[memoryview]:
     for name, section in sections.items():
         places[name] = [end, section.nbytes]
         end += section.nbytes
-    description = {name: getattr(program, name) for name in _PLAIN_FIELDS} | {
+    description = {name: getattr(program, name) for name in (*_PLAIN_FIELDS, *_PLATFORM_FIELDS)} | {
         "written_by": __version__,
         "sections": places,
         "image": {"symbols": program.image.symbols, "imports": program.image.imports},
@@ -62,40 +60,17 @@ def encode(program: Program) -> list[memoryview]:
     return [memoryview(_PREFIX.pack(MAGIC, checksum, FORMAT_VERSION, end + len(text), end)), *body]
 
 
-def write_atomically(path: str, pieces: list[memoryview], mode: int = 0o666) -> None:
-    """Readers see the old file or the whole new one, and those who have mapped the old one keep it."""
-    partial = f"{path}.{os.urandom(6).hex()}.partial"
-    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    try:
-        pieces = list(pieces)
-        while pieces:
-            written = os.writev(descriptor, pieces)  # one large write lets the page cache use huge pages
-            while pieces and written >= len(pieces[0]):
-                written -= len(pieces.pop(0))
-            if pieces:
-                pieces[0] = pieces[0][written:]
-        os.replace(partial, path)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(partial)
-        raise
-    finally:
-        os.close(descriptor)
-
-
 def read(descriptor: int, name: str) -> Program:
-    """Maps an open file. Checking it also takes the page faults that the first call would."""
+    """Maps a file that was just opened. Checking it also takes the page faults that the first call would."""
     size = os.fstat(descriptor).st_size
-    if size < _MAPPED_FROM:
-        return from_bytes(os.pread(descriptor, size, 0), name)
-    memory = mmap.mmap(descriptor, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)
-    prefer_huge_pages(memory)
-    return _decode(memoryview(memory), name)
+    if size >= _MAPPED_FROM:
+        return _decode(system.map_file(descriptor, size), name)
+    with open(descriptor, "rb", buffering=0, closefd=False) as file:
+        return from_bytes(file.read(), name)
 
 
 def from_bytes(data: bytes, name: str) -> Program:
-    memory = private_memory(len(data))
-    prefer_huge_pages(memory)
+    memory = system.private_memory(len(data), huge_pages=True)
     memory.write(data)
     return _decode(memoryview(memory)[: len(data)], name)
 
@@ -141,7 +116,8 @@ def _program(description: Json, content: memoryview) -> Program:
     def image(name: str) -> Image:
         return Image(bytes(section(name)), dict(description[name]["symbols"]), dict(description[name]["imports"]))
 
-    for name, kind in _PLAIN_FIELDS.items():
+    fields = _PLAIN_FIELDS | {name: str for name in _PLATFORM_FIELDS if name in description}
+    for name, kind in fields.items():
         if not isinstance(description[name], kind):
             raise TypeError(f"{name!r} has the wrong type")
     return Program(
@@ -150,5 +126,5 @@ def _program(description: Json, content: memoryview) -> Program:
         instructions=bytes(section("instructions")),
         registers=bytes(section("registers")),
         weights=section("weights"),
-        **{name: description[name] for name in _PLAIN_FIELDS},
+        **{name: description[name] for name in fields},
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -12,15 +13,13 @@ import numpy as np
 
 from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi, host
+from cliffless.runtime.device import Device, Memory
 from cliffless.runtime.memory import Blocks
-from cliffless.runtime.native import address_of, borrow
+from cliffless.runtime.native import DATA_POINTER, address_of
 from cliffless.runtime.program import Array, Json, Program
 
 Span: TypeAlias = tuple[int, int, int]  # a step's index, and its start and end in `time.monotonic_ns`
 
-# In NumPy's C ABI an array's data pointer follows the object header. Generated code reads it from there,
-# which costs a twentieth of asking NumPy for it.
-_DATA_POINTER = object.__basicsize__
 _TRACE_SPANS = 4096
 
 
@@ -47,8 +46,13 @@ def _new_output(program: Program, array: Json) -> tuple[int, Callable[[memoryvie
 class Context:
     """Used by one call at a time, and kept for later ones."""
 
-    def __init__(self, program: Program, enter: Callable[[int], int], fixed: dict[int, int], blocks: Blocks):
-        self._program, self._enter, self.blocks = program, enter, blocks
+    def __init__(
+        self, program: Program, enter: Callable[[int], int], fixed: dict[int, int], device: Device, limit: int
+    ):
+        self._program = program
+        self._enter = enter
+        self._device = device
+        self.blocks = Blocks(device, limit)
         self.registers = memoryview(bytearray(program.registers)).cast("q")
         self._address = address_of(self.registers)
         for register, value in (fixed | {abi.REGISTERS: self._address}).items():
@@ -62,35 +66,42 @@ class Context:
             for status, event in enumerate(program.events)
             if event["kind"] == "outputs"
         }
-        self._host_results: dict[int, Array] = {}
+        self._host_results: dict[int, Memory] = {}  # by the register that points to each
 
     def run(
         self, inputs: Sequence[Array], objects: list[Any], spans: list[Span] | None = None, stop: Stop | None = None
     ) -> list[Array]:
         """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
-        registers, empty = self.registers, np.empty
+        registers, blocks, empty = self.registers, self.blocks, np.empty
         for (pack, offset), array in zip(self._inputs, inputs):
-            pack(registers, offset, id(array) + _DATA_POINTER, *array.shape)
-        registers[abi.POSITION] = registers[abi.TRACE] = 0
+            pack(registers, offset, id(array) + DATA_POINTER, *array.shape)
+        registers[abi.POSITION] = registers[abi.TRACE] = blocks.array_bytes = 0
         outputs: list[Any] = [None] * self._output_count
-        while (status := self._enter(self._address) if spans is None else self._trace(spans)) != abi.DONE:
-            if status in self._new_outputs:
-                for index, read_shape, dtype, register in self._new_outputs[status]:
-                    try:
-                        outputs[index] = array = empty(read_shape(registers), dtype)
-                    except (MemoryError, ValueError) as error:
-                        name, shape = self._program.outputs[index]["name"], np.ravel(read_shape(registers)).tolist()
-                        raise InputError(f"there is no memory for output {name!r} of shape {shape}") from error
-                    if array.nbytes > 2**24:
-                        self.blocks.check_room(array.nbytes)
-                    registers[register] = id(array) + _DATA_POINTER
-            else:
-                self._answer(status, objects, spans)
-                if stop is not None:
-                    check_not_stopped(stop)
-        if self._host_results:
-            self._host_results.clear()
+        try:
+            while (status := self._enter(self._address) if spans is None else self._trace(spans)) != abi.DONE:
+                if status in self._new_outputs:
+                    for index, read_shape, dtype, register in self._new_outputs[status]:
+                        try:
+                            outputs[index] = array = empty(read_shape(registers), dtype)
+                        except (MemoryError, ValueError) as error:
+                            raise self._no_memory_for(index, read_shape(registers)) from error
+                        blocks.array_bytes += array.nbytes
+                        registers[register] = id(array) + DATA_POINTER
+                    if blocks.total + blocks.array_bytes > blocks.limit:  # the outputs have no pages yet
+                        blocks.check_room()
+                else:
+                    self._answer(status, objects, spans)
+                    if stop is not None:
+                        check_not_stopped(stop)
+        finally:
+            self._device.wait()
+            if self._host_results:
+                self._host_results.clear()
         return outputs
+
+    def _no_memory_for(self, index: int, shape: Any) -> InputError:
+        name = self._program.outputs[index]["name"]
+        return InputError(f"there is no memory for output {name!r} of shape {np.ravel(shape).tolist()}")
 
     def prepare(self, shapes: Sequence[Sequence[int]], most_bytes: int) -> None:
         """Sizes and touches the arena for inputs of these shapes. No step runs: an `outputs` event comes first."""
@@ -102,7 +113,7 @@ class Context:
             if self.registers[events[status]["needed"]] > most_bytes:
                 return
             self._answer(status, [], None)
-        self.blocks.touch()
+        self.blocks.prepare()
 
     def _trace(self, spans: list[Span]) -> int:
         trace = np.empty((_TRACE_SPANS, 3), np.int64)
@@ -136,21 +147,32 @@ class Context:
         if spans is not None:
             spans.append((event["step"], start, time.monotonic_ns()))
 
-    def _borrow(self, tensor: Json) -> Array:
-        shape = [self.registers[register] for register in tensor["shape"]]
-        return borrow(self.registers[tensor["pointer"]], np.dtype(tensor["dtype"]), shape)
+    def _shape(self, tensor: Json) -> tuple[int, ...]:
+        return tuple(self.registers[register] for register in tensor["shape"])
+
+    def _host_input(self, tensor: Json) -> Array:
+        """A copy, since a step may keep its inputs or return views of them, and the arena is reused."""
+        dtype, shape = np.dtype(tensor["dtype"]), self._shape(tensor)
+        self.blocks.count_arrays(math.prod(shape) * dtype.itemsize)
+        return self._device.copy_out(self.registers[tensor["pointer"]], dtype, shape)
 
     def _host_step(self, event: Json, objects: list[Any]) -> None:
-        # Copies, since a step may keep its inputs or return views of them, and the arena is reused.
-        inputs = [self._borrow(tensor).copy() for tensor in event["inputs"]]
+        bytes_before, objects_before = self.blocks.array_bytes, len(objects)
+        inputs = list(map(self._host_input, event["inputs"]))
         results = host.call(event["function"], inputs, event["attributes"], objects)
+        if len(objects) == objects_before:  # otherwise a sequence may keep the inputs until the call ends
+            self.blocks.array_bytes = bytes_before
         for tensor, result in zip(event["outputs"], results, strict=True):
             array = np.asarray(result, tensor["dtype"], order="C")
             for register, size in zip(tensor["shape"], array.shape):
                 if register in event["binds"]:
                     self.registers[register] = size
-            expected = tuple(self.registers[register] for register in tensor["shape"])
-            if array.shape != expected:
+            if array.shape != (expected := self._shape(tensor)):
                 raise InputError(f"expected a result of shape {list(expected)}, got {list(array.shape)}")
-            self._host_results[tensor["pointer"]] = array
-            self.registers[tensor["pointer"]] = array.ctypes.data
+            self._keep_result(tensor["pointer"], array)
+
+    def _keep_result(self, register: int, array: Array) -> None:
+        replaced = self._host_results.get(register)  # a loop's last trip made it
+        self.blocks.count_arrays(array.nbytes - (replaced.size if replaced else 0))
+        self._host_results[register] = memory = self._device.copy_in(array)
+        self.registers[register] = memory.address

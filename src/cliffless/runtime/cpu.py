@@ -1,49 +1,135 @@
-"""What this machine's CPU can do, and how much of it this process may use."""
+"""Which instructions this process may use.
+
+The CPU itself is asked, or on Arm the system. /proc/cpuinfo describes the machine, and under valgrind or an emulator
+a process has other instructions than the machine does.
+"""
 
 from __future__ import annotations
 
-import os
+import ctypes
 import sys
 from functools import cache
+from typing import NamedTuple
 
 from cliffless.errors import UnsupportedError
+from cliffless.runtime.native import address_of
 from cliffless.runtime.program import Json
+from cliffless.runtime.systems import system
 
 _V2 = frozenset({"cx16", "popcnt", "sse4_1", "sse4_2", "ssse3"})
 _V3 = _V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
-# The flags of /proc/cpuinfo that each target needs, best target first.
+# The flags that each target needs, best target first. They are spelt as Linux shows them to users.
 TARGET_FLAGS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "aarch64-linux": frozenset({"asimd"})}
 # Where Linux and LLVM spell a feature differently.
 _FEATURE_FLAGS = {"avxvnni": "avx_vnni", "avx512vnni": "avx512_vnni", "dotprod": "asimddp", "lse": "atomics"}
 
 
-def _read(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except OSError:
-        return ""
+class CpuidBit(NamedTuple):
+    leaf: int
+    subleaf: int
+    register: int
+    bit: int
+    state: int = 0  # the bits of XCR0 that must be set too: the registers that the system saves for each thread
+
+
+_EAX, _EBX, _ECX = 0, 1, 2
+_YMM, _ZMM = 0x06, 0xE6
+_HAS_XGETBV = CpuidBit(1, 0, _ECX, 27)
+X86_FLAGS = {
+    "ssse3": CpuidBit(1, 0, _ECX, 9),
+    "fma": CpuidBit(1, 0, _ECX, 12, _YMM),
+    "cx16": CpuidBit(1, 0, _ECX, 13),
+    "sse4_1": CpuidBit(1, 0, _ECX, 19),
+    "sse4_2": CpuidBit(1, 0, _ECX, 20),
+    "movbe": CpuidBit(1, 0, _ECX, 22),
+    "popcnt": CpuidBit(1, 0, _ECX, 23),
+    "avx": CpuidBit(1, 0, _ECX, 28, _YMM),
+    "f16c": CpuidBit(1, 0, _ECX, 29, _YMM),
+    "bmi1": CpuidBit(7, 0, _EBX, 3),
+    "avx2": CpuidBit(7, 0, _EBX, 5, _YMM),
+    "bmi2": CpuidBit(7, 0, _EBX, 8),
+    "avx512f": CpuidBit(7, 0, _EBX, 16, _ZMM),
+    "avx512dq": CpuidBit(7, 0, _EBX, 17, _ZMM),
+    "avx512cd": CpuidBit(7, 0, _EBX, 28, _ZMM),
+    "avx512bw": CpuidBit(7, 0, _EBX, 30, _ZMM),
+    "avx512vl": CpuidBit(7, 0, _EBX, 31, _ZMM),
+    "avx512_vnni": CpuidBit(7, 0, _ECX, 11, _ZMM),
+    "avx_vnni": CpuidBit(7, 1, _EAX, 4, _YMM),
+    "abm": CpuidBit(0x80000001, 0, _ECX, 5),
+}
+ARM_FLAGS = {"asimd": 1, "atomics": 8, "asimddp": 20}  # bits of AT_HWCAP
+
+# These two are written out, since a cached start has no compiler.
+_CPUID_CODE = bytes.fromhex(
+    "53"  # push rbx
+    "4989d0"  # mov r8, rdx
+    "418b00"  # mov eax, [r8]
+    "418b4808"  # mov ecx, [r8 + 8]
+    "0fa2"  # cpuid
+    "418900"  # mov [r8], eax
+    "41895804"  # mov [r8 + 4], ebx
+    "41894808"  # mov [r8 + 8], ecx
+    "5b"  # pop rbx
+    "c3"  # ret
+)
+_XGETBV_CODE = bytes.fromhex(
+    "31c9"  # xor ecx, ecx
+    "0f01d0"  # xgetbv
+    "c3"  # ret
+)
+
+
+class _X86:
+    """Runs the two instructions that describe an x86-64 CPU."""
+
+    def __init__(self) -> None:
+        self._code = system.executable_memory(_CPUID_CODE + _XGETBV_CODE)
+        start, pointer = address_of(self._code), ctypes.c_void_p
+        self._cpuid = ctypes.CFUNCTYPE(None, pointer, pointer, pointer)(start)
+        self.xgetbv = ctypes.CFUNCTYPE(ctypes.c_uint32)(start + len(_CPUID_CODE))
+
+    def cpuid(self, leaf: int, subleaf: int) -> list[int]:
+        """EAX, EBX and ECX."""
+        registers = (ctypes.c_uint32 * 3)(leaf, 0, subleaf)
+        self._cpuid(None, registers, registers)  # rdx is the second argument on Windows, and the third elsewhere
+        return list(registers)
+
+
+def _x86_flags() -> frozenset[str]:
+    cpu = _X86()
+    cpuid = cache(cpu.cpuid)  # in a virtual machine, each is a trip to the host
+
+    def is_set(place: CpuidBit) -> bool:
+        # A leaf past the last of its range is answered with another leaf's bits.
+        last_leaf = cpuid(place.leaf & 0x80000000, 0)[_EAX]
+        return place.leaf <= last_leaf and bool(cpuid(place.leaf, place.subleaf)[place.register] >> place.bit & 1)
+
+    saved = cpu.xgetbv() if is_set(_HAS_XGETBV) else 0
+    return frozenset(flag for flag, place in X86_FLAGS.items() if is_set(place) and saved & place.state == place.state)
 
 
 @cache
 def cpu_flags() -> frozenset[str]:
-    try:
-        with open("/proc/cpuinfo") as file:  # read line by line, as the kernel is slow to describe every core
-            return frozenset(next((line for line in file if line.startswith(("flags", "Features"))), "").split())
-    except OSError:
-        return frozenset()
+    """Those of the flags that some target needs which this process has."""
+    architecture = system.architecture()
+    if architecture == "x86_64":
+        return _x86_flags()
+    if architecture == "aarch64":
+        capabilities = system.arm_capabilities()
+        return frozenset(flag for flag, bit in ARM_FLAGS.items() if capabilities >> bit & 1)
+    return frozenset()
 
 
 def host_target_name() -> str:
-    if sys.platform == "linux" and sys.maxsize > 2**32:
-        for name, flags in TARGET_FLAGS.items():
-            if flags <= cpu_flags():
-                return name
-    raise UnsupportedError(
-        f"the engine needs 64-bit Linux with /proc, on x86-64-v2 or later or on AArch64; this is {sys.platform}"
-        f" with {'a CPU that is neither' if cpu_flags() else 'no readable CPU flags'}"
-    )
+    for name, flags in TARGET_FLAGS.items():
+        if flags <= cpu_flags():
+            return name
+    if system.architecture() == "x86_64":
+        found = f"this CPU lacks {', '.join(sorted(_V2 - cpu_flags()))}"
+    else:
+        found = f"this is {system.architecture() or f'a {sys.maxsize.bit_length() + 1}-bit Python on {sys.platform}'}"
+    raise UnsupportedError(f"the engine needs 64-bit Linux, on x86-64-v2 or later or on AArch64; {found}")
 
 
 def host_features() -> tuple[str, ...]:
@@ -64,32 +150,6 @@ def require_target(target: Json, name: str) -> None:
 
 
 def required_flags(target: Json) -> frozenset[str]:
-    """The flags of /proc/cpuinfo that a program's target needs. No CPU has those of a target unknown here."""
+    """The flags that a program's target needs. No CPU has those of a target unknown here."""
     features = {_FEATURE_FLAGS.get(feature, feature) for feature in target["features"]}
     return TARGET_FLAGS.get(target["name"], frozenset({target["name"]})) | features
-
-
-def _physical_cores(cpus: set[int]) -> int:
-    return len({_read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
-
-
-def _cgroup_quotas() -> list[float]:
-    """The quota, in cores, of this process's cgroup and each one above it."""
-    quotas = []
-    for line in _read("/proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        parts = path.rstrip("/").split("/")
-        for depth in range(len(parts)):
-            folder = f"/sys/fs/cgroup/{controllers}{'/'.join(parts[: depth + 1])}"
-            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            fields = " ".join(_read(f"{folder}/{name}") for name in files).split()
-            if len(fields) == 2 and fields[0].isdigit():
-                quotas.append(int(fields[0]) / int(fields[1]))
-    return quotas
-
-
-def usable_cores() -> int:
-    """The least of physical cores, CPU affinity and cgroup quota."""
-    return max(1, int(min([_physical_cores(os.sched_getaffinity(0)), *_cgroup_quotas()])))

@@ -1,66 +1,58 @@
-"""The memory that calls work in."""
+"""The memory that calls work in, and its limit."""
 
 from __future__ import annotations
 
-import mmap
-import os
-from contextlib import suppress
-
 from cliffless.errors import InputError
+from cliffless.runtime.device import Device, Memory
 from cliffless.runtime.environment import whole_number
-from cliffless.runtime.native import address_of, private_memory
 
-HUGE_PAGE = 2 * 2**20
-
-
-def prefer_huge_pages(memory: mmap.mmap) -> None:
-    with suppress(OSError):  # a kernel built without them
-        memory.madvise(mmap.MADV_HUGEPAGE)
+MOST_PREPARED_BYTES = 2**30  # a larger arena for the nominal shapes is taken for a wild guess
 
 
-def memory_limit() -> int:
-    """The most bytes that one call may use: `$CLIFFLESS_MEMORY_LIMIT`, or else the machine's memory."""
-    return whole_number("CLIFFLESS_MEMORY_LIMIT", os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE)
+def memory_limit(device: Device) -> int:
+    """The most bytes that one call may use: `$CLIFFLESS_MEMORY_LIMIT`, or else all that the process could have."""
+    return whole_number("CLIFFLESS_MEMORY_LIMIT", device.usable_memory())
 
 
 class Blocks:
-    """One context's arena and its other blocks. They only grow, and keep their pages when they do."""
+    """One context's arena and its other blocks. They only grow, and keep their content when they do."""
 
-    def __init__(self, limit: int):
-        self._limit = limit
-        self._by_address: dict[int, mmap.mmap] = {}
+    def __init__(self, device: Device, limit: int):
+        self._device = device
+        self._by_address: dict[int, Memory] = {}
+        self.limit = limit
         self.total = 0
+        self.array_bytes = 0  # the present call's outputs and host steps' arrays, which count against the limit too
+        self.excess = 0  # by how much a call went past the limit
 
-    def check_room(self, more: int) -> None:
-        if self.total + more > self._limit:
+    def check_room(self, more: int = 0) -> None:
+        needed = self.total + self.array_bytes + more
+        if needed > self.limit:
+            self.excess = needed - self.limit
             raise InputError(
-                f"these inputs need {self.total + more:,} bytes of memory, past the limit of {self._limit:,}:"
+                f"these inputs need {needed:,} bytes of memory, past the limit of {self.limit:,}:"
                 " use smaller ones, or raise CLIFFLESS_MEMORY_LIMIT"
             )
 
+    def count_arrays(self, size: int) -> None:
+        self.check_room(size)
+        self.array_bytes += size
+
     def grow(self, address: int, needed: int) -> tuple[int, int]:
         """Returns the block's new address and capacity. An address of 0 asks for a new block."""
-        block = self._by_address.get(address)
-        before = len(block) if block else 0
+        old = self._by_address.get(address)
+        before = old.size if old else 0
         self.check_room(needed - before)
-        unit = HUGE_PAGE if needed > HUGE_PAGE // 2 else mmap.PAGESIZE
-        size = -(-max(needed, 1) // unit) * unit
         try:
-            if block is None:
-                block = private_memory(size)
-            else:
-                block.resize(size)
-        except OSError as error:
+            block = self._device.allocate(needed, old)
+        except MemoryError as error:
             raise InputError(f"these inputs need {needed:,} bytes of memory, and the system refused them") from error
-        if unit == HUGE_PAGE:
-            prefer_huge_pages(block)
         self._by_address.pop(address, None)
-        address = address_of(block)
-        self._by_address[address] = block
-        self.total += size - before
-        return address, size
+        self._by_address[block.address] = block
+        self.total += block.size - before
+        return block.address, block.size
 
-    def touch(self) -> None:
-        """Takes the page faults now, so that no call has to."""
+    def prepare(self) -> None:
+        """Pays for the blocks' first use now, so that no call has to."""
         for block in self._by_address.values():
-            block[:: mmap.PAGESIZE] = bytes(len(block) // mmap.PAGESIZE)
+            self._device.prepare(block)

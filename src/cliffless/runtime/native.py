@@ -1,13 +1,12 @@
-"""Puts machine code into executable memory."""
+"""Machine code and raw memory, as Python sees them."""
 
 from __future__ import annotations
 
 import ctypes
 import math
 import mmap
-import os
+import sys
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,22 @@ import numpy as np
 from cliffless.errors import UnsupportedError
 from cliffless.runtime.environment import is_on
 from cliffless.runtime.program import Array, Image
+from cliffless.runtime.systems import system
+
+# In NumPy's C ABI an array's data pointer follows the object header, so it lies at `id(array) + DATA_POINTER`.
+# Generated code reads it from there, which costs a twentieth of asking NumPy for it.
+DATA_POINTER = object.__basicsize__
 
 
-@cache
-def c_library() -> ctypes.CDLL:
-    """The process's own symbols. Python is linked with the C and maths libraries."""
-    return ctypes.CDLL(None, use_errno=True)
+def check_array_layout() -> None:
+    """Refuses a Python or a NumPy in which generated code would take something else for an array's data."""
+    array = np.empty(2, np.uint8)[1:]
+    id_is_address = sys.implementation.name == "cpython"
+    if not id_is_address or ctypes.c_void_p.from_address(id(array) + DATA_POINTER).value != array.ctypes.data:
+        raise UnsupportedError(
+            f"NumPy {np.__version__} on {sys.implementation.name} {sys.version.split()[0]} lays out its arrays in a way"
+            " that this cliffless does not know. Use CPython, and upgrade cliffless or install an older NumPy"
+        )
 
 
 def address_of(memory: memoryview | mmap.mmap | bytes) -> int:
@@ -34,42 +43,18 @@ def borrow(address: int, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def private_memory(size: int) -> mmap.mmap:
-    """Zeroed pages that cost nothing until they are touched."""
-    return mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-
-
-def release_free_memory() -> None:
-    """Hands freed heap pages back to the system, which glibc does only when asked."""
-    if trim := getattr(c_library(), "malloc_trim", None):
-        trim(0)
-
-
 class LoadedImage:
     """The code is unmapped when this object is dropped."""
 
     def __init__(self, image: Image):
         self.symbols = image.symbols
-        self._memory = private_memory(len(image.code))
-        self._memory.write(image.code)
-        self.address = address_of(self._memory)
-        library = c_library()
+        code = bytearray(image.code)
         for name, offset in image.imports.items():
-            address = ctypes.cast(library[name], ctypes.c_void_p).value or 0
-            self._memory[offset : offset + 8] = address.to_bytes(8, "little")
-        # On Arm, the kernel makes the instruction cache coherent when a page becomes executable.
-        protection = mmap.PROT_READ | mmap.PROT_EXEC
-        if library.mprotect(ctypes.c_void_p(self.address), ctypes.c_size_t(len(self._memory)), protection):
-            raise UnsupportedError(f"this system forbids generated code: {os.strerror(ctypes.get_errno())}")
+            code[offset : offset + 8] = system.function_address(name).to_bytes(8, "little")
+        self._memory = system.executable_memory(code)
+        self.address = address_of(self._memory)
         if is_on("CLIFFLESS_PERF_MAP"):
-            self._name_for_perf()
-
-    def _name_for_perf(self) -> None:
-        """`perf report` looks for the names of generated functions in this file, and only there."""
-        lines = [f"{self.address + offset:x} {size:x} {name}\n" for name, (offset, size) in self.symbols.items()]
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
-        with open(os.open(f"/tmp/perf-{os.getpid()}.map", flags, 0o600), "w") as file:
-            file.writelines(lines)
+            system.name_for_profilers([(self.address + at, size, name) for name, (at, size) in self.symbols.items()])
 
     def function_address(self, name: str) -> int:
         return self.address + self.symbols[name][0]

@@ -7,10 +7,10 @@ import os
 from _thread import allocate_lock
 
 from cliffless.runtime import abi
-from cliffless.runtime.cpu import usable_cores
 from cliffless.runtime.environment import whole_number
-from cliffless.runtime.native import LoadedImage, address_of, c_library, private_memory
+from cliffless.runtime.native import LoadedImage, address_of
 from cliffless.runtime.program import Image
+from cliffless.runtime.systems import system
 
 
 class Pool:
@@ -20,7 +20,8 @@ class Pool:
         self.cores = cores
         self._code = LoadedImage(code)
         self._record_words = abi.record_words(cores - 1)
-        self._words = memoryview(private_memory(8 * (abi.POOL_HEADER_WORDS + cores * self._record_words))).cast("q")
+        size = 8 * (abi.POOL_HEADER_WORDS + cores * self._record_words)
+        self._words = memoryview(system.private_memory(size)).cast("q")
         self.address = address_of(self._words)
         self._wanted = 0
         self.reset()
@@ -38,12 +39,11 @@ class Pool:
         """Starts enough workers for one more user of `threads` threads."""
         with self._lock:
             self._wanted = min(self._wanted + max(threads - 1, 0), self.cores - 1)
-            entry = ctypes.c_void_p(self._code.function_address("cliffless_worker"))
+            entry = self._code.function_address("cliffless_worker")
             for worker in range(self._words[abi.POOL_WORKERS], self._wanted):
                 record = abi.POOL_HEADER_WORDS + worker * self._record_words
                 self._words[record + abi.RECORD_POOL] = self.address
-                argument = ctypes.c_void_p(self.address + 8 * record)
-                if c_library().pthread_create(ctypes.byref(ctypes.c_ulong()), None, entry, argument):
+                if not system.start_thread(entry, self.address + 8 * record):
                     break  # at the system's limit on threads, callers do the work themselves
                 self._words[abi.POOL_WORKERS] = worker + 1
             self.complete = True
@@ -55,7 +55,7 @@ _pools: dict[int, Pool] = {}
 def shared_pool(version: int, code: Image) -> Pool:
     """The process's pool for this version of the ABI. `$CLIFFLESS_THREADS` overrides its size."""
     if version not in _pools:
-        cores = whole_number("CLIFFLESS_THREADS", 0) or usable_cores()
+        cores = whole_number("CLIFFLESS_THREADS", 0) or system.usable_cores()
         _pools.setdefault(version, Pool(code, min(cores, abi.MOST_THREADS)))
     return _pools[version]
 

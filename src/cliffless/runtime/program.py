@@ -52,3 +52,7 @@ class Program(NamedTuple):
     steps: list[Json]
     metadata: Json
     weights: memoryview | mmap.mmap  # at an address that is a multiple of 64
+    # The first release ignores these two, and refuses a program only by the name of its target. So a program for
+    # another device or system must have a target whose name that release does not know.
+    device: str = "cpu"
+    system: str = "linux"

@@ -13,7 +13,8 @@ from cliffless.errors import CliffError, InputError, ModelError
 from cliffless.runtime import container
 from cliffless.runtime.cache import Cache
 from cliffless.runtime.context import check_not_stopped
-from cliffless.runtime.cpu import host_target_name, require_target
+from cliffless.runtime.cpu import host_target_name
+from cliffless.runtime.device import require_runnable
 from cliffless.runtime.program import Json
 from cliffless.session import loading
 from cliffless.session.binding import IOBinding
@@ -61,7 +62,7 @@ class InferenceSession:
                 source.data = source.read()  # later calls compile, and the file may be gone by then
         else:
             program = container.from_bytes(compiled, source.name)
-            require_target(program.target, source.name)
+            require_runnable(program, source.name)
             runner = Runner(program, threads)
         self.__source, self.__options = source, options
         self._model_path = source.path  # private in onnxruntime too, but libraries built on it read this

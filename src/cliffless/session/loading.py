@@ -10,9 +10,9 @@ from typing import NamedTuple
 from cliffless.errors import InputError
 from cliffless.runtime import container
 from cliffless.runtime.cache import Cache, make_key
-from cliffless.runtime.cpu import require_target
-from cliffless.runtime.native import release_free_memory
+from cliffless.runtime.device import require_runnable
 from cliffless.runtime.program import Array, Json, Program
+from cliffless.runtime.systems import system
 from cliffless.session.options import Settings
 from cliffless.session.source import Source, open_model
 
@@ -53,7 +53,7 @@ def read_compiled(source: Source) -> Program:
 
 def _open_compiled(source: Source, settings: Settings) -> Program:
     program = read_compiled(source)
-    require_target(program.target, source.name)
+    require_runnable(program, source.name)
     missing = set(settings.extra_outputs) - {port["name"] for port in program.outputs}
     if missing or settings.disabled:
         field = "extra_outputs" if missing else "disabled_algorithms"
@@ -74,7 +74,7 @@ def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO
         found, size = _compile(key, source, settings, cache, variant)
     if size > 2**20:
         gc.collect()
-        release_free_memory()
+        system.release_free_memory()
     return found
 
 
