@@ -12,7 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cliffless.compiler.pipeline import Options, compile_model, host_target
+from cliffless.compiler.pipeline import compile_model
+from cliffless.cpu.backend import CpuBackend
+from cliffless.cpu.targets import host_target
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
 from cliffless.measure.engines.engine import parse_engine
@@ -38,7 +40,7 @@ class Variant:
             self.layer_of += [len(self.names)] * len(task.steps)
             self.names.append("+".join(step.kernel for step in task.steps))
 
-        self.program = compile_model(model, Options(host_target()), choose=choose).program
+        self.program = compile_model(model, CpuBackend(host_target()), choose=choose).program
         self.executor = Executor(self.program, threads)
 
     def sample(self, arrays):

@@ -16,8 +16,8 @@ import jinja2
 from families import FAMILIES
 
 import cliffless
-from cliffless.compiler.peak import measure_gflops
-from cliffless.compiler.pipeline import host_target
+from cliffless.cpu.peak import measure_gflops
+from cliffless.cpu.targets import host_target
 from cliffless.measure.engines.engine import parse_engine
 from cliffless.measure.engines.sampling import started, take_turns
 from cliffless.measure.engines.subject import Subject

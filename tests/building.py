@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from cliffless.compiler.pipeline import Options, compile_model, host_target
+from cliffless.compiler.pipeline import compile_model
+from cliffless.cpu.backend import CpuBackend
+from cliffless.cpu.passes.epilogues import fuse_epilogues
+from cliffless.cpu.targets import host_target
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.model import Model, Port, Value
 from cliffless.graph.recorder import constant
-from cliffless.passes.fusion import fuse_epilogues, fuse_maps
+from cliffless.passes.fusion import fuse_maps
 from cliffless.runtime.executor import Executor
 
 BATCH, HEIGHT, WIDTH = sizes.symbol("batch", 1), sizes.symbol("height", 20), sizes.symbol("width", 20)
@@ -44,7 +47,7 @@ def compiled(graph, target=None, disabled=()):
         return tuple(Port(f"{prefix}{index}", "", None) for index in range(len(values)))
 
     model = Model(graph, ports(graph.inputs, "x"), ports(graph.outputs, "y"))
-    return compile_model(model, Options(target or host_target(), frozenset(disabled)))
+    return compile_model(model, CpuBackend(target or host_target(), frozenset(disabled)))
 
 
 def kernels_of(compilation):

@@ -3,11 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from cliffless.codegen.targets import BASELINE
-from cliffless.compiler.pipeline import host_target
+from cliffless.cpu.targets import BASELINE, host_target
 from cliffless.graph.builder import Builder
 from tests.building import WIDTH, fused_node, tensor
-from tests.kernels.harness import Compiled, every_target
+from tests.cpu.kernels.harness import Compiled, every_target
 
 # One in 8,191 of all normal float32 numbers, and a dense sweep of where activations bend.
 BITS = np.arange(2**23, 255 * 2**23, 8191, dtype=np.uint32).view(np.float32)

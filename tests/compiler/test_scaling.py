@@ -5,7 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from cliffless.compiler.pipeline import Options, compile_model, host_target
+from cliffless.compiler.pipeline import compile_model
+from cliffless.cpu.backend import CpuBackend
+from cliffless.cpu.targets import host_target
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.graph.model import Model, Port
@@ -71,7 +73,7 @@ def lines_run_to_compile(build, count):
     try:
         b, x = Builder(), tensor(BATCH, WIDTH, 16)
         model = Model(b.finish([x], [build(b, x, count)]), (Port("x", "", None),), (Port("y", "", None),))
-        compile_model(model, Options(host_target()), choose=empty_step)
+        compile_model(model, CpuBackend(host_target()), choose=empty_step)
     finally:
         sys.settrace(previous)
     return lines

@@ -8,7 +8,9 @@ import pytest
 from onnx import helper
 
 import cliffless
-from cliffless.compiler.pipeline import Options, compile_model, host_target
+from cliffless.compiler.pipeline import compile_model
+from cliffless.cpu.backend import CpuBackend
+from cliffless.cpu.targets import host_target
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
 from tests.building import kernels_of, run
@@ -116,7 +118,7 @@ def assert_on_the_fast_path(compilation, layers, most_maps):
 )
 def test_an_encoder_is_products_attention_and_norms_at_any_length(attend):
     model = encoder(attend)
-    compilation, peer = compile_model(read(model), Options(host_target())), peer_session(model)
+    compilation, peer = compile_model(read(model), CpuBackend(host_target())), peer_session(model)
     assert_on_the_fast_path(compilation, LAYERS, most_maps=2)
     for shape in [(1, 1), (1, 9), (3, 17), (2, 130)]:
         feeds = tokens(*shape)
@@ -138,7 +140,7 @@ def minilm():
 
 def test_minilm_is_on_the_fast_path(minilm):
     path = Path(minilm)
-    compilation = compile_model(read_model(path.read_bytes(), Request(path)), Options(host_target()))
+    compilation = compile_model(read_model(path.read_bytes(), Request(path)), CpuBackend(host_target()))
     assert_on_the_fast_path(compilation, layers=6, most_maps=4)
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from cliffless.cpu.passes.pipeline import PASSES
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.passes.pipeline import PASSES
 from tests.building import compiled, run
 from tests.interpreter import interpret
 

@@ -52,8 +52,9 @@ def compile_ahead(
     disabled: flags.Disabled = None,
 ) -> None:
     """Compile a model ahead of time, keeping its free sizes, or show a stage of the compiler."""
-    from cliffless.compiler import library, listings
-    from cliffless.compiler.cross import find_target
+    from cliffless.compiler import listings
+    from cliffless.cpu import library
+    from cliffless.cpu.targets import find_target
     from cliffless.session import compiling
 
     _check_options(output, emit, step, cc, dump_passes)

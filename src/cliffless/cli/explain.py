@@ -39,7 +39,7 @@ def explain(
         _print_program(model, loading.read_compiled(source))
         print("For the arena's size, explain the model that this file was compiled from.")
         return
-    from cliffless.compiler.cross import find_target
+    from cliffless.cpu.targets import find_target
     from cliffless.session import compiling
 
     chosen, variant = find_target(target), loading.NO_VARIANT

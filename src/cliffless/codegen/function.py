@@ -31,6 +31,12 @@ class Routine:
     callees: tuple[Routine, ...] = ()
 
 
+def with_callees(routines: Iterable[Routine]) -> list[Routine]:
+    """Each distinct routine once, after those that it calls."""
+    by_name = {each.name: each for routine in routines for each in (*with_callees(routine.callees), routine)}
+    return list(by_name.values())
+
+
 class Variable(Generic[T]):
     """A value that loops and branches may change. It lives in a machine register."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from cliffless.codegen.registers import DType, Register, type_text
-from cliffless.codegen.targets import BASELINE
 
 _REBIAS = (127 - 15) << 23
 _FLOAT16: DType = np.dtype(np.float16)
@@ -13,7 +12,7 @@ _FLOAT32: DType = np.dtype(np.float32)
 
 
 def _has_instructions(register: Register) -> bool:
-    return register.function.target.cpu != BASELINE.cpu
+    return register.function.target.cpu != "x86-64-v2"
 
 
 def _half_type(lanes: int) -> str:

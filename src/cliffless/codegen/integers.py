@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cliffless.codegen.registers import DType, Register, join, split, type_suffix
-from cliffless.codegen.targets import AVX2, AVX512, Target
+from cliffless.codegen.targets import Target
 
 _PAIR_PRODUCTS = {16: "llvm.x86.sse2.pmadd.wd", 32: "llvm.x86.avx2.pmadd.wd", 64: "llvm.x86.avx512.pmaddw.d.512"}
 _BYTE_PRODUCTS = {
@@ -17,7 +17,7 @@ _PACKS = {16: "llvm.x86.sse2.{}.128", 32: "llvm.x86.avx2.{}", 64: "llvm.x86.avx5
 
 
 def _register_bytes(target: Target) -> int:
-    return {AVX512.cpu: 64, AVX2.cpu: 32}.get(target.cpu, 16)
+    return {"x86-64-v4": 64, "x86-64-v3": 32}.get(target.cpu, 16)
 
 
 def _in_order(total: Register) -> Register:

@@ -1,13 +1,10 @@
-"""What the kernels need to know about a CPU."""
+"""A description of the CPU that code is generated for."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from cliffless.codegen.registers import DType
-
-KIB = 1024
-_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Target:
 
     @property
     def is_arm(self) -> bool:
-        return self.triple == _ARM
+        return self.triple.startswith("aarch64")
 
     @property
     def reorders_instructions(self) -> bool:
@@ -35,10 +32,3 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         """Lanes of `dtype` in a vector. Narrow types count as 32 bits, since they are computed on as such."""
         return self.vector_bytes // max(dtype.itemsize, 4)
-
-
-BASELINE = Target("x86-64-v2", _X86, "x86-64-v2", 16, 16, ((4, 2), (3, 3), (8, 1)), 32 * KIB, 256 * KIB)
-AVX2 = Target("x86-64-v3", _X86, "x86-64-v3", 32, 16, ((6, 2), (4, 3), (8, 1)), 32 * KIB, 512 * KIB)
-AVX512 = Target("x86-64-v4", _X86, "x86-64-v4", 64, 32, ((6, 4), (8, 3), (10, 2), (10, 1)), 32 * KIB, 1024 * KIB)
-NEON = Target("aarch64-linux", _ARM, "generic", 16, 32, ((5, 4), (6, 3), (8, 2), (10, 1)), 32 * KIB, 512 * KIB, True)
-TARGETS = {target.name: target for target in (BASELINE, AVX2, AVX512, NEON)}

@@ -1,1 +1,1 @@
-"""From a graph to a `Program`: picks kernels, plans memory, and emits the driver. Internal."""
+"""The pipeline from a model to a program, for any back end. Internal."""

@@ -6,41 +6,19 @@ The sizes and steps are a table rather than straight-line code, as LLVM's time g
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import IntEnum
-from functools import cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from cliffless.codegen import system
 from cliffless.codegen.function import Function, Routine, Variable
 from cliffless.codegen.registers import Index, Register
-from cliffless.codegen.targets import Target
-from cliffless.compiler.workers import Team
+from cliffless.compiler.backend import Backend
+from cliffless.plan.instructions import INSTRUCTION_WORDS, Operation
 from cliffless.runtime import abi
 
-INSTRUCTION_WORDS = 4
 _PAUSE_AFTER_NS = 50_000_000
 _RUNNING = -100
-
-
-class Operation(IntEnum):
-    """An instruction is (operation, a, b, c). The letters name registers, unless a comment says otherwise."""
-
-    ADD = 0  # a = b + c, and likewise up to EQUAL
-    SUBTRACT = 1
-    MULTIPLY = 2
-    FLOOR_DIVIDE = 3
-    MINIMUM = 4
-    MAXIMUM = 5
-    LESS = 6
-    EQUAL = 7
-    MOVE_IF = 8  # a = b if c
-    LOAD = 9  # a = the int64 at address b + c
-    JUMP_UNLESS = 10  # to position b unless a
-    REPEAT = 11  # back to position b
-    EVENT_UNLESS = 12  # return event number b unless a
-    STEP = 13  # step number a in b chunks; then come its kernel's offset and c argument registers
-    FINISH = 14
 
 
 def _floor_divide(dividend: Register, divisor: Register) -> Register:
@@ -62,18 +40,16 @@ _PLAIN: dict[Operation, Callable[[Register, Register], Register]] = {
 _CHECKED = {Operation.ADD: "add", Operation.SUBTRACT: "sub", Operation.MULTIPLY: "mul"}
 
 
-@cache
-def driver(target: Target) -> Routine:
-    code = Function("cliffless_run", target, 1)
+@lru_cache(maxsize=16)
+def driver(backend: Backend) -> Routine:
+    code = Function("cliffless_run", backend.target, 1)
     registers = code.pointer_to(code.parameters[0], np.int64)
     instructions = code.pointer_to(registers[abi.INSTRUCTIONS], np.int32)
     callers_mode = system.flush_denormals(code)
-    team = Team(code, code.pointer_to(registers[abi.POOL], np.int64), registers[abi.THREADS])
-    position, status, first_repeat = (
-        Variable(registers[abi.POSITION]),
-        Variable(code.index(_RUNNING)),
-        Variable(code.index(0)),
-    )
+    launcher = backend.launcher(code, registers)
+    position = Variable(registers[abi.POSITION])
+    status = Variable(code.index(_RUNNING))
+    first_repeat = Variable(code.index(0))  # when a loop first went round
 
     def stop_if(condition: Register, reason: Index) -> None:
         with code.when(condition):
@@ -97,16 +73,18 @@ def driver(target: Target) -> Routine:
             position.value = b
 
     def repeat() -> None:
-        position.value, now = b, system.nanoseconds(code)
+        now = system.nanoseconds(code)
+        position.value = b
         first_repeat.value = first_repeat.value.equals(0).select(now, first_repeat.value)
         stop_if(now - first_repeat.value > _PAUSE_AFTER_NS, abi.PAUSED)
 
     def step() -> None:
-        tail, tracing = instructions + position.value, registers[abi.TRACE] > 0
+        tail = instructions + position.value
+        tracing = registers[abi.TRACE] > 0
         trace = code.pointer_to(registers[abi.TRACE], np.int64)
         with code.when(tracing):
             trace[0], trace[1] = a, system.nanoseconds(code)
-        team.run(registers[abi.CODE] + tail[0].to(np.int64), registers, tail + 1, registers[b])
+        launcher.launch(registers[abi.CODE] + tail[0].to(np.int64), tail + 1, registers[b])
         position.value += c + 1
         with code.when(tracing):
             trace[2], registers[abi.TRACE] = system.nanoseconds(code), (trace + 3).address
@@ -129,7 +107,7 @@ def driver(target: Target) -> Routine:
         code.switch(operation, cases)
         code.leave_if(~status.value.equals(_RUNNING))
     registers[abi.POSITION] = position.value
-    team.release()
+    launcher.finish()
     system.set_float_mode(code, callers_mode)
     code.return_value(status.value)
     return code.finish(exact_name=True)

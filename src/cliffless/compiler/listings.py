@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from cliffless.codegen.function import Routine, with_callees
 from cliffless.codegen.machine import emit_module, optimised_module
 from cliffless.codegen.targets import Target
-from cliffless.compiler.pipeline import Compilation, with_callees
+from cliffless.compiler.pipeline import Compilation
 from cliffless.errors import InputError
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.runtime.program import Json
@@ -88,7 +89,7 @@ def emit(compilation: Compilation, target: Target, stage: str, step: int | None 
         steps = {step: steps[step]}
     if stage == "graph":
         return (graph_text(compilation.graph) if step is None else _step_graph(compilation.graph, steps[step])).encode()
-    routines = compilation.routines
+    routines = with_callees(code for code in (compilation.driver, *compilation.kernels) if isinstance(code, Routine))
     if step is not None:
         if steps[step]["host"]:
             raise InputError(f"step {step} ({steps[step]['kernel']}) runs in NumPy, and has no generated code")

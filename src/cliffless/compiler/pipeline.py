@@ -1,58 +1,40 @@
-"""Compiles a model: passes, lowering, the memory plan, LLVM, and linking."""
+"""Compiles a model: passes, lowering, the memory plan, and machine code."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from cliffless.codegen.function import Routine
-from cliffless.codegen.machine import object_files
-from cliffless.codegen.targets import TARGETS, Target
-from cliffless.compiler import arena
-from cliffless.compiler.chaining import form_chains
-from cliffless.compiler.driver import Operation, driver
-from cliffless.compiler.linker import link
-from cliffless.compiler.lowering import Lowering, external
-from cliffless.compiler.schedule import Schedule
-from cliffless.compiler.sequencer import Sequencer
-from cliffless.compiler.workers import worker
-from cliffless.errors import InputError
+from cliffless.compiler.backend import Backend, Progress
+from cliffless.compiler.driver import driver
+from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.model import Graph, Model, Port, Value
 from cliffless.graph.sizes import Dim, Size
-from cliffless.kernels.catalogue import ALGORITHMS
-from cliffless.kernels.task import Task
-from cliffless.kernels.views import View
-from cliffless.kernels.writer import THREADS
-from cliffless.passes.pipeline import PASSES
 from cliffless.passes.rewriting import everywhere
+from cliffless.plan import arena
+from cliffless.plan.instructions import Operation
+from cliffless.plan.lowering import Lowering, external
+from cliffless.plan.schedule import Schedule
+from cliffless.plan.sequencer import Sequencer
+from cliffless.plan.steps import THREADS, Code, Step
+from cliffless.plan.task import Task
+from cliffless.plan.views import View
 from cliffless.runtime import abi
-from cliffless.runtime.cpu import host_features, host_target_name
-from cliffless.runtime.program import Image, Json, Program
+from cliffless.runtime.program import Json, Program
 from cliffless.runtime.systems import system
 
-_ROUTINES_PER_THREAD, _MOST_THREADS = 4, 6  # past that many, the part under llvmlite's lock sets the pace
-Progress = Callable[[int, int], None]
 Shapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
-
-
-@dataclass(frozen=True)
-class Options:
-    target: Target
-    disabled: frozenset[str] = frozenset()  # names of algorithms, or of families such as "winograd"
-
-    def __post_init__(self) -> None:
-        known = {name for each in ALGORITHMS for name in (each.name, each.name.rstrip("0123456789"))}
-        if unknown := sorted(self.disabled - known):
-            raise InputError(f"there is no algorithm {unknown[0]!r} to disable. There are {', '.join(sorted(known))}")
 
 
 @dataclass(frozen=True)
 class Compilation:
     program: Program
     graph: Graph
-    routines: list[Routine]
+    driver: Routine
+    kernels: list[Code]  # each distinct one, in the order of the steps
     arenas: list[list[arena.Slot]]
 
     def _evaluator(self, shapes: Shapes, threads: int) -> Callable[[Dim], int]:
@@ -70,34 +52,14 @@ class Compilation:
         return sum(arena.peak_live(slots, self._evaluator(shapes, threads)) for slots in self.arenas)
 
 
-def host_target() -> Target:
-    return replace(TARGETS[host_target_name()], features=host_features())
-
-
-def with_callees(routines: Iterable[Routine]) -> list[Routine]:
-    """Each distinct routine once, after those that it calls."""
-    return list(
-        {each.name: each for routine in routines for each in (*with_callees(routine.callees), routine)}.values()
-    )
-
-
-def build_image(routines: Iterable[Routine], target: Target, progress: Progress | None = None) -> Image:
-    routines, objects = with_callees(routines), []
-    threads = max(min(len(routines) // _ROUTINES_PER_THREAD, _MOST_THREADS, system.usable_cores()), 1)
-    for code in object_files([routine.text for routine in routines], target, threads):
-        objects.append(code)
-        if progress:
-            progress(len(objects), len(routines))
-    return link(objects, arm=target.is_arm)
-
-
 def _port(port: Port, value: Value) -> Json:
     shape = None if port.shape is None else list(port.shape)
     return {"name": port.name, "type": port.type, "shape": shape, "details": port.details, "dtype": value.dtype.name}
 
 
-def _sequence(model: Model, schedule: Schedule, inputs: Sequence[View]) -> tuple[Sequencer, list[Json]]:
-    sequencer, ports = Sequencer(), []
+def _sequence(sequencer: Sequencer, model: Model, schedule: Schedule, inputs: Sequence[View]) -> list[Json]:
+    """Writes the whole run, with its inputs and outputs, and returns the inputs' descriptions."""
+    ports = []
     for port, value in zip(model.inputs, model.graph.inputs):
         holder, *axes = (sequencer.new() for _ in range(value.rank + 1))
         for dim, register in zip(value.shape, axes):
@@ -121,7 +83,7 @@ def _sequence(model: Model, schedule: Schedule, inputs: Sequence[View]) -> tuple
 
     sequencer.run(schedule, provide)
     sequencer.emit(Operation.FINISH)
-    return sequencer, ports
+    return ports
 
 
 def _gather_weights(sequencer: Sequencer) -> memoryview:
@@ -136,35 +98,36 @@ _one_at_a_time = threading.RLock()  # LLVM's context and the tables of interned 
 
 def compile_model(
     model: Model,
-    options: Options,
+    backend: Backend,
     progress: Progress | None = None,
     dump: Callable[[str, Graph], None] | None = None,
     choose: Callable[[Task], None] = Task.emit,
 ) -> Compilation:
     """`dump` sees the graph after each pass. `choose` gives each task its steps, by default the cheapest."""
-    target, graph = options.target, model.graph
+    graph = model.graph
 
-    def emit(task: Task) -> None:
-        task.disabled = options.disabled
+    def steps_for(primitive: p.Primitive, inputs: Sequence[View], output: View) -> list[Step]:
+        task = backend.task(primitive, inputs, output)
         choose(task)
-
-    def chain_layers(graph: Graph) -> Graph:
-        return form_chains(graph, target, options.disabled)
+        return task.steps
 
     with _one_at_a_time:
-        for transform in [*PASSES, chain_layers]:
+        for transform in backend.passes():
             graph = everywhere(transform, graph)
             if dump:
                 dump(transform.__name__, graph)
         inputs = list(map(external, graph.inputs))
-        sequencer, ports = _sequence(model, Lowering(graph, inputs, target, emit).run(), inputs)
-        routines = with_callees([driver(target), *(routine for _, routine in sequencer.calls)])
-        image, pool = build_image(routines, target, progress), build_image([worker(target)], target)
-    for word, routine in sequencer.calls:
-        sequencer.words[word] = image.symbols[routine.name][0]
+        schedule = Lowering(graph, inputs, steps_for).run()
+        sequencer = Sequencer(backend.alignment)
+        ports = _sequence(sequencer, model, schedule, inputs)
+        kernels = list({code.name: code for _, code in sequencer.calls}.values())
+        image = backend.build(driver(backend), kernels, progress)
+        pool = backend.pool()
+    for word, code in sequencer.calls:
+        sequencer.words[word] = image.symbols[code.name][0]
     program = Program(
         abi=abi.ABI_VERSION,
-        target={"name": target.name, "cpu": target.cpu, "features": list(target.features)},
+        target=backend.describe(),
         image=image,
         pool=pool,
         instructions=sequencer.words.tobytes(),
@@ -176,4 +139,4 @@ def compile_model(
         metadata=model.metadata,
         weights=_gather_weights(sequencer),
     )
-    return Compilation(program, graph, routines, sequencer.arenas)
+    return Compilation(program, graph, driver(backend), kernels, sequencer.arenas)

@@ -38,21 +38,3 @@ def _absorb(builder: Rewriter, node: Node) -> Value | None:
 def absorb_reshapes(graph: Graph) -> Graph:
     """A map reads through a reshape that would otherwise have to copy, as that of nearest upsampling does."""
     return rewrite(graph, _absorb)
-
-
-def _delay(builder: Rewriter, node: Node) -> Value | None:
-    if not isinstance(node.primitive, p.Transpose) or not (
-        made := builder.made_by(node.inputs[0], p.Map, only_here=True)
-    ):
-        return None
-    conversion, order = made[1], node.primitive.order
-    if builder.producer(conversion.inputs[0]) or any(value.constant is None for value in conversion.inputs[1:]):
-        return None
-    builder.sources = conversion.sources
-    inputs = [builder.transpose(value, order) for value in conversion.inputs]
-    return builder.emit(conversion.primitive, inputs, node.output.shape, node.output.dtype)
-
-
-def delay_conversions(graph: Graph) -> Graph:
-    """An input is scaled after its transpose rather than before, where the first convolution can do both."""
-    return rewrite(graph, _delay)

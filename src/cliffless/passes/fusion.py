@@ -1,4 +1,4 @@
-"""Joins chains of maps into one formula, and puts formulas into the stores of the kernels before them."""
+"""Joins chains of maps into one formula."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from cliffless.graph.formula import Formula
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.sizes import nominal
 from cliffless.passes.identities import cheapen
-from cliffless.passes.rewriting import Rewriter, merged, rewrite
+from cliffless.passes.rewriting import merged
 
 MOST_FUSED_MAPS = 48  # bounds a kernel's length, and so its compile time
-HEADS = (p.Convolution, p.TransposedConvolution, p.MatMul, p.Pool, p.Softmax, p.Normalize)
 
 
 def _join(members: Sequence[Node]) -> Node:
@@ -58,36 +57,3 @@ def fuse_maps(graph: Graph) -> Graph:
         _join(groups[node][::-1]) if node in groups else node for node in graph.nodes if last_of.get(node, node) is node
     ]
     return replace(graph, nodes=tuple(nodes))
-
-
-def _fits_a_matrix(operand: Value, result: Value) -> bool:
-    """Whether the operand is one number, or varies with the result's pixels, its channels, or both."""
-    pixels, channels = operand.shape[:-1], operand.shape[-1]
-    return (pixels == result.shape[:-1] or set(pixels) <= {1}) and channels in (1, result.shape[-1])
-
-
-def fuse_epilogues(graph: Graph) -> Graph:
-    order = {value: position for position, node in enumerate(graph.nodes) for value in node.outputs}
-
-    def fuse(builder: Rewriter, node: Node) -> Value | None:
-        if not isinstance(node.primitive, p.Map):
-            return None
-        heads = [
-            head
-            for value in node.inputs
-            if builder.reads[value] == 1 and value.shape == node.output.shape and (head := builder.producer(value))
-            if isinstance(head.primitive, HEADS)
-        ]
-        if not heads or not all(_fits_a_matrix(value, node.output) for value in node.inputs):
-            return None
-        head = max(heads, key=lambda head: order[head.output])
-        arranged = [head.output, *(value for value in node.inputs if value is not head.output)]
-        epilogue = node.primitive.formula.substitute(
-            [formulas.operand(arranged.index(v), v.dtype) for v in node.inputs]
-        )
-        builder.sources = merged(head.sources, node.sources)
-        result = Value(node.output.dtype, node.output.shape, node.output.name)
-        builder.record(p.Fused(head.primitive, len(head.inputs), epilogue), [*head.inputs, *arranged[1:]], [result])
-        return result
-
-    return rewrite(graph, fuse)

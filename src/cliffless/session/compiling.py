@@ -10,7 +10,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from cliffless.codegen.targets import Target
-from cliffless.compiler.pipeline import Compilation, Options, compile_model, host_target
+from cliffless.compiler.pipeline import Compilation, compile_model
+from cliffless.cpu.backend import CpuBackend
+from cliffless.cpu.targets import host_target
 from cliffless.errors import CliffError, InputError, ModelError
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request, VariantNeededError
@@ -79,9 +81,9 @@ def compile_with_progress(
             line = f"cliffless: compiling {os.path.basename(source.name)[:40]}, {done} of {total} kernels"
             print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
 
-    options = Options(target or host_target(), frozenset(settings.disabled))
+    backend = CpuBackend(target or host_target(), frozenset(settings.disabled))
     try:
-        return compile_model(model, options, show if on_terminal else None, dump)
+        return compile_model(model, backend, show if on_terminal else None, dump)
     except CliffError as error:
         if source.path and os.path.basename(source.path) not in str(error):
             error.args = (f"{source.path}: {error}",)

@@ -1,0 +1,58 @@
+"""What the pipeline asks of a back end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
+
+from cliffless.codegen.function import Function, Routine
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Register
+from cliffless.codegen.targets import Target
+from cliffless.graph import primitives as p
+from cliffless.passes.rewriting import Pass
+from cliffless.plan.steps import Code
+from cliffless.plan.task import Task
+from cliffless.plan.views import View
+from cliffless.runtime.program import Image, Json
+
+Progress = Callable[[int, int], None]  # how many kernels are compiled, and how many there are
+
+
+class Launcher(Protocol):
+    """Writes the part of the driver that starts steps."""
+
+    def launch(self, kernel: Register, arguments: Pointer, chunks: Register) -> None:
+        """`kernel` is the address of its symbol, and `arguments` are the numbers of registers."""
+
+    def finish(self) -> None:
+        """Before the driver returns, when every step must have ended."""
+
+
+class Backend(Hashable, Protocol):
+    """Equal back ends generate equal code."""
+
+    @property
+    def target(self) -> Target:
+        """The CPU that runs the driver."""
+
+    @property
+    def alignment(self) -> int:
+        """Of each buffer and each weight, in bytes."""
+
+    def passes(self) -> Sequence[Pass]:
+        """All of them, in order, since those that know the device lie among those that do not."""
+
+    def task(self, primitive: p.Primitive, inputs: Sequence[View], output: View) -> Task:
+        """A task that knows this back end's algorithms."""
+
+    def launcher(self, driver: Function, registers: Pointer) -> Launcher: ...
+
+    def build(self, driver: Routine, kernels: Sequence[Code], progress: Progress | None) -> Image:
+        """The driver and the kernels as machine code, with a symbol for each name."""
+
+    def pool(self) -> Image:
+        """The code of the worker threads."""
+
+    def describe(self) -> Json:
+        """What a stored program needs of the machine, as `Program.target`."""

@@ -1,0 +1,77 @@
+"""The CPU's side of `compiler.backend.Backend`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from cliffless.codegen.function import Function, Routine, with_callees
+from cliffless.codegen.linker import link
+from cliffless.codegen.machine import object_files
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.targets import Target
+from cliffless.cpu.kernels.catalogue import ALGORITHMS
+from cliffless.cpu.kernels.task import CpuTask
+from cliffless.cpu.kernels.writer import CACHE_LINE
+from cliffless.cpu.passes.chaining import form_chains
+from cliffless.cpu.passes.pipeline import PASSES
+from cliffless.cpu.workers import Team, worker
+from cliffless.errors import InputError
+from cliffless.graph import primitives as p
+from cliffless.graph.model import Graph
+from cliffless.passes.rewriting import Pass
+from cliffless.plan.steps import Code
+from cliffless.plan.views import View
+from cliffless.runtime.program import Image, Json
+from cliffless.runtime.systems import system
+
+_ROUTINES_PER_THREAD = 4
+_MOST_THREADS = 6  # past that many, the part under llvmlite's lock sets the pace
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    target: Target
+    disabled: frozenset[str] = frozenset()  # names of algorithms, or of families such as "winograd"
+    alignment = CACHE_LINE
+
+    def __post_init__(self) -> None:
+        known = {name for each in ALGORITHMS for name in (each.name, each.name.rstrip("0123456789"))}
+        if unknown := sorted(self.disabled - known):
+            raise InputError(f"there is no algorithm {unknown[0]!r} to disable. There are {', '.join(sorted(known))}")
+
+    def passes(self) -> Sequence[Pass]:
+        return [*PASSES, self.chain_layers]
+
+    def chain_layers(self, graph: Graph) -> Graph:
+        return form_chains(graph, self.task)
+
+    def task(self, primitive: p.Primitive, inputs: Sequence[View], output: View) -> CpuTask:
+        return CpuTask.of(primitive, inputs, output, target=self.target, disabled=self.disabled)
+
+    def launcher(self, driver: Function, registers: Pointer) -> Team:
+        return Team(driver, registers)
+
+    def build(self, driver: Routine, kernels: Sequence[Code], progress: Callable[[int, int], None] | None) -> Image:
+        routines = [kernel for kernel in kernels if isinstance(kernel, Routine)]
+        return build_image([driver, *routines], self.target, progress)
+
+    def pool(self) -> Image:
+        return build_image([worker(self.target)], self.target)
+
+    def describe(self) -> Json:
+        return {"name": self.target.name, "cpu": self.target.cpu, "features": list(self.target.features)}
+
+
+def build_image(
+    routines: Iterable[Routine], target: Target, progress: Callable[[int, int], None] | None = None
+) -> Image:
+    """Compiles each distinct routine once, and links them."""
+    texts = [routine.text for routine in with_callees(routines)]
+    threads = max(min(len(texts) // _ROUTINES_PER_THREAD, _MOST_THREADS, system.usable_cores()), 1)
+    objects = []
+    for code in object_files(texts, target, threads):
+        objects.append(code)
+        if progress:
+            progress(len(objects), len(texts))
+    return Image(*link(objects, arm=target.is_arm))

@@ -1,0 +1,1 @@
+"""Several layers in one kernel, a band of rows at a time."""

@@ -1,0 +1,89 @@
+"""Recognises the layers around a depthwise convolution that can run band by band, and whether that pays."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from cliffless.cpu.kernels.convolutions.images import sweeps
+from cliffless.cpu.kernels.products.tiles import Tile, choose_tile
+from cliffless.cpu.kernels.task import CpuTask
+from cliffless.graph import sizes
+from cliffless.graph.formula import FLOAT32
+from cliffless.graph.sizes import nominal
+
+_FEWEST_PIXELS = 400  # of a block with a tail, since only its bands can be shared among threads
+_TYPICAL_BAND_PIXELS = 120
+_LARGEST_POOL = 4
+_PARTS = {"pointwise", "depthwise", "pool"}
+
+
+def channels_of(stage: CpuTask) -> tuple[int, int]:
+    """The input and output channels."""
+    return nominal(stage.inputs[0].shape[-1]), nominal(stage.output.shape[-1])
+
+
+def _keeps_to_its_band(pool: CpuTask) -> bool:
+    """Whether bands of whole strides hold every window, and each starts within the image."""
+    return all(way.before == way.after == 0 and way.span <= way.stride <= _LARGEST_POOL for way in sweeps(pool)[1:])
+
+
+@dataclass(frozen=True)
+class Block:
+    expand: CpuTask | None
+    filter: CpuTask
+    project: CpuTask | None = None
+    pool: CpuTask | None = None
+
+    @staticmethod
+    def of(task: CpuTask) -> Block | None:
+        stages = task.layers()
+        if any(view.dtype != FLOAT32 for stage in stages for view in (*stage.inputs, stage.output)):
+            return None
+        # Between the stages there are no whole tensors for an operand to line up with.
+        if any(sizes.product(view.shape[:-1]) != 1 for stage in stages[:-1] for view in stage.operands):
+            return None
+        offers = [{offer.name for _, offer in stage.candidates()} & _PARTS for stage in stages]
+        names = ["".join(offer) for offer in offers]
+        expand, (middle, *rest) = (stages[0], stages[1:]) if names[0] == "pointwise" else (None, stages)
+        match names[bool(expand) :]:
+            case ["depthwise"]:
+                return Block(expand, middle)
+            case ["depthwise", "pointwise"]:
+                return Block(expand, middle, project=rest[0])
+            case ["depthwise", "pool"] if _keeps_to_its_band(rest[0]):
+                return Block(expand, middle, pool=rest[0])
+        return None
+
+    @property
+    def tail(self) -> CpuTask | None:
+        return self.project or self.pool
+
+    @property
+    def shrinkage(self) -> tuple[int, ...]:
+        """The rows and the columns of the filter's output for each of the block's."""
+        return tuple(sweep.stride for sweep in sweeps(self.pool)[1:]) if self.pool else (1, 1)
+
+    @property
+    def channels(self) -> int:
+        return channels_of(self.filter)[1]
+
+    def expansion_tile(self) -> Tile:
+        assert self.expand is not None
+        return choose_tile(
+            self.filter.target, FLOAT32, _TYPICAL_BAND_PIXELS, self.channels, channels_of(self.expand)[0]
+        )
+
+    def gains_from_bands(self) -> bool:
+        (image, down, across), room = sweeps(self.filter), self.filter.target.l2_bytes // 2 // FLOAT32.itemsize
+        if image.shape[-1] != self.channels or len(self.filter.output.shape) != 4:
+            return False
+        if down.dilation > 2 or down.stride > down.span:
+            return False
+        if self.tail and nominal(down.positions * across.positions) < _FEWEST_PIXELS:
+            return False
+        if self.expand:  # a ring pays only where it holds much more than the input does
+            inner, pays = image, 2 * channels_of(self.expand)[0] <= self.channels
+        else:  # every band passes over the projection's weights
+            inner, pays = self.filter.output, not self.project or math.prod(channels_of(self.project)) <= room
+        return pays and nominal(sizes.product(inner.shape[1:])) >= room

@@ -1,0 +1,67 @@
+"""The rows of an expansion that a depthwise filter is about to read, kept where L1 can hold them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cliffless.codegen.function import Variable
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels.convolutions.images import sweeps
+from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
+from cliffless.cpu.kernels.products.microkernel import Microkernel, prefetches_for
+from cliffless.cpu.kernels.products.packing import pack
+from cliffless.cpu.kernels.products.tiles import Tile
+from cliffless.cpu.kernels.task import CpuTask
+from cliffless.cpu.kernels.writer import Kernel
+from cliffless.graph import sizes
+from cliffless.graph.formula import FLOAT32
+from cliffless.graph.sizes import Dim, nominal
+
+
+def pointwise_product(stage: CpuTask, tile: Tile, rows: Dim, kernel: Kernel) -> tuple[Microkernel, Pointer]:
+    """A pointwise layer's product for about `rows` pixels at a time, and its packed weights."""
+    depth, columns = map(nominal, stage.inputs[1].shape[-2:])
+    packed = pack(stage, stage.reshape(stage.inputs[1], (depth, columns)), tile.width)
+    prefetches = prefetches_for(tile, nominal(rows), depth * columns * FLOAT32.itemsize, stage.target)
+    return Microkernel(tile, depth, (), prefetches), kernel.pointer(packed)
+
+
+class Ring:
+    """The last few expanded rows of each panel. Image row y lies in slot y modulo the ring's height."""
+
+    def __init__(self, kernel: Kernel, expand: CpuTask, stage: CpuTask, tile: Tile, band_height: Dim, panel_count: Dim):
+        _, down, across = sweeps(stage)
+        height = sizes.minimum((band_height - 1) * down.stride + down.span, sizes.maximum(down.size, 1))
+        self._kernel, self._tile, self._height = kernel, tile, kernel.argument(height)
+        self._width, self._image_height = kernel.argument(across.size), kernel.argument(down.size)
+        self._memory = kernel.scratch(panel_count * height * across.size * tile.width, FLOAT32)
+        self._source = expand.rows(expand.inputs[0])
+        self._product, self._weights = pointwise_product(expand, tile, band_height * down.stride * across.size, kernel)
+        self._epilogue = Epilogue.of(expand, kernel, Matrix(self._memory, tile.width))
+
+    def _slot(self, ring: Index, slot: Register) -> Pointer:
+        return self._memory + (ring * self._height + slot) * (self._width * self._tile.width)
+
+    def fill(
+        self, ring: Index, panel: Register, columns: int, sample: Register, first: Register, last: Register
+    ) -> None:
+        kernel, width, row = self._kernel, self._tile.width, Variable(first)
+        stride = kernel.size(self._source.strides[0])
+        with kernel.forever():
+            kernel.leave_if(row.value >= last)
+            slot = row.value % self._height
+            count = (last - row.value).at_most(self._height - slot)
+            source = kernel.pointer(self._source) + (sample * self._image_height + row.value) * self._width * stride
+            here = replace(self._epilogue.at(0, panel * width), output=Matrix(self._slot(ring, slot), width))
+            weights = self._weights + panel * self._product.panel_size
+            self._product.emit(count * self._width, lambda pixel: source + pixel * stride, weights, columns, here)
+            row.value += count
+
+    def turn(self, oldest: Register) -> Register:
+        """The image row that slot 0 stands for, as seen from the oldest row in use."""
+        return oldest - oldest % self._height
+
+    def row(self, ring: Index, turn: Register, y: Register) -> Pointer:
+        slot = y - turn
+        return self._slot(ring, (slot < self._height).select(slot, slot - self._height))

@@ -1,0 +1,241 @@
+"""Depthwise convolution: a run of pixels by one vector of channels, loading each input column once per row of taps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cliffless.codegen.function import Variable
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
+from cliffless.cpu.kernels.epilogue import Epilogue, Sum
+from cliffless.cpu.kernels.lookahead import Lookahead
+from cliffless.cpu.kernels.loops import runs, tall_count, vectors, widths
+from cliffless.cpu.kernels.products.packing import pack
+from cliffless.cpu.kernels.task import CpuTask, algorithm
+from cliffless.cpu.kernels.weights.float_sums import fits_float_sums, with_float_sums
+from cliffless.cpu.kernels.weights.operands import is_plain, padding_pixel
+from cliffless.cpu.kernels.writer import Kernel
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.sizes import nominal
+
+_MOST_UNROLLED_TAPS = 7
+_MOST_UNROLLED_WINDOW = 9  # in a larger one, finding each row costs little beside its sums
+_PIECE = 5  # the taps of a longer row that are unrolled together
+_WIDEST_GROUP = 8
+_MOST_PIXELS_IN_A_STRIP = 512
+
+
+def run_length(across: Sweep) -> int:
+    """The run of pixels that covers a row of the nominal width in the fewest cycles."""
+
+    def cycles(length: int) -> float:
+        width = max(nominal(across.positions), 1)
+        tall = tall_count(width, length)
+        short, single = divmod(width - tall * length, length - 1)
+        return width + 1.5 * (tall + short) + 2.5 * single
+
+    return min((8, 7, 6, 5), key=cycles)
+
+
+@dataclass(frozen=True)
+class DepthwiseRow:
+    """Emits one row of output. Weights are packed as (vectors, taps, group, lanes)."""
+
+    down: Sweep
+    across: Sweep
+    channels: int  # of the output
+    lanes: int
+    pixel_stride: Index
+    height: Register
+    width: Register
+    top_pad: Register
+    left_pad: Register
+    zeros: Pointer
+    multiplier: int = 1  # it divides the lanes, or they divide it
+    zero_point: Register | None = None  # of an image of bytes, which `zeros` then holds
+    group: int = 1  # neighbouring channels that are mixed among themselves; it divides the lanes
+    tick: Callable[[], None] = lambda: None  # emitted before each run of each vector
+
+    @staticmethod
+    def of(task: CpuTask, kernel: Kernel, channels: int, pixel_stride: Index, multiplier: int = 1) -> DepthwiseRow:
+        _, down, across = sweeps(task)
+        height, width, top, left = map(kernel.argument, (down.size, across.size, down.before, across.before))
+        zeros = kernel.pointer(padding_pixel(task, task.lanes))
+        zero_point = None if is_plain(task) else zeros.load().to(np.int32)
+        return DepthwiseRow(
+            down, across, channels, task.lanes, pixel_stride, height, width, top, left, zeros, multiplier, zero_point
+        )
+
+    def emit(
+        self,
+        y: Register,
+        left: Index,
+        count: Register,
+        row_at: Callable[[Register], Pointer],
+        weights: Pointer,
+        epilogue: Epilogue,
+    ) -> None:
+        """`count` pixels from column `left`, where `epilogue` stands."""
+        code, down, across = y.function, self.down, self.across
+        rows = self._rows_within(y * down.stride - self.top_pad, row_at)
+        for start, length, _ in runs(code, count, run_length(across), 1):
+            x = (start + left) * across.stride - self.left_pad
+            for channel, real in vectors(code, self.channels, self.lanes):
+                here = epilogue.at(start, channel)
+                self.tick()
+                initial = here.initial(weights.dtype, self.lanes, 0, real)
+                sums = [Variable(initial) for _ in range(length)]
+                for tap, row in rows():
+                    source = row + (x * self.pixel_stride + channel // self.multiplier)
+                    taps = weights + (channel * down.taps + tap * self.lanes) * (across.taps * self.group)
+                    if across.taps <= _MOST_UNROLLED_TAPS:
+                        for member in range(self.group):
+                            self._accumulate(sums, source, x, taps, across.taps, real, member)
+                    else:
+                        self._accumulate_in_pieces(sums, source, x, taps, real)
+                here.store([Sum(total.value, pixel, 0, real) for pixel, total in enumerate(sums)])
+
+    def _rows_within(
+        self, top: Register, row_at: Callable[[Register], Pointer]
+    ) -> Callable[[], Iterator[tuple[Index, Pointer]]]:
+        """An emitter of the loop over a window's rows inside the image, which yields each one's tap and start."""
+        code, down = top.function, self.down
+        if down.taps * self.across.taps * self.group > _MOST_UNROLLED_WINDOW:
+            low, high = down.taps_within(top, self.height)
+
+            def looped() -> Iterator[tuple[Index, Pointer]]:
+                with code.loop(low, high) as tap:
+                    yield tap, row_at(top + tap * down.dilation)
+
+            return looped
+        rows = [(y.within(self.height), row_at(y)) for y in (top + tap * down.dilation for tap in range(down.taps))]
+
+        def unrolled() -> Iterator[tuple[Index, Pointer]]:
+            for tap, (inside, row) in enumerate(rows):
+                with code.when(inside):
+                    yield tap, row
+
+        return unrolled
+
+    def _accumulate_in_pieces(
+        self, sums: list[Variable[Register]], source: Pointer, x: Register, weights: Pointer, real: Index | None
+    ) -> None:
+        across = self.across
+        for start, stop, count in widths(across.taps, (_PIECE, 1)):
+            with x.function.loop(start, stop, count) as column:
+                shift = column * across.dilation
+                moved = source + shift * self.pixel_stride
+                self._accumulate(sums, moved, x + shift, weights + column * self.lanes, count, real)
+
+    def _accumulate(
+        self,
+        sums: list[Variable[Register]],
+        source: Pointer,
+        x: Register,
+        weights: Pointer,
+        taps: int,
+        real: Index | None,
+        member: int = 0,
+    ) -> None:
+        across = self.across
+        factors = [(weights + (tap * self.group + member) * self.lanes).load(self.lanes) for tap in range(taps)]
+        users: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(len(sums)):
+            for tap in range(taps):
+                users.setdefault(pixel * across.stride + tap * across.dilation, []).append((pixel, tap))
+        # Every window of the run is a real one, so only columns as near its ends as the padding is wide can be outside.
+        safe = range(sizes.bounds(across.before)[1], max(users) + 1 - sizes.bounds(across.after)[1])
+        totals = [total.value for total in sums]
+        for column in sorted(users):
+            pointer = source + self.pixel_stride * column
+            if column not in safe:
+                pointer = pointer.only_if((x + column).within(self.width), self.zeros)
+            vector = self.load(pointer, real, member)
+            if self.zero_point is not None:
+                vector = (vector.to(np.int32) - self.zero_point).to(weights.dtype)
+            for pixel, tap in users[column]:
+                totals[pixel] = vector.multiply_add(factors[tap], totals[pixel])
+        for variable, total in zip(sums, totals):
+            variable.value = total
+
+    def load(self, pointer: Pointer, real: Index | None, member: int) -> Register:
+        if self.group == self.lanes:
+            return pointer[member].splat(self.lanes)
+        if self.group > 1:
+            return pointer.load(self.lanes, real).shuffle(
+                [lane - lane % self.group + member for lane in range(self.lanes)]
+            )
+        if self.multiplier == 1:
+            return pointer.load(self.lanes, real)
+        count = math.ceil((real if isinstance(real, int) else self.lanes) / self.multiplier)
+        return pointer.load(self.lanes, count).shuffle([lane // self.multiplier for lane in range(self.lanes)])
+
+
+def is_depthwise(primitive: p.Primitive, weights_shape: sizes.Shape) -> bool:
+    return isinstance(primitive, p.Convolution) and primitive.groups > 1 and weights_shape[-2] == 1
+
+
+def _cost(task: CpuTask) -> float | None:
+    weights = task.inputs[1]
+    if not is_depthwise(task.primitive, weights.shape) or not (is_plain(task) or fits_float_sums(task)):
+        return None
+    vector_count = nominal(sizes.product(task.output.shape[:-1])) * math.ceil(nominal(weights.shape[-1]) / task.lanes)
+    return vector_count * nominal(sizes.product(weights.shape[:-1])) * 0.5
+
+
+def _narrow_groups_cost(task: CpuTask) -> float | None:
+    """Groups narrower than a vector would leave lanes empty in a matrix product."""
+    assert isinstance(task.primitive, p.Convolution)
+    *_, taps, group, channels = map(nominal, task.inputs[1].shape)
+    if not is_plain(task) or group * task.primitive.groups != channels or task.primitive.groups == 1:
+        return None
+    if not 1 < group <= _WIDEST_GROUP or task.lanes % group or taps > _MOST_UNROLLED_TAPS:
+        return None
+    return nominal(task.output.count * sizes.product(task.inputs[1].shape[:-1])) / task.lanes * 0.55
+
+
+@algorithm("grouped", p.Convolution, _narrow_groups_cost)
+@algorithm("depthwise", p.Convolution, _cost)
+def depthwise(task: CpuTask) -> None:
+    task = task if is_plain(task) else with_float_sums(task)
+    image, down, across = sweeps(task)
+    (group, channels), lanes = map(nominal, task.inputs[1].shape[-2:]), task.lanes
+    taps = down.taps * across.taps * group
+    multiplier = max(channels // nominal(image.shape[3]), 1)
+    if lanes % multiplier and multiplier % lanes:  # no fixed shuffle spreads these channels over the lanes
+        repeated = image.with_unit_axis(4).broadcast((*image.shape, multiplier))
+        image, multiplier = task.reshape(repeated, (*image.shape[:3], channels)), 1
+    image = task.channels_last(image)
+    packed = pack(task, task.reshape(task.inputs[1], (taps, channels)), lanes)
+
+    strip_width, strips = even_blocks(across.positions, _MOST_PIXELS_IN_A_STRIP)
+    rows = image.shape[0] * down.positions
+    band_height, bands = even_blocks(rows, per_chunk(strip_width * channels * taps // lanes))
+    kernel = task.kernel(f"{down.taps}x{across.taps}", f"{run_length(across)}x{lanes}")
+    row = DepthwiseRow.of(task, kernel, channels, kernel.size(image.strides[2]), multiplier)
+    band, strip = kernel.unravel(kernel.chunk, [kernel.argument(strips)])
+    left, right = kernel.span(strip, strip_width, across.positions)
+    epilogue, row_stride = Epilogue.of(task, kernel), kernel.argument(image.strides[1])
+    with kernel.loop(*kernel.span(band, band_height, rows)) as index:
+        sample, y = kernel.unravel(index, [kernel.argument(down.positions)])
+        source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
+        here = epilogue.at(index * kernel.argument(across.positions) + left, 0)
+        lookahead = Lookahead(kernel, (right - left) // run_length(across) * (channels // lanes))
+        below = sample * row.height + y * down.stride - row.top_pad + down.span
+        lookahead.add(
+            image,
+            below * row.width + left * (across.stride * down.stride),
+            (right - left) * (across.stride * down.stride),
+        )
+        lookahead.add(task.output, (index + 1) * kernel.argument(across.positions) + left, right - left)
+        row = replace(row, group=group, tick=lookahead.tick)
+        row.emit(y, left, right - left, lambda y: source + y * row_stride, kernel.pointer(packed), here)
+    reason = f"each output reads only {group} of the channels, so vectors run along channels"
+    task.add(kernel, bands * strips, reason, flops=2 * taps * task.output.count, in_place=task.operands)

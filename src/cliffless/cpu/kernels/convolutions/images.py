@@ -1,0 +1,45 @@
+"""The geometry that convolutions and pools share. One spatial axis is treated as an image one row high."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cliffless.codegen.registers import Index, Register, greatest
+from cliffless.cpu.kernels.task import CpuTask
+from cliffless.graph import primitives as p
+from cliffless.graph.sizes import Dim
+from cliffless.plan.views import View
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A window's movement along one axis."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: Dim
+    after: Dim
+    size: Dim  # of the input
+    positions: Dim
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def taps_within(self, first: Register, size: Index) -> tuple[Index, Index]:
+        """The range of taps inside an axis of `size`, for the window whose tap 0 is at `first`."""
+        low = (greatest(-first, 0) + (self.dilation - 1)) // self.dilation
+        high = ((size - first).at_least(0) + (self.dilation - 1)) // self.dilation
+        return low, high.at_most(self.taps)
+
+
+def sweeps(task: CpuTask) -> tuple[View, Sweep, Sweep]:
+    """The task's image as (batch, height, width, channels), and its window's movement down and across."""
+    assert isinstance(task.primitive, p.Convolution | p.Pool)
+    window, image = task.primitive.window, task.inputs[0]
+    moves = window.size, window.strides, window.dilations, window.before, window.after
+    axes = [Sweep(*fields) for fields in zip(*moves, image.shape[1:-1], task.output.shape[1:-1])]
+    if len(axes) == 1:
+        return image.with_unit_axis(1), Sweep(1, 1, 1, 0, 0, 1, 1), axes[0]
+    return image, axes[0], axes[1]

@@ -1,0 +1,1 @@
+"""Matrix products: the microkernel, and the kernels that are little more than it."""

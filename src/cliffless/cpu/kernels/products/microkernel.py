@@ -1,0 +1,202 @@
+"""The inner loops of a matrix product, which every convolution and product kernel is built on.
+
+Each sum adds its terms in order of depth, whichever tile it falls in. So results do not depend on how
+rows and columns are split among tiles, chunks and threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+from cliffless.codegen.function import Function, Variable
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register, greatest
+from cliffless.codegen.targets import Target
+from cliffless.cpu.kernels.epilogue import Epilogue, Sum
+from cliffless.cpu.kernels.loops import lane_counts, runs
+from cliffless.cpu.kernels.products.tiles import Tile
+from cliffless.cpu.kernels.writer import CACHE_LINE, Kernel
+from cliffless.graph.formula import DType
+from cliffless.graph.sizes import Dim
+
+_UNROLL = 4
+_SLICE_DEPTH = 512
+Update = Callable[[Register, Register, Register], Register]
+
+
+def multiply_add(total: Register, left: Register, right: Register) -> Register:
+    return left.multiply_add(right, total)
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """Rows times a packed panel of shape (all depth, tile width).
+
+    A row is `depth` contiguous elements at each offset of the nested `segments`, each (count, stride):
+    that is how a convolution walks its window. `depth` counts in words, and offsets in the row's own type.
+    """
+
+    tile: Tile
+    depth: Index
+    segments: Sequence[tuple[int, Index]] = ()
+    prefetches: int = 0  # lines of the next panel to ask for in each unrolled step
+    prefetches_output: bool = False  # of the next panel
+    update: Update = multiply_add
+    sums: DType | None = None  # where their type is not the panel's
+    tick: Callable[[], None] = lambda: None  # emitted before each tile
+    partial: Pointer | None = None  # from `partial_sums`, for a panel that goes slice by slice
+    word: DType | None = None  # of the rows, where it is not the panel's type
+    extra: Callable[[], Iterable[tuple[Register, Pointer]]] = tuple  # emits a loop over more (word, weights) to add
+
+    @property
+    def panel_size(self) -> Index:
+        return self.depth * (math.prod(count for count, _ in self.segments) * self.tile.width)
+
+    def emit(
+        self, count: Register, row_at: Callable[[Index], Pointer], panel: Pointer, columns: Index, epilogue: Epilogue
+    ) -> None:
+        """All `count` rows against one panel, of which `columns` are real."""
+        if self.partial is None:
+            self._emit_slice(count, row_at, panel, columns, epilogue)
+            return
+        code, total = panel.function, self.panel_size
+        assert isinstance(self.depth, int)
+        length = math.ceil(self.depth / math.ceil(self.depth / _SLICE_DEPTH) / _UNROLL) * _UNROLL
+        with self._segments(code) as (offset, segment), code.loop(0, self.depth, length) as first:
+            part = replace(self, depth=(self.depth - first).at_most(length), segments=())
+            done = (first + segment * self.depth) * self.tile.width
+            ends = done.equals(0), (done + part.panel_size).equals(total)
+
+            def moved(row: Index) -> Pointer:
+                return (row_at(row) + offset).as_type(self.word or panel.dtype) + first
+
+            part._emit_slice(count, moved, panel + done, columns, epilogue, ends)
+
+    def _emit_slice(
+        self,
+        count: Register,
+        row_at: Callable[[Index], Pointer],
+        panel: Pointer,
+        columns: Index,
+        epilogue: Epilogue,
+        ends: tuple[Register, Register] | None = None,
+    ) -> None:
+        """`ends` says whether this is the first slice and whether it is the last, unless it is the only one."""
+        code, tile, dtype = panel.function, self.tile, self.sums or panel.dtype
+        counts = lane_counts(columns, tile.vectors, tile.lanes)
+        # The tiles share out the next panel, so that it arrives evenly while this one is in use.
+        ahead = Variable(panel + self.panel_size)
+        pace = (_UNROLL * tile.width - 1) // greatest((count + (tile.rows - 1)) // tile.rows, 1) + 1
+        for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
+            rows = [(count - start - 1).at_most(row) if overshoots else row for row in range(height)]
+            here = epilogue.at(start, 0)
+            self.tick()
+            if self.prefetches_output:
+                here.at(0, tile.width).prefetch(rows, len(counts) * tile.lanes)
+            initial = [here.initial(dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
+            sums = [[Variable(vector) for vector in initial] for _ in rows]
+            cells = [(total, row, v) for row, totals in zip(rows, sums) for v, total in enumerate(totals)]
+            if ends and self.partial:
+                kept = [
+                    (total, self.partial + ((start + row) * tile.width + v * tile.lanes)) for total, row, v in cells
+                ]
+                with code.when(~ends[0]):
+                    for total, place in kept:
+                        total.value = place.load(tile.lanes)
+            self._accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
+            for finished in code.either(ends[1]) if ends else [True]:
+                if finished:
+                    here.store([Sum(total.value, row, v * tile.lanes, counts[v]) for total, row, v in cells])
+                else:
+                    for total, place in kept:
+                        place.store(total.value)
+
+    @contextmanager
+    def _segments(self, code: Function) -> Iterator[tuple[Index, Index]]:
+        """Loops over the segments, giving each one's offset in a row and its number."""
+        with ExitStack() as loops:
+            offset: Index = 0
+            segment: Index = 0
+            for count, stride in self.segments:
+                index = loops.enter_context(code.loop(0, count))
+                offset, segment = index * stride + offset, index + segment * count
+            yield offset, segment
+
+    def _accumulate(
+        self,
+        sums: list[list[Variable[Register]]],
+        rows: list[Pointer],
+        panel: Pointer,
+        ahead: Variable[Pointer],
+        pace: Index,
+    ) -> None:
+        code, depth, width = panel.function, self.depth, self.tile.width
+        for word, extra in self.extra():
+            self._steps(sums, [self._at_word(row, word) for row in rows], extra, 1)
+        with self._segments(code) as (offset, segment):
+            weights = panel + segment * (depth * width)
+
+            def steps(first: Index, count: int) -> None:
+                self._steps(
+                    sums,
+                    [(row + offset).as_type(self.word or panel.dtype) + first for row in rows],
+                    weights + first * width,
+                    count,
+                )
+                if self.prefetches and count > 1:
+                    for line in range(self.prefetches):
+                        (ahead.value + line * CACHE_LINE // panel.dtype.itemsize).prefetch(level=2)
+                    ahead.value += pace
+
+            unrolled = 0 if isinstance(depth, int) and depth < 3 * _UNROLL else depth // _UNROLL * _UNROLL
+            if not isinstance(unrolled, int) or unrolled:
+                with code.loop(0, unrolled, _UNROLL) as first:
+                    steps(first, _UNROLL)
+            if isinstance(rest := depth - unrolled, int):
+                steps(unrolled, rest)
+            else:
+                with code.loop(unrolled, depth) as first:
+                    steps(first, 1)
+
+    def _at_word(self, row: Pointer, word: Register) -> Pointer:
+        """A row's word by its number in the whole depth."""
+        if self.segments:
+            segment, word = word // self.depth, word % self.depth
+            for count, stride in reversed(self.segments):
+                row, segment = row + segment % count * stride, segment // count
+        return row.as_type(self.word or row.dtype) + word
+
+    def _steps(self, sums: list[list[Variable[Register]]], rows: list[Pointer], weights: Pointer, count: int) -> None:
+        lanes, width = self.tile.lanes, self.tile.width
+        totals = [[total.value for total in row] for row in sums]
+        by_lane = weights.function.target.multiplies_by_lane
+        held: list[Register] = []
+        for step in range(count):
+            if by_lane and step % lanes == 0:
+                held = [(row + step).load(lanes, count - step) for row in rows]
+            right = [(weights + (step * width + vector * lanes)).load(lanes) for vector in range(len(totals[0]))]
+            for index, row in enumerate(rows):
+                left = held[index].shuffle([step % lanes] * lanes) if by_lane else row[step].splat(lanes)
+                totals[index] = [self.update(total, left, vector) for total, vector in zip(totals[index], right)]
+        for variables, values in zip(sums, totals):
+            for variable, value in zip(variables, values):
+                variable.value = value
+
+
+def partial_sums(kernel: Kernel, tile: Tile, rows: Dim, depth: Dim, dtype: DType) -> Pointer | None:
+    """Scratch for the sums between slices, if a panel this deep and the next would push the rows out of L2."""
+    if not isinstance(depth, int) or depth * tile.width * dtype.itemsize < kernel.target.l2_bytes // 4:
+        return None
+    return None if isinstance(rows, int) and rows <= tile.rows else kernel.scratch(rows * tile.width, dtype)
+
+
+def prefetches_for(tile: Tile, rows: int, weight_bytes: int, target: Target) -> int:
+    """Lines to ask for in each unrolled step, so that the tiles over `rows` fetch one panel between them."""
+    # A single pass is a plain stream, which the hardware does best.
+    if weight_bytes <= target.l1_bytes or rows <= tile.last_rows:
+        return 0
+    lines = _UNROLL * tile.vectors * target.vector_bytes // CACHE_LINE
+    return math.ceil(lines / max(rows // tile.rows, 1))

@@ -1,0 +1,1 @@
+"""Kernels for tensors of any rank: maps, reductions, gathers and the like."""

@@ -1,0 +1,1 @@
+"""The formats in which a product holds its weights."""

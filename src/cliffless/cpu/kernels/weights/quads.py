@@ -1,0 +1,125 @@
+"""8-bit operands multiplied as bytes, four to a word.
+
+A byte has no room for a difference of bytes. So the left operand keeps its zero point, and the epilogue takes that
+share off the sums. With x and w as the tiles see them, and a and b as their zero points there:
+
+    sum((x - a)(w - b)) = sum(x w) - a sum(w - b) - b sum(x)
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cliffless.codegen import integers
+from cliffless.codegen.registers import Register
+from cliffless.cpu.kernels.products.tiles import Tile
+from cliffless.cpu.kernels.task import CpuTask
+from cliffless.cpu.kernels.weights import outliers
+from cliffless.cpu.kernels.weights.format import Arrange, Packed, Stager
+from cliffless.cpu.kernels.weights.integer import IntegerFormat
+from cliffless.cpu.kernels.weights.operands import INT16, mapped, with_rank
+from cliffless.cpu.kernels.writer import Kernel
+from cliffless.graph import formula
+from cliffless.graph import primitives as p
+from cliffless.graph.formula import INT32, Array, DType, Formula
+from cliffless.plan.views import View
+
+
+class Quads(IntegerFormat):
+    """For VNNI and Arm's dot products, where the weights less their zero points fit int8. So b is 0."""
+
+    word = INT32
+    stored = np.dtype(np.int8)
+
+    def __init__(self, zero: View, element: DType):
+        super().__init__(zero)
+        self.element = element
+
+    def update(self, total: Register, left: Register, right: Register) -> Register:
+        return integers.add_quads(total, left, right)
+
+    def stager(self, kernel: Kernel) -> Stager:
+        def shifted(vector: Register) -> Register:
+            return vector if vector.dtype == self.element else vector.bitcast(self.element) ^ 0x80
+
+        return Stager(kernel, shifted, shifted(kernel.pointer(self.zero).load()))
+
+    def corrected(self, task: CpuTask) -> CpuTask:
+        operands = list(task.operands)
+        others = [formula.operand(index, view.dtype) for index, view in enumerate(operands, 1)]
+        sums = self._true_sums(task, operands)
+        return replace(task, epilogue=task.epilogue.substitute([sums, *others]), operands=operands)
+
+    def _kept_zeros(self, task: CpuTask) -> Array:
+        """b, for each column."""
+        return np.subtract(_constant(task.inputs[3]), _constant(self.weight_zeros(task)), dtype=INT32)
+
+    def _true_sums(self, task: CpuTask, operands: list[View]) -> Formula:
+        """The formula from the tiles' sums to the true ones. It appends the operands that it needs."""
+        weights = _constant(task.inputs[1])
+        depth_axes = tuple(range(weights.ndim - 1))
+        totals = (weights.astype(INT16) - _constant(task.inputs[3])).sum(depth_axes, INT32)
+        shift = int(np.iinfo(self.zero.dtype).min) - int(np.iinfo(self.element).min)  # from x to the stored byte
+        shift_share = self._kept_zeros(task) * (shift * math.prod(weights.shape[:-1]))
+
+        stored_zero = formula.cast(formula.operand(2, self.zero.dtype), INT32)
+        left_zero = formula.apply("sub", stored_zero, formula.literal(shift, INT32))
+        zero_share = formula.apply("mul", formula.operand(1, INT32), left_zero)
+        correction = formula.apply("sub", formula.operand(0, INT32), zero_share)
+        by_column = mapped(task, correction, [_by_column(task, shift_share), _by_column(task, totals), self.zero])
+        return formula.apply("add", formula.operand(0, INT32), _appended(operands, by_column))
+
+
+class UncenteredQuads(Quads):
+    """`Quads` for any weights. They keep their zero points, whose share follows from the sum of each row."""
+
+    def weight_zeros(self, task: CpuTask) -> View:
+        dtype = task.inputs[1].dtype
+        return task.constant(np.array(int(np.iinfo(dtype).min) + 128, dtype))  # which makes any byte an int8
+
+    def _true_sums(self, task: CpuTask, operands: list[View]) -> Formula:
+        sums = super()._true_sums(task, operands)
+        left = task.inputs[0]
+        last_axis = len(left.shape) - 1
+        row_sums = task.perform(p.Reduce("sum", (last_axis,)), [left], View.new((*left.shape[:-1], 1), INT32))
+        factors = [_appended(operands, view) for view in (row_sums, _by_column(task, self._kept_zeros(task)))]
+        return formula.apply("sub", sums, formula.apply("mul", *factors))
+
+
+class ClippedQuads(Quads):
+    """For x86 without VNNI. Weights are clipped so that `pmaddubsw` cannot saturate, and outliers take extra steps."""
+
+    holds_products = True
+    goes_in_slices = False
+
+    def __init__(self, zero: View, extra_share: float):
+        super().__init__(zero, np.dtype(np.uint8))
+        self.slowdown = 2.4 * (1 + extra_share)
+
+    def update(self, total: Register, left: Register, right: Register) -> Register:
+        return integers.add_small_quads(total, left, right)
+
+    def pack(self, task: CpuTask, arrange: Arrange, runs: int, tile: Tile) -> Packed:
+        lines = self._lines(task, arrange, runs, INT16)
+        array = _constant(lines)
+        safe, rest = outliers.split(array.reshape(*array.shape[:-2], -1), tile.width)
+        return Packed(self._panels(task, self._constant_words(task, safe, lines.shape), tile), rest)
+
+
+def _constant(view: View) -> Array:
+    array = view.array
+    assert array is not None, "these formats are chosen only for constant weights"
+    return array
+
+
+def _by_column(task: CpuTask, numbers: Array) -> View:
+    return with_rank(task.constant(numbers.astype(INT32)), len(task.output.shape))
+
+
+def _appended(operands: list[View], view: View) -> Formula:
+    """Makes an int32 view one more operand of an epilogue."""
+    operands.append(view)
+    return formula.operand(len(operands), INT32)

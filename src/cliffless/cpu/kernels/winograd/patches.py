@@ -1,0 +1,200 @@
+"""How a Winograd convolution is cut into patches, blocks and groups of channels, and what that costs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
+from cliffless.cpu.kernels.products.tiles import Tile
+from cliffless.cpu.kernels.task import CpuTask
+from cliffless.cpu.kernels.weights.choice import choose_format
+from cliffless.cpu.kernels.weights.format import WeightFormat
+from cliffless.cpu.kernels.weights.operands import INT16, is_plain, weight_range
+from cliffless.cpu.kernels.weights.widened import widened
+from cliffless.cpu.kernels.winograd.matrices import Filter, growth, minimal_filter
+from cliffless.cpu.kernels.writer import CACHE_LINE
+from cliffless.graph import primitives as p
+from cliffless.graph import sizes
+from cliffless.graph.formula import FLOAT32, Array, DType
+from cliffless.graph.sizes import Dim, nominal
+
+_MOST_POSITIONS = 81
+_MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
+_BYTES_PER_CYCLE = 3.5  # that one core streams from memory while it computes
+_GROUP_COLUMNS = 64
+_AMPLE_WORK = 32 * 24 * _GROUP_COLUMNS  # patches times columns, of 32 chunks
+
+
+def _odd_lines(count: int, dtype: DType) -> int:
+    """A stride of at least `count` elements that visits every set of the cache."""
+    line = CACHE_LINE // dtype.itemsize
+    return (math.ceil(count / line) | 1) * line
+
+
+@dataclass(frozen=True)
+class Plan:
+    down: Sweep
+    across: Sweep
+    vertical: Filter
+    horizontal: Filter
+    depth: int  # the input channels that each output reads
+    columns: int
+    fan_out: int  # the outputs that read the same channels: all, unless the convolution is grouped
+    weight_format: WeightFormat
+    tile: Tile
+    batch: Dim
+    l2_bytes: int
+
+    @cached_property
+    def outputs(self) -> tuple[int, int]:
+        return len(self.vertical.outputs), len(self.horizontal.outputs)
+
+    @cached_property
+    def grid(self) -> tuple[Dim, Dim]:
+        def count(sweep: Sweep, outputs: int) -> Dim:
+            if sweep.dilation == 1:
+                return sizes.ceil_divide(sweep.positions, outputs)
+            whole, rest = sweep.positions // (outputs * sweep.dilation), sweep.positions % (outputs * sweep.dilation)
+            return whole * sweep.dilation + sizes.minimum(rest, sweep.dilation)
+
+        return count(self.down, self.outputs[0]), count(self.across, self.outputs[1])
+
+    @cached_property
+    def patches(self) -> Dim:
+        return self.batch * sizes.product(self.grid)
+
+    @cached_property
+    def weight_of(self) -> list[int]:
+        """For each position of a transformed patch, its matrix of weights."""
+        width = len(self.horizontal.weights)
+        return [row * width + column for row in self.vertical.weight_of for column in self.horizontal.weight_of]
+
+    @cached_property
+    def positions(self) -> int:
+        return len(self.vertical.inputs) * len(self.horizontal.inputs)
+
+    @cached_property
+    def panels(self) -> int:
+        return math.ceil(self.columns / self.tile.width)
+
+    @cached_property
+    def group_panels(self) -> int:
+        """Wide groups reread the transformed patches less often, but few patches need many groups to share out."""
+        columns = _GROUP_COLUMNS if nominal(self.patches) * self.columns >= _AMPLE_WORK else _GROUP_COLUMNS // 2
+        counts = [n for n in range(1, max(columns // self.tile.width, 1) + 1) if self.panels % n == 0]
+        reading_alike = math.ceil(self.fan_out / self.tile.width)
+        return max(n for n in counts if n % reading_alike == 0 or reading_alike % n == 0)
+
+    @cached_property
+    def slices(self) -> int:
+        """The parts of a grouped convolution's channels that are transformed, and used, apart from each other."""
+        return self.panels // max(self.group_panels, math.ceil(self.fan_out / self.tile.width))
+
+    @cached_property
+    def channels(self) -> int:
+        """Of a slice."""
+        return self.depth * self.columns // self.fan_out // self.slices
+
+    @cached_property
+    def words(self) -> int:
+        return nominal(self.weight_format.words(self.depth))
+
+    @cached_property
+    def gain(self) -> int:
+        return self.vertical.gain * self.horizontal.gain
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        matrices = len(self.vertical.weights) * len(self.horizontal.weights)
+        return matrices * self.words * self.panels * self.tile.width * self.weight_format.word.itemsize
+
+    def _strides(self, count: int, dtype: DType) -> tuple[int, int]:
+        return _odd_lines(self.positions * _odd_lines(count, dtype), dtype), _odd_lines(count, dtype)
+
+    @cached_property
+    def input_strides(self) -> tuple[int, int]:
+        """Of a patch and of a position, in the scratch of transformed patches. A last word may pass the channels."""
+        return self._strides(self.channels + self.depth % self.weight_format.per_word, self.weight_format.element)
+
+    @cached_property
+    def sum_strides(self) -> tuple[int, int]:
+        return self._strides(self.group_panels * self.tile.width, self.weight_format.sums)
+
+    @cached_property
+    def most_patches(self) -> int:
+        """Of a block: what fits in L2 if the weights do too, or else enough to be worth a pass over the weights."""
+        position_bytes = (
+            self.channels * self.weight_format.element.itemsize
+            + self.group_panels * self.tile.width * self.weight_format.sums.itemsize
+        )
+        fitting = (self.l2_bytes * 3 // 4 - self.weight_bytes // self.slices) // (self.positions * position_bytes)
+        least = 24 if self.weight_bytes < 8 * self.l2_bytes else 54
+        return math.ceil((min(fitting, 24) if fitting >= 12 else least) / self.tile.rows) * self.tile.rows
+
+    def cycles(self) -> float:
+        patches, lanes = max(nominal(self.patches), 1), self.tile.lanes
+        blocks = math.ceil(patches / self.most_patches)
+        products = self.weight_format.cycles(
+            self.tile, math.ceil(patches / blocks), self.panels * self.tile.width, self.depth
+        )
+        products = blocks * self.positions * (products + 30 * self.panels)
+        streaming = self.weight_bytes / _BYTES_PER_CYCLE
+        input_vectors = math.ceil(self.channels * self.weight_format.element.itemsize / (4 * lanes))
+        moved = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
+        return max(products, streaming) + 0.3 * min(products, streaming) + patches * self.positions * moved
+
+
+def _is_exact(task: CpuTask, plan: Plan) -> bool:
+    """Whether, for any bytes, the transformed operands fit int16, and the sums outlast the loss of the gain's bits."""
+    (low, high), down, across = weight_range(task), plan.vertical, plan.horizontal
+    largest = 255 * growth(down.inputs, across.inputs), max(-low, high) * growth(down.weights, across.weights)
+    if max(largest) >= 2**15:
+        return False
+    # An input less its zero point lies in a range of 255 around 0, so weights of opposite signs cannot both gain.
+    weights = centered_weights(task).reshape(-1, plan.columns)
+    heaviest = max(np.maximum(signed, 0).sum(0, np.int64).max() for signed in (weights, -weights))
+    return bool(255 * heaviest * (plan.gain & -plan.gain) < 2**31)
+
+
+def centered_weights(task: CpuTask) -> Array:
+    """The constant weights, less their zero points if they have any."""
+    weights, *zeros = (view.array for view in task.inputs[1::2])
+    assert weights is not None
+    return weights.astype(INT16) - zeros[0] if zeros else weights
+
+
+def _suits(sweep: Sweep, outputs: int) -> bool:
+    """A dilated patch that only just fits a free axis would be mostly empty on a smaller image."""
+    fits = isinstance(sweep.positions, int) or outputs * sweep.dilation <= nominal(sweep.positions)
+    return sweep.dilation == 1 or (sweep.stride == 1 and fits)
+
+
+def best_plan(task: CpuTask, outputs: int) -> Plan | None:
+    assert isinstance(task.primitive, p.Convolution)
+    (image, down, across), is_whole = sweeps(task), not is_plain(task)
+    depth, columns = map(nominal, task.inputs[1].shape[-2:])
+    if not (is_whole or image.dtype == FLOAT32) or any(view.array is None for view in task.inputs[1::2]):
+        return None
+    if down.taps * across.taps == 1 or not depth * columns or not (_suits(down, outputs) and _suits(across, outputs)):
+        return None
+    vertical, horizontal = (
+        minimal_filter(outputs if s.taps > 1 else 1, s.taps, s.stride, is_whole) for s in (down, across)
+    )
+    if not vertical or not horizontal or len(vertical.inputs) * len(horizontal.inputs) > _MOST_POSITIONS:
+        return None
+    weight_format, fan_out = widened(task) if is_whole else choose_format(task), columns // task.primitive.groups
+    geometry = down, across, vertical, horizontal, depth, columns, fan_out, weight_format
+    tiles = [Tile(rows, count, task.lanes) for rows, count in weight_format.fitted(task.target).tiles]
+    plans = [
+        Plan(*geometry, tile, image.shape[0], task.target.l2_bytes)
+        for tile in tiles
+        if fan_out == columns or fan_out % tile.width == 0  # no panel may span two groups
+    ]
+    plan = min(plans, key=Plan.cycles, default=None)
+    return (
+        plan if plan and plan.weight_bytes <= _MOST_WEIGHT_BYTES and (not is_whole or _is_exact(task, plan)) else None
+    )

@@ -1,0 +1,43 @@
+"""The passes, in order."""
+
+from cliffless.cpu.passes.attention import fuse_attention
+from cliffless.cpu.passes.conversions import delay_conversions
+from cliffless.cpu.passes.dequantization import sink_dequantization
+from cliffless.cpu.passes.epilogues import fuse_epilogues
+from cliffless.cpu.passes.integers import use_integer_kernels
+from cliffless.cpu.passes.padding import expand_padding
+from cliffless.cpu.passes.pools import cascade_max_pools
+from cliffless.cpu.passes.quantization import expand_quantization
+from cliffless.cpu.passes.siblings import join_narrow_convolutions
+from cliffless.cpu.passes.transposed import expand_transposed_convolutions
+from cliffless.passes.affine import fold_scales_into_weights
+from cliffless.passes.copies import absorb_reshapes
+from cliffless.passes.duplicates import merge_duplicates
+from cliffless.passes.fusion import fuse_maps
+from cliffless.passes.layout import sink_transposes
+from cliffless.passes.normalization import recognize_normalizations
+from cliffless.passes.pointwise import hoist_pointwise_convolutions, sum_before_widening
+from cliffless.passes.rewriting import Pass
+from cliffless.passes.windows import absorb_padding
+
+PASSES: list[Pass] = [
+    merge_duplicates,
+    fuse_attention,
+    sink_transposes,
+    sink_dequantization,
+    use_integer_kernels,
+    recognize_normalizations,
+    expand_quantization,
+    absorb_padding,
+    fold_scales_into_weights,
+    join_narrow_convolutions,
+    sum_before_widening,
+    cascade_max_pools,
+    fuse_maps,
+    fuse_epilogues,
+    expand_transposed_convolutions,
+    hoist_pointwise_convolutions,
+    absorb_reshapes,
+    delay_conversions,
+    expand_padding,
+]

@@ -1,0 +1,82 @@
+"""The CPUs that code can be generated for, and the names that users give them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from cliffless.codegen.targets import Target
+from cliffless.errors import InputError
+from cliffless.runtime.cpu import host_features, host_target_name
+
+KIB = 1024
+_X86 = "x86_64-unknown-linux-gnu"
+_ARM = "aarch64-unknown-linux-gnu"
+
+BASELINE = Target(
+    name="x86-64-v2",
+    triple=_X86,
+    cpu="x86-64-v2",
+    vector_bytes=16,
+    registers=16,
+    tiles=((4, 2), (3, 3), (8, 1)),
+    l1_bytes=32 * KIB,
+    l2_bytes=256 * KIB,
+)
+AVX2 = Target(
+    name="x86-64-v3",
+    triple=_X86,
+    cpu="x86-64-v3",
+    vector_bytes=32,
+    registers=16,
+    tiles=((6, 2), (4, 3), (8, 1)),
+    l1_bytes=32 * KIB,
+    l2_bytes=512 * KIB,
+)
+AVX512 = Target(
+    name="x86-64-v4",
+    triple=_X86,
+    cpu="x86-64-v4",
+    vector_bytes=64,
+    registers=32,
+    tiles=((6, 4), (8, 3), (10, 2), (10, 1)),
+    l1_bytes=32 * KIB,
+    l2_bytes=1024 * KIB,
+)
+NEON = Target(
+    name="aarch64-linux",
+    triple=_ARM,
+    cpu="generic",
+    vector_bytes=16,
+    registers=32,
+    tiles=((5, 4), (6, 3), (8, 2), (10, 1)),
+    l1_bytes=32 * KIB,
+    l2_bytes=512 * KIB,
+    multiplies_by_lane=True,
+)
+TARGETS = {target.name: target for target in (BASELINE, AVX2, AVX512, NEON)}
+
+# A name selects instructions, and never LLVM's model of that CPU. That model would allow every extension of the
+# CPU, and a program must list exactly what it needs, so that another CPU can refuse it.
+_ARMV8_0 = "generic cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73"
+_WITH_DOT_PRODUCT = (
+    "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a78ae cortex-a510 cortex-a520 cortex-a710"
+    " cortex-a715 cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4 neoverse-n1 neoverse-n2 neoverse-n3"
+    " neoverse-v1 neoverse-v2 neoverse-v3 ampere1 apple-m1 apple-m2 apple-m3 apple-m4"
+)
+ARM_CPUS = dict.fromkeys(_ARMV8_0.split(), ()) | dict.fromkeys(_WITH_DOT_PRODUCT.split(), ("dotprod", "lse"))
+
+
+def host_target() -> Target:
+    return replace(TARGETS[host_target_name()], features=host_features())
+
+
+def find_target(text: str) -> Target:
+    """`host`, a name in `TARGETS`, or `aarch64-linux:CPU`."""
+    name, _, cpu = text.lower().partition(":")
+    if name == NEON.name and cpu:
+        if cpu not in ARM_CPUS:
+            raise InputError(f"there is no Arm CPU {cpu!r} here; choose the nearest of {', '.join(ARM_CPUS)}")
+        return replace(NEON, features=ARM_CPUS[cpu])
+    if cpu or name not in ("host", *TARGETS):
+        raise InputError(f"there is no target {text!r}; choose host, {', '.join(TARGETS)} or {NEON.name}:CPU")
+    return host_target() if name == "host" else TARGETS[name]

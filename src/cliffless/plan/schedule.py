@@ -1,0 +1,82 @@
+"""A graph after lowering: what happens in which order, on which buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from cliffless.graph import primitives as p
+from cliffless.graph.model import Source
+from cliffless.graph.sizes import Dim
+from cliffless.plan.stages import Stages
+from cliffless.plan.steps import Step
+from cliffless.plan.views import View
+
+
+@dataclass(eq=False)
+class Check:
+    requirement: p.Require
+    sources: tuple[Source, ...]
+
+
+@dataclass(eq=False)
+class Read:
+    """Binds symbols to the elements of a dense int64 tensor."""
+
+    symbols: Sequence[Dim]
+    source: View
+
+
+@dataclass(eq=False)
+class HostCall:
+    primitive: p.Host
+    inputs: list[View]
+    outputs: list[View]
+    sources: tuple[Source, ...]
+
+
+@dataclass(eq=False)
+class Branch:
+    condition: Dim
+    sides: tuple[Schedule, Schedule]  # the true one first
+    inputs: list[View]
+    outputs: list[View]
+
+
+@dataclass(eq=False)
+class Repeat:
+    """The body's results are the next carried values, then the items to stack."""
+
+    primitive: p.Loop
+    most_trips: Dim
+    condition: Dim
+    start: Schedule  # copies the initial values
+    body: Schedule
+    trip: Dim
+    go_on: Dim  # known at the body's end
+    carried: list[View]
+    inputs: list[View]
+    outputs: list[View]
+    sources: tuple[Source, ...]
+
+
+Action: TypeAlias = Step | Check | Read | HostCall | Branch | Repeat
+
+
+@dataclass(eq=False)
+class Schedule:
+    stages: Stages
+    results: list[View]  # dense external buffers, which whoever runs the schedule provides
+    actions: list[list[Action]] = field(default_factory=list)  # for each stage
+
+
+def views_of(action: Action) -> list[View]:
+    match action:
+        case Step():
+            return [argument for argument in action.arguments if isinstance(argument, View)]
+        case Read():
+            return [action.source]
+        case HostCall() | Branch() | Repeat():
+            return action.inputs
+    return []

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from cliffless.errors import InputError
+from cliffless.graph.builder import Builder
+from cliffless.graph.formula import INT64
+from cliffless.plan.views import View
+from tests.building import HEIGHT, WIDTH, fused_node, tensor
+from tests.cpu.kernels.harness import Compiled, every_target, integers
+
+
+@pytest.mark.parametrize("inner", [(), (45,), (2, 5)])
+@every_target
+def test_gather_and_resample_take_negative_indices(target, inner):
+    b, x, indices = Builder(), tensor(3, 5, *inner), tensor(HEIGHT, 2, dtype=np.int64)
+    Compiled(fused_node(b, b.gather(x, indices, 1)), "gather", target).check({HEIGHT: 900})
+    Compiled(fused_node(b, b.resample(x, 1, indices, tensor(HEIGHT, 2))), "resample", target, gap=2).check(
+        {HEIGHT: 900}
+    )
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
+@every_target
+def test_an_index_out_of_range_fails_the_step(target, index):
+    b = Builder()
+    kernel = Compiled(fused_node(b, b.gather(tensor(5, 3), tensor(2, dtype=np.int64), 0)), "gather", target)
+    with pytest.raises(InputError, match=str(index)):
+        kernel.run([np.zeros((5, 3)), np.array([0, index])], {}, 1, at_end=True)
+
+
+@every_target
+def test_counting_and_sizes(target):
+    b = Builder()
+    Compiled(fused_node(b, b.iota(WIDTH)), "iota", target).check({WIDTH: 19})
+    Compiled(fused_node(b, b.size_tensor([WIDTH, 3, WIDTH // 2, 1], (2, 2))), "sizes", target, gap=1).check({WIDTH: 19})
+
+
+@pytest.mark.parametrize(("operation", "columns"), [(None, 1), ("add", 11), ("max", 700), ("mul", WIDTH)])
+@every_target
+def test_scatter_applies_repeated_indices_in_order(target, operation, columns):
+    b, width = Builder(), 19 if columns is WIDTH else columns
+    result = b.scatter(tensor(5, columns), tensor(HEIGHT, dtype=np.int64), tensor(HEIGHT, columns), operation)
+    kernel, random = Compiled(fused_node(b, result), "scatter", target), np.random.default_rng(0)
+    matrix, rows = (random.choice(np.float32([-1, 1, 2, 0.5]), (count, width)) for count in (5, 40))
+    indices, expected = random.integers(0, 4, 40), matrix.copy()
+    for index, row in zip(indices, rows):
+        combined = {"add": expected[index] + row, "mul": expected[index] * row, "max": np.maximum(expected[index], row)}
+        expected[index] = combined.get(operation, row)
+    np.testing.assert_array_equal(
+        kernel.run([matrix, indices, rows], {HEIGHT: 40, WIDTH: 19}, 3, at_end=True), expected
+    )
+    with pytest.raises(InputError, match="5"):
+        kernel.run([matrix, indices + 2, rows], {HEIGHT: 40, WIDTH: 19}, 1, at_end=True)
+
+
+@pytest.mark.parametrize(("place", "count"), [(0, 1), (3, 40), (37, 39), (2500, 3000)])
+@every_target
+def test_a_bad_index_is_found_wherever_it_lies_among_vectors(target, place, count):
+    b, indices = Builder(), np.zeros(count, np.int64)
+    indices[place] = -6
+    for name, build in ("gather", b.gather), ("gather_elements", b.gather_elements):
+        kernel = Compiled(fused_node(b, build(tensor(5), tensor(WIDTH, dtype=np.int64), 0)), name, target)
+        with pytest.raises(InputError, match="-6"):
+            kernel.run([np.zeros(5), indices], {WIDTH: count}, 1, at_end=True)
+
+
+@pytest.mark.parametrize(("inner", "dtype"), [((), np.float32), ((3,), np.uint8), ((2, WIDTH), np.int64)])
+@every_target
+def test_gathers_elements_along_any_axis(target, inner, dtype):
+    b = Builder()
+    result = b.gather_elements(tensor(3, 2, 5, *inner, dtype=dtype), tensor(3, 2, HEIGHT, *inner, dtype=np.int64), 2)
+    kernel = Compiled(fused_node(b, result), "gather_elements", target, gap=1)
+    for height, width in (1, 1), (13, 9), (1100, 2), (2, 700), (0, 3):
+        kernel.check({HEIGHT: height, WIDTH: width})
+
+
+@every_target
+def test_expanded_indices_pick_whole_runs_without_being_copied(target):
+    b, random = Builder(), np.random.default_rng(0)
+    node = fused_node(b, b.gather_elements(tensor(2, 5, 45), tensor(2, HEIGHT, 45, dtype=np.int64), 1))
+    views = [View.new((2, 5, 45), node.output.dtype), View.new((2, HEIGHT, 1), INT64).broadcast((2, HEIGHT, 45))]
+    kernel = Compiled(node, "gather_elements", target, views=views)
+    assert len(kernel.steps) == 1
+    kernel.check({HEIGHT: 1500}, arrays=[integers(random, (2, 5, 45)), integers(random, (2, 1500, 1), np.int64)])
