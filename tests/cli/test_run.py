@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -90,7 +91,21 @@ def test_labels_name_the_top_classes_with_or_without_a_background(tmp_path, labe
     np.save(tmp_path / "x.npy", np.float32([[1, 3, 2]]))
     (tmp_path / "labels.txt").write_text("\n".join(labels.split()) + "\n")
     arguments = "--input", tmp_path / "x.npy", "--labels", tmp_path / "labels.txt"
-    assert command("run", saved(tmp_path, support.RELU), *arguments).split()[-6:-2] == ["3", "b", "2", "c"]
+    printed = command("run", saved(tmp_path, support.RELU), *arguments)
+    assert printed.split()[-6:-2] == ["3", "b", "2", "c"]
+    assert ("background" in printed.partition("note: ")[2]) == (labels != "a b c")
+
+
+def test_a_trained_classifier_names_the_same_cat_from_any_form_of_its_labels(shared, tmp_path):
+    models, file = shared / "models", tmp_path / "labels"
+    arguments = "run", models / "mobilenet_v2_uint8.tflite", "--input", models / "chelsea.png", "--labels", file
+    names = (models / "imagenet_labels.txt").read_text().splitlines()
+    numbered = sorted(f"{number}: {name}" for number, name in enumerate(names))
+    for text in "\n".join(names), "\n".join(names[1:]), json.dumps(names, indent=2), "\n".join(numbered):
+        file.write_text(text)
+        assert command(*arguments).splitlines()[-5].endswith("  Egyptian cat")
+    file.write_text("\n".join(names[:-1]))
+    assert "a line is missing" in command(*arguments, status=2)
 
 
 def test_a_trained_classifier_sees_the_cat(shared):

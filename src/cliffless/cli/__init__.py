@@ -2,14 +2,16 @@
 
 import io
 import sys
+import traceback
 import warnings
 from typing import Annotated
 
 import typer
 
 from cliffless.cli import bench, bisect, cache, compare, compile, execute, explain, profile, run
-from cliffless.cli.printing import printable_lines
+from cliffless.cli.printing import say
 from cliffless.errors import CliffError
+from cliffless.escaping import printable_lines
 from cliffless.version import __version__
 
 app = typer.Typer(
@@ -22,7 +24,7 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"cliffless {__version__}")
+        say(f"cliffless {__version__}")
         raise typer.Exit
 
 
@@ -50,7 +52,7 @@ def main() -> None:
     """Run the command line. Every error exits with 2, since 1 means "slower" or "over the limit"."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal's encoding lacks
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: printable_lines(f"warning: {message}\n")
     try:
         app(prog_name="cliffless")
     except (CliffError, OSError) as error:
@@ -58,5 +60,5 @@ def main() -> None:
         print(printable_lines(f"error: {reason}"), file=sys.stderr)
         sys.exit(2)
     except Exception:
-        sys.excepthook(*sys.exc_info())
+        print(printable_lines(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(2)

@@ -2,7 +2,7 @@
 
 import typer
 
-from cliffless.cli.printing import byte_count, counted
+from cliffless.cli.printing import byte_count, counted, say
 from cliffless.runtime.cache import Cache
 
 app = typer.Typer(no_args_is_help=True, help="Look at or empty the cache of compiled models.")
@@ -19,10 +19,10 @@ def info() -> None:
     """Print the cache's folder, its size and its limit."""
     cache = Cache()
     problem = cache.problem()
-    print(f"folder  {cache.folder}")
-    print(f"holds   {_contents(cache)}")
-    print(f"limit   {byte_count(cache.limit)}")
-    print(f"state   {'off' if not cache.enabled else f'ignored, since {problem}' if problem else 'on'}")
+    say(f"folder  {cache.folder}")
+    say(f"holds   {_contents(cache)}")
+    say(f"limit   {byte_count(cache.limit)}")
+    say(f"state   {'off' if not cache.enabled else f'ignored, since {problem}' if problem else 'on'}")
 
 
 @app.command()
@@ -31,4 +31,4 @@ def clear() -> None:
     cache = Cache()
     contents = _contents(cache)
     cache.clear()
-    print(f"deleted {contents}")
+    say(f"deleted {contents}")

@@ -8,7 +8,7 @@ import typer
 
 from cliffless.cli import compiling as flags
 from cliffless.cli.options import Model
-from cliffless.cli.printing import byte_count
+from cliffless.cli.printing import byte_count, say
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.measure.inputs.models import resolve_model
 from cliffless.runtime import container
@@ -80,9 +80,9 @@ def compile_ahead(
         if output:
             output.write_bytes(content)
         else:
-            print(content.decode(), end="")
+            say(*content.decode().expandtabs().splitlines())
     for file in written:
-        print(f"wrote {file} for {chosen.name}, {byte_count(file.stat().st_size)}")
+        say(f"wrote {file} for {chosen.name}, {byte_count(file.stat().st_size)}")
 
 
 def _check_options(output: Path | None, emit: Stage, step: int | None, cc: str | None, dump: Path | None) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from cliffless.cli import compiling as flags
 from cliffless.cli.options import Inputs, Model, Shapes
-from cliffless.cli.printing import byte_count, counted, printable, shape_text
+from cliffless.cli.printing import byte_count, counted, say, shape_text
 from cliffless.measure.inputs import feeds
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
 from cliffless.runtime.program import Json, Program
@@ -37,7 +37,7 @@ def explain(
     source, settings = Source.of(resolve_model(model)), flags.settings(hints, disabled)
     if source.is_compiled:
         _print_program(model, loading.read_compiled(source))
-        print("For the arena's size, explain the model that this file was compiled from.")
+        say("For the arena's size, explain the model that this file was compiled from.")
         return
     from cliffless.cpu.targets import find_target
     from cliffless.session import compiling
@@ -45,12 +45,12 @@ def explain(
     chosen, variant = find_target(target), loading.NO_VARIANT
     shapes, inputs = shapes or ([] if inputs else usual_shapes(model)), inputs or []
     while isinstance(found := compiling.read(source, settings, variant), loading.Need):
-        print(f"{model} is compiled once for each variant that a call brings: {printable(found.reason)}.")
+        say(f"{model} is compiled once for each variant that a call brings: {found.reason}.")
         specs = feeds.session_inputs(map(NodeArg, found.inputs))
         given = {name for text in inputs for name in feeds.load_input(text, specs)}
         if not given.issuperset(found.values) or not (shapes or inputs):
             wanted = [f"--input {name}=FILE" for name in found.values] + [f"--shape {n}=SHAPE" for n in found.shapes]
-            print(f"It cannot be compiled ahead of time. To see one variant, give {printable(' '.join(wanted))}.")
+            say(f"It cannot be compiled ahead of time. To see one variant, give {' '.join(wanted)}.")
             return
         variant = narrow(variant, found, found.inputs, feeds.make_feeds(specs, shapes, inputs)[0])
     compilation = compiling.compile_with_progress(found, settings, source, chosen)
@@ -68,17 +68,17 @@ def explain(
 
 
 def _print_program(model: str, program: Program) -> None:
-    print(f"{model}, for {' +'.join([program.target['name'], *program.target['features']])}")
+    say(f"{model}, for {' +'.join([program.target['name'], *program.target['features']])}")
     for side, ports in ("input ", program.inputs), ("output", program.outputs):
         for port in ports:
-            print(printable(f"  {side}  {port['name']}  {port['type']}  {shape_text(port['shape'])}"))
-    print()
+            say(f"  {side}  {port['name']}  {port['type']}  {shape_text(port['shape'])}")
+    say()
     for index, step in enumerate(program.steps):
-        print(*map(printable, _step_lines(index, step)), sep="\n")
+        say(*_step_lines(index, step))
     slow = [str(index) for index, step in enumerate(program.steps) if step["slow"] or step["host"]]
     summary = f"off the fast path: {', '.join(slow)}" if slow else "all on the fast path"
-    print(f"\n{counted(len(program.steps), 'step')}, {summary}")
-    print(f"weights {byte_count(len(program.weights))}, code {byte_count(len(program.image.code))}")
+    say("", f"{counted(len(program.steps), 'step')}, {summary}")
+    say(f"weights {byte_count(len(program.weights))}, code {byte_count(len(program.image.code))}")
 
 
 def _step_lines(index: int, step: Json) -> list[str]:
@@ -91,4 +91,4 @@ def _step_lines(index: int, step: Json) -> list[str]:
 def _print_memory(compilation: Compilation, shapes: list[tuple[int, ...]], threads: int) -> None:
     arena, live = compilation.arena_bytes(shapes, threads), compilation.peak_live_bytes(shapes, threads)
     ratio = f", {arena / live:.2f} times the most that is alive at once" if live else ""
-    print(f"arena {byte_count(arena)} at {', '.join(map(shape_text, shapes))} on {counted(threads, 'thread')}{ratio}")
+    say(f"arena {byte_count(arena)} at {', '.join(map(shape_text, shapes))} on {counted(threads, 'thread')}{ratio}")

@@ -1,4 +1,4 @@
-"""Pictures as inputs, and labels for the outputs."""
+"""Pictures as inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -88,18 +88,3 @@ def _per_channel(text: str, option: str, channels: int) -> Array:
     if len(numbers) not in (1, channels):
         raise InputError(f"{option} {text}: expected one number, or one for each of {channels} channels")
     return np.array(numbers)
-
-
-def top_classes(outputs: Sequence[Array], file: Path, count: int = 5) -> list[list[tuple[str, float]]]:
-    """For each item of the batch, the best labels and their scores, from the first output that the labels fit.
-
-    ImageNet lists come with and without a first class for the background, so one more or less is taken as that.
-    """
-    labels = file.read_text(encoding="utf-8-sig", errors="replace").rstrip().splitlines()
-    for extra in 0, 1, -1:
-        names = ["background", *labels] if extra == 1 else labels[-extra:]
-        for scores in outputs:
-            if names and scores.dtype.kind in "fiu" and [n for n in scores.shape if n != 1][-1:] == [len(names)]:
-                rows = scores.reshape(-1, len(names)).astype(float)
-                return [[(names[i], row[i]) for i in np.argsort(-row, kind="stable")[:count]] for row in rows]
-    raise InputError(f"{file} has {len(labels)} labels, and no output has that many scores")

@@ -1,10 +1,13 @@
 """Small pieces of text that the commands share."""
 
-import re
 from collections.abc import Sequence
 
-# Control characters, line separators, changes of direction, and what no encoding can hold.
-_OBEYED = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from cliffless.escaping import printable
+
+
+def say(*lines: str) -> None:
+    """Prints each as one line. Commands print through this, since any line may hold a name from a model."""
+    print(*map(printable, lines), sep="\n")
 
 
 def byte_count(count: int) -> str:
@@ -22,12 +25,3 @@ def shape_text(shape: Sequence[object] | None) -> str:
     if shape is None:
         return "any shape"
     return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
-
-
-def printable(name: str) -> str:
-    """A name from a file, with an escape in place of each character that a terminal would obey."""
-    return _OBEYED.sub(lambda match: ascii(match[0])[1:-1], name)
-
-
-def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.replace("\r\n", "\n").expandtabs().split("\n")))

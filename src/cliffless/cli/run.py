@@ -9,9 +9,12 @@ import numpy as np
 import typer
 
 from cliffless.cli import pictures
+from cliffless.cli.classes import top_classes
+from cliffless.cli.labels import Labels, read_labels
 from cliffless.cli.options import Inputs, Model, Shapes
-from cliffless.cli.printing import printable, shape_text
+from cliffless.cli.printing import say, shape_text
 from cliffless.errors import InputError
+from cliffless.escaping import printable
 from cliffless.measure.inputs import feeds
 from cliffless.measure.inputs.files import write_arrays
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
@@ -28,7 +31,7 @@ def run(
     threads: Annotated[int, typer.Option(min=0, metavar="N", help="The most threads to use. 0 takes every core.")] = 0,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Class names, one a line: print the top five.")
+        Path | None, typer.Option(metavar="FILE", help="Class names, as lines, JSON or CSV: print the top five.")
     ] = None,
     layout: Annotated[
         str | None,
@@ -50,10 +53,11 @@ def run(
     """Run a model once, on files, a picture or seeded noise, and summarise its outputs."""
     options = SessionOptions()
     options.intra_op_num_threads = threads
+    class_names = read_labels(labels) if labels else None
     file = resolve_model(model)
     began = time.perf_counter()
     session = InferenceSession(file, options)
-    print(f"loaded {model} in {(time.perf_counter() - began) * 1e3:,.0f} ms")
+    say(f"loaded {model} in {(time.perf_counter() - began) * 1e3:,.0f} ms")
     specs = feeds.session_inputs(session.get_inputs())
     shapes = shapes or ([] if inputs else usual_shapes(model))
     turns = _make_turns(specs, shapes, inputs or [], pictures.Recipe(layout, mean, std, bgr), usual_shapes(model))
@@ -65,18 +69,16 @@ def run(
         except InputError as error:
             fed = ", ".join(f"{printable(name)}={shape_text(np.shape(value))}" for name, value in feed.items())
             raise InputError(f"{error}. The inputs were {fed}; choose others with --shape or --input") from error
-        print(f"ran in {(time.perf_counter() - began) * 1e3:,.2f} ms")
+        say(f"ran in {(time.perf_counter() - began) * 1e3:,.2f} ms")
         for side, values in ("input ", feed), ("output", results):
             for name, value in values.items():
-                print(f"  {side}  {printable(name)}  {_summary(value)}")
-        if labels:
-            arrays = [value for value in results.values() if isinstance(value, np.ndarray)]
-            for best in pictures.top_classes(arrays, labels):
-                print("".join(f"\n  {score:9.4g}  {printable(label)}" for label, score in best))
+                say(f"  {side}  {name}  {_summary(value)}")
+        if class_names:
+            _print_top_classes(results, class_names)
         saved |= {f"{turn}/{name}" if len(turns) > 1 else name: value for name, value in results.items()}
     if output:
         _save(output, saved)
-        print(f"wrote {output}")
+        say(f"wrote {output}")
 
 
 def _make_turns(
@@ -101,6 +103,14 @@ def _make_turns(
             for shape in wanted or [()]:
                 loaded.setdefault(spec.name, []).append(pictures.load_picture(file, spec, shape, recipe))
     return feeds.make_feeds(specs, shapes, files, arrays=loaded)
+
+
+def _print_top_classes(results: dict[str, Any], labels: Labels) -> None:
+    ranking = top_classes([value for value in results.values() if isinstance(value, np.ndarray)], labels)
+    if ranking.assumption:
+        say("", f"note: {ranking.assumption}")
+    for best in ranking.best:
+        say("", *(f"  {score:9.4g}  {name}" for name, score in best))
 
 
 def _summary(value: Any) -> str:

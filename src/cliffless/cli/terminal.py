@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cliffless.cli.printing import printable, printable_lines
+from cliffless.escaping import printable, printable_lines
 
 if TYPE_CHECKING:
     from rich.console import Console

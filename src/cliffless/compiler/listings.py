@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from cliffless.codegen.function import Routine, with_callees
@@ -12,6 +12,7 @@ from cliffless.codegen.machine import emit_module, optimised_module
 from cliffless.codegen.targets import Target
 from cliffless.compiler.pipeline import Compilation
 from cliffless.errors import InputError
+from cliffless.escaping import printable
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.runtime.program import Json
 
@@ -50,8 +51,13 @@ class _Printer:
                 yield from (f"  {line}" for line in self.graph(name, value))
 
 
+def _joined(lines: Iterable[str]) -> str:
+    """Free sizes are named after the model's inputs, so any line may hold the model's text."""
+    return "".join(f"{printable(line)}\n" for line in lines)
+
+
 def graph_text(graph: Graph) -> str:
-    return "".join(f"{line}\n" for line in _Printer().graph("graph", graph))
+    return _joined(_Printer().graph("graph", graph))
 
 
 def pass_writer(folder: Path) -> Callable[[str, Graph], None]:
@@ -77,7 +83,7 @@ def _step_graph(graph: Graph, step: Json) -> str:
             for value in vars(node.primitive).values():
                 yield from matching(value) if isinstance(value, Graph) else ()
 
-    return "".join(f"{line}\n" for node in matching(graph) for line in printer.node(node))
+    return _joined(line for node in matching(graph) for line in printer.node(node))
 
 
 def emit(compilation: Compilation, target: Target, stage: str, step: int | None = None) -> bytes:
