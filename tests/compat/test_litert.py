@@ -68,6 +68,16 @@ def test_fixed_axes_can_be_resized_and_compile_only_once(monkeypatch):
             monkeypatch.delattr(compiling, "read")
 
 
+@pytest.mark.parametrize("output_shape", [[5, 3], [9]])
+def test_an_output_may_be_resized_and_still_follows_the_inputs(output_shape):
+    seen = []
+    for interpreter in both(LAYERS):
+        interpreter.resize_tensor_input(0, [5, 3])
+        interpreter.resize_tensor_input(interpreter.get_output_details()[0]["index"], output_shape)
+        seen.append((invoke(interpreter, [noise((5, 3))]), interpreter.get_output_details()[0]["shape"]))
+    np.testing.assert_equal(*seen)
+
+
 def test_a_resize_may_change_a_rank():
     ours, theirs = both(write([op("SQUEEZE", [fed(2, 3)], None, "Squeeze")]))
     for shape in (1, 3), (4, 3), (4, 1, 2):
@@ -105,6 +115,7 @@ MISTAKES = {
     "there is no tensor 9": lambda model: model.get_tensor(9),
     "there is no subgraph 1": lambda model: model.get_tensor_details(1),
     "does not fit": lambda model: model.resize_tensor_input(0, [2, 4], strict=True),
+    "tensor 7 is not an input": lambda model: model.resize_tensor_input(7, [2, 3]),
     "must be a list of sizes": lambda model: model.resize_tensor_input(0, [-1, 3]),
     "it has none": lambda model: model.get_signature_runner(),
     "either model_path or model_content": lambda _: cliffless.Interpreter(),

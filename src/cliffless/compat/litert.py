@@ -213,16 +213,21 @@ class Interpreter:
         return len(self._stored.subgraphs)
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int] | Array, strict: bool = False) -> None:
-        """With `strict`, only the axes that are -1 in the input's `shape_signature` may change."""
-        port, sizes = self._main.input_port(input_index), np.asarray(tensor_size)
+        """With `strict`, only the axes that are -1 in the input's `shape_signature` may change.
+
+        An output may be resized too. As in LiteRT that has no lasting effect, since its shape follows from the inputs.
+        """
+        port = self._main.outputs.get(input_index) or self._main.input_port(input_index)
+        sizes = np.asarray(tensor_size)
         if sizes.ndim != 1 or (
             sizes.size and (sizes.dtype.kind not in "iuf" or (sizes < 0).any() or (sizes % 1).any())
         ):
-            raise InputError(f"the new shape of input {port['name']!r} must be a list of sizes, got {tensor_size!r}")
+            raise InputError(f"the new shape of tensor {port['name']!r} must be a list of sizes, got {tensor_size!r}")
         shape, signature = tuple(map(int, sizes)), port["details"]["shape_signature"]
         if strict and (len(shape) != len(signature) or any(0 <= a != b for a, b in zip(signature, shape))):
-            raise InputError(f"input {port['name']!r} has the signature {signature}, which {list(shape)} does not fit")
-        self._main.resize(input_index, shape)
+            raise InputError(f"tensor {port['name']!r} has the signature {signature}, which {list(shape)} does not fit")
+        if input_index in self._main.inputs:
+            self._main.resize(input_index, shape)
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
         """Copies `value` into an input, whose type and shape it must have."""
@@ -240,7 +245,7 @@ class Interpreter:
         return lambda: self._tensor(tensor_index, 0)
 
     def reset_all_variables(self) -> None:
-        """Clears the state of recurrent layers, which otherwise passes from each call to the next."""
+        """Clears the state of recurrent layers and random operators, which otherwise passes from call to call."""
         for tensors in self._subgraphs.values():
             tensors.subgraph.reset()
 

@@ -340,6 +340,8 @@ for most in (5, 50):
     inputs = [T(data=_corners, fed=True), fed(40), scalar(most), scalar(0.5, "f"), scalar(-1, "f")]
     case("NON_MAX_SUPPRESSION_V4", inputs, [T(I32), T(I32)], name=str(most))
     case("NON_MAX_SUPPRESSION_V5", [*inputs, scalar(0, "f")], [T(I32), T(), T(I32)], name=str(most))
+_soft = [fed(40, 4), fed(40), scalar(9), scalar(0.7, "f"), scalar(0.1, "f"), scalar(0.3, "f")]
+case("NON_MAX_SUPPRESSION_V5", _soft, [T(I32), T(), T(I32)], name="soft")
 case("UNIQUE", [fed(30, dtype=I32)], [T(I32), T(I32)], "Unique")
 case("BUCKETIZE", [fed(5, 6, dtype=I32)], I32, "Bucketize", boundaries=[-3, 0.5, 4])
 case("SEGMENT_SUM", [fed(5, 3), ints(0, 0, 1, 2, 2, is_fed=True)])
@@ -431,3 +433,22 @@ def streaming():
 
 
 CASES["resources"] = streaming()
+
+
+def spectrogram(audio, window, stride, squared=True):
+    options = {"window_size": window, "stride": stride, "magnitude_squared": squared}
+    return op("AudioSpectrogram", [audio], None, bytes(flexbuffers.Dumps(options)))
+
+
+def cepstrum(power, rate, lowest=20, bands=10, coefficients=6):
+    options = {"lower_frequency_limit": lowest, "upper_frequency_limit": 4000}
+    options |= {"filterbank_channel_count": bands, "dct_coefficient_count": coefficients}
+    return op("Mfcc", [power, rate], None, bytes(flexbuffers.Dumps(options)))
+
+
+CASES["AudioSpectrogram"] = [[spectrogram(fed(40, 2), 12, 5, squared=False)]]
+CASES["Mfcc"] = [[cepstrum(fed(2, 3, 65, low=0), ints(16000))]]
+case("QUANTIZE", [fed(3, 7, dtype=I16, scale=0.5)], T(I32, scale=0.3), name="int16 to int32")
+for kind in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"):
+    case(kind, [ints(3, 5)], None, "Random", seed=1, seed2=2)
+case("MULTINOMIAL", [fed(2, 6), scalar(5)], I32, "Random", seed=1, seed2=2)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from cliffless.errors import CliffError, ModelError, UnsupportedError
 from cliffless.formats.layers.movement import along
 from cliffless.formats.tflite import tensors
+from cliffless.formats.tflite.flatbuffer import flexible_numbers
 from cliffless.formats.tflite.registry import DEFINITIONS
 from cliffless.formats.tflite.schema import File, Operator, Subgraph, Tensor, at
 from cliffless.formats.variants import VariantBuilder
@@ -46,6 +48,7 @@ class Importer(VariantBuilder):
         self._constants: dict[Tensor, Value] = {}
         self.variables: dict[str, Value] = {}  # what each holds at this point, as it is stored
         self.variable_names: dict[Tensor, str] = {}  # of the tensors that are variables, or handles to them
+        self.stream_names: dict[Tensor, str] = {}  # by the output of each seeded random operator
 
     def sizes_in(self, value: Value) -> Shape:
         """The elements of a short integer tensor, which may be known only at run time."""
@@ -67,6 +70,16 @@ class Importer(VariantBuilder):
     def expect_rank(self, rank: int, *values: Value) -> None:
         if any(value.rank != rank for value in values):
             self.fail(f"expected operands of {rank} axes, got {list(values)}")
+
+    def custom_options(self, needed: Sequence[str] = (), defaults: Mapping[str, float] = {}) -> dict[str, float]:
+        options = {**defaults, **flexible_numbers(self.operator.custom_options.tobytes())}
+        if missing := [name for name in needed if not abs(options.get(name, math.nan)) < 1e38]:
+            self.fail(f"its options lack {', '.join(missing)}")
+        return options
+
+    def stream_name(self) -> str | None:
+        """The variable that says how far a seeded random operator is. A called subgraph cannot keep one."""
+        return None if self._depth else self.stream_names.get(self.operator.outputs[0])
 
     def call(self, index: int, arguments: Sequence[Value]) -> list[Value]:
         """The outputs of a subgraph."""
@@ -143,6 +156,8 @@ class Importer(VariantBuilder):
     def stored(self, tensor: Tensor, value: Value) -> Value:
         if value.dtype == np.float32 and (scaling := self._scaling(tensor, value.rank)):
             value = self.quantize(value, *scaling)
+            if tensor.type not in tensors.NATIVE:  # it has fewer bits than the byte that holds it
+                value = self.clip(value, *tensors.integer_range(tensor))
         if value.dtype != tensors.storage(tensor):
             self.fail(f"it gives {value.dtype}, but tensor {tensor.label!r} is {tensor.type}")
         return value

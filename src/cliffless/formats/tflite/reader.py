@@ -57,7 +57,9 @@ def _set_up_variables(b: Importer, file: File, index: int) -> dict[str, Tensor]:
         b.build(subgraph, [], [])
     marked, kept = variables.marked(file, index), {}
     b.variable_names.update({tensor: name for name, tensor in marked.items()})
-    for name, tensor in (variables.assigned(file) | marked).items():
+    b.stream_names = variables.stream_names(file, index)
+    counters = {name: variables.stream_counter(output) for output, name in b.stream_names.items()}
+    for name, tensor in (variables.assigned(file) | marked | counters).items():
         first = b.variables.get(name) or constant(tensors.blank(tensor))
         if first.dtype != tensors.storage(tensor):
             raise ModelError(f"{name} starts as {first}, but is later assigned {tensor.type}")

@@ -51,14 +51,24 @@ def declared_quantization(tensor: Tensor) -> Quantization:
     return Quantization(table.array(2, "<f4"), table.array(3, "<i8"), table.number(6, "i"))
 
 
-def quantization(tensor: Tensor) -> Quantization | None:
-    """How a tensor of narrow integers stands for real numbers, if it does."""
+def integer_range(tensor: Tensor) -> tuple[int, int]:
+    """The least and the greatest element of an integer type, which may be narrower than its storage."""
+    dtype = storage(tensor)
+    bits = _BITS.get(tensor.type, 8 * dtype.itemsize)
+    return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def quantization(tensor: Tensor, most_bytes: int = 2) -> Quantization | None:
+    """How a tensor of narrow integers stands for real numbers, if it does.
+
+    Wider ones are plain integers to most operators, whatever scale they have.
+    """
     dtype, (scales, zeros, axis) = storage(tensor), declared_quantization(tensor)
     if tensor.quantization.number(4, "B"):
         raise UnsupportedError(
             f"tensor {tensor.label!r} is quantised by blocks or a custom scheme, which is not supported"
         )
-    if dtype.kind not in "iu" or dtype.itemsize > 2 or not scales.any():
+    if dtype.kind not in "iu" or dtype.itemsize > most_bytes or not scales.any():
         return None
     limits, zeros = np.iinfo(dtype), zeros if zeros.size else np.zeros(1, dtype)
     if not (np.isfinite(scales).all() and scales.min() >= 0 and limits.min <= zeros.min() <= zeros.max() <= limits.max):

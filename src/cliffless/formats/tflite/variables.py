@@ -1,8 +1,13 @@
-"""Finds the tensors that a model keeps between calls: those marked as variables, and resources that it assigns."""
+"""Finds what a model keeps between calls: tensors marked as variables, resources, and places in random streams."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cliffless.formats.tflite.schema import File, Operator, Subgraph, Tensor, at
+
+_RANDOM = ("MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")
+_RANDOM_OPTIONS = 114  # the code of their table in the schema's union
 
 
 def resource_name(handle: Operator) -> str:
@@ -37,3 +42,28 @@ def assigned(file: File) -> dict[str, Tensor]:
                 case "ASSIGN_VARIABLE", [handle, Tensor() as value] if handle in names:
                     found[names[handle]] = value
     return found
+
+
+def seeds(operator: Operator) -> tuple[int, int]:
+    """A random operator's two seeds. It has none if both are 0.
+
+    The file holds 64 bits of each, of which LiteRT takes the low 32, with their sign.
+    """
+    if operator.kind not in _RANDOM or operator.options_code != _RANDOM_OPTIONS:
+        return 0, 0
+    return operator.options.number(0, "i"), operator.options.number(1, "i")
+
+
+def stream_names(file: File, index: int) -> dict[Tensor, str]:
+    """By the output of each seeded operator of a subgraph, the variable that counts the numbers it has drawn."""
+    operators = enumerate(file.subgraphs[index].operators)
+    return {
+        each.outputs[0]: f"variable:{index}/{each.kind}_{position}/stream"
+        for position, each in operators
+        if each.outputs and any(seeds(each))
+    }
+
+
+def stream_counter(output: Tensor) -> Tensor:
+    """The tensor of such a variable, which the file does not list."""
+    return replace(output, type="int64", shape=(), signature=())

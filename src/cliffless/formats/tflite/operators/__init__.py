@@ -1,27 +1,35 @@
 """Importing this package defines every operator."""
 
 from cliffless.formats.tflite.operators import (
+    audio,
     control,
     detection,
     elementwise,
     indexing,
     layers,
+    random,
     recurrent,
     reductions,
+    requantization,
     searching,
     shapes,
     signals,
+    suppression,
 )
 
 __all__ = [
+    "audio",
     "control",
     "detection",
     "elementwise",
     "indexing",
     "layers",
+    "random",
     "recurrent",
     "reductions",
+    "requantization",
     "searching",
     "shapes",
     "signals",
+    "suppression",
 ]

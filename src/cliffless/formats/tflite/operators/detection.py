@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from cliffless.formats.layers import coordinates, movement
-from cliffless.formats.tflite.flatbuffer import flexible_numbers
 from cliffless.formats.tflite.importer import Importer
 from cliffless.formats.tflite.registry import operator
 from cliffless.graph import sizes
@@ -53,10 +52,8 @@ def detect(b: Importer, offsets: Value, scores: Value, anchors: Value) -> list[V
     Regular suppression takes each class on its own. Otherwise boxes compete by their best class, and each one that
     stays has a row for each of its best few.
     """
-    options = _DETECTION_DEFAULTS | flexible_numbers(b.operator.custom_options.tobytes())
     needed = (*_BOX_SCALES, *_DETECTION_COUNTS, "nms_score_threshold", "nms_iou_threshold")
-    if missing := [name for name in needed if not abs(options.get(name, math.nan)) < 1e38]:
-        b.fail(f"its options lack {', '.join(missing)}")
+    options = b.custom_options(needed, _DETECTION_DEFAULTS)
     classes, most, per_box, per_class = (int(options[name]) for name in _DETECTION_COUNTS)
     if min(classes, most, per_box, per_class) < 1 or most * per_box > _MOST_DETECTIONS:
         b.fail(f"its counts must be positive, and give at most {_MOST_DETECTIONS} detections")

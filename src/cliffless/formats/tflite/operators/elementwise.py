@@ -31,8 +31,8 @@ _UNARY |= {
     "RSQRT": lambda b, x: b.divide(1, b.map("sqrt", x)),
     "SIGN": arithmetic.sign,
     "SQUARE": lambda b, x: b.multiply(x, x),
-    # The importer converts every quantised, half-precision or sparse tensor, which leaves these nothing to do.
-    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), lambda _, x: x),
+    # The importer converts every quantised, half-precision or sparse tensor, which leaves this nothing to do.
+    "DEQUANTIZE": lambda _, x: x,
 }
 _FUSED = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"}
 

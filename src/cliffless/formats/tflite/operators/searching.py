@@ -9,30 +9,10 @@ from cliffless.formats.tflite import tensors
 from cliffless.formats.tflite.importer import Importer
 from cliffless.formats.tflite.registry import operator
 from cliffless.graph import sizes
-from cliffless.graph.formula import FLOAT32, INT32, INT64
+from cliffless.graph.formula import INT32, INT64
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim
-
-
-@operator("NON_MAX_SUPPRESSION_V4")
-@operator("NON_MAX_SUPPRESSION_V5")
-def suppress(
-    b: Importer, boxes: Value, scores: Value, most: Value, overlap: Value, least: Value, softness: Value | None
-) -> list[Value]:
-    """The kept boxes' positions, in the second version their scores, and their number. Zeros fill what is left."""
-    if softness is not None and b.known(softness, "whether suppression is soft").any():
-        b.unsupported("soft suppression is not supported: convert the model with a sigma of 0")
-    b.expect_rank(1, scores)
-    (room,), overlap = b.sizes_in(most), b.cast(overlap, FLOAT32)
-    b.require_sizes((room,))
-    # An overlap that equals the threshold suppresses too, so the threshold moves down by one step.
-    overlap = b.subtract(b.multiply(overlap, 1 - 2.0**-24), 1e-30)
-    kept = coordinates.suppress(b, b.with_rank(boxes, 3), b.with_rank(scores, 3), room, overlap, least)
-    kept = b.reshape(kept, [room])
-    count = b.reduce("sum", b.cast(b.map("less_equal", 0, kept), INT32), [0], keep=False)
-    kept_scores = [b.gather(b.pad(scores, [0], [1]), kept, 0)] if softness else []
-    return [b.cast(b.map("max", kept, 0), INT32), *kept_scores, count]
 
 
 @operator("UNIQUE", raw=True)
