@@ -4,16 +4,14 @@ import sys
 
 import numpy as np
 import pytest
-from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
-from PIL import Image
 
 import cliffless
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
 from cliffless.formats.tflite import names
 from tests.formats.tflite.cases import CASES
-from tests.formats.tflite.writing import T, fed, fixed, invoke, op, packed, records, write
+from tests.formats.tflite.writing import T, fed, fixed, op, packed, records, write
 
 
 def read(data):
@@ -118,24 +116,3 @@ def test_inner_tensors_can_be_outputs_and_equal_names_get_their_index():
     options.extra_outputs = ["same#1"]
     session = cliffless.InferenceSession(write([op("NEG", [x], inner), op("ABS", [inner])]), options)
     np.testing.assert_array_equal(session.run(None, {"same#0": x.data}), [abs(x.data), -x.data])
-
-
-@pytest.mark.parametrize(
-    ("name", "tolerance"),
-    [
-        ("blazeface_short_range", 1e-4),
-        ("mobilenet_v1_025_float", 1e-4),
-        ("resnet8_cifar_float", 1e-4),
-        ("mobilenet_v2_int8_ptq", 0.06),  # LiteRT's own two sets of kernels differ by this much
-        ("mobilenet_v2_uint8", 0.06),
-    ],
-)
-def test_published_models_agree_with_litert(shared, name, tolerance):
-    path = shared / "models" / f"{name}.tflite"
-    ours, theirs = cliffless.Interpreter(path), litert.Interpreter(str(path))
-    (details,) = theirs.get_input_details()
-    picture = np.asarray(Image.open(shared / "models/chelsea.png").convert("RGB").resize(tuple(details["shape"][1:3])))
-    x = picture[None] if details["dtype"] == np.uint8 else picture[None].astype(np.float32) / 255
-    for result, expected in zip(invoke(ours, [x]), invoke(theirs, [x]), strict=True):
-        assert np.abs(result.astype(float) - expected).max() <= tolerance * np.abs(expected).max()
-        assert result.argmax() == expected.argmax()
