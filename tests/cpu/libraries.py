@@ -25,7 +25,8 @@ def build_example(folder, model, target="host", compiler="cc"):
 def call_example(program, x, *launcher, threads=2):
     x.tofile(program.with_name("input"))
     arguments = [*launcher, program, str(threads), program.with_name("input"), *map(str, x.shape)]
-    return subprocess.run(arguments, capture_output=True, env={"PATH": os.environ["PATH"]}, timeout=900)
+    environment = {"PATH": os.environ["PATH"], "CLIFFLESS_THREADS": str(threads)}  # whatever cores this machine has
+    return subprocess.run(arguments, capture_output=True, env=environment, timeout=900)
 
 
 def run_example(program, x, dtypes, *launcher, threads=2):

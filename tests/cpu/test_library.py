@@ -84,7 +84,7 @@ def test_shapes_that_follow_from_data_maths_functions_and_awkward_names_work(tmp
 
 def test_a_session_survives_errors_growth_and_fork(example):
     program = link_program(example.parent, Path(__file__).with_name("library_checks.c"))
-    assert subprocess.run([program], timeout=600).returncode == 0
+    assert subprocess.run([program], env={"CLIFFLESS_THREADS": "3"}, timeout=600).returncode == 0
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates an older x86-64 CPU")

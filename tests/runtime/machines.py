@@ -2,8 +2,6 @@
 
 import os
 
-from cliffless.runtime.systems import linux
-
 PHYSICAL = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
 MIB = 2**20
 
@@ -46,5 +44,11 @@ MEMORY = [
 ]
 
 
-def pretend(monkeypatch, files):
-    monkeypatch.setattr(linux, "_read", lambda path: files.get(os.path.normpath(path), ""))
+def pretend(monkeypatch, folder, files, cpus=(0,)):
+    """Describes a machine to the sessions that `both_runtimes.open_session` opens, here or in a child process."""
+    for path, text in files.items():
+        file = folder / path.lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    monkeypatch.setenv("PRETEND_ROOT", str(folder))
+    monkeypatch.setenv("PRETEND_CPUS", "".join(map(str, cpus)))

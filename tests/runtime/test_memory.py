@@ -1,21 +1,11 @@
+"""Host steps under the memory limit. Its other rules are in test_both_runtimes.py."""
+
 import numpy as np
 import pytest
 
 from cliffless import InferenceSession, InputError
-from tests.runtime import machines
 from tests.runtime.machines import MIB
 from tests.session.support import executor_of, model
-
-SIX = "Neg", "Abs", "Relu", "Floor", "Ceil", "Sign"
-SIX_OUTPUTS = model(
-    f"(float[N] x) => ({', '.join(f'float[N] {name}_y' for name in SIX)})"
-    f" {{ {' '.join(f'{name}_y = {name}(x)' for name in SIX)} }}"
-)
-# The arena goes with `a`, and the output with `b`.
-ARENA_AND_OUTPUT = model("""(float[N] a, float[M] b) => (float[M] y) {
-    axis = Constant<value = int64 {0}>()
-    sums = CumSum(a, axis)  most = ReduceMax(sums)  y = Add(b, most)
-}""")
 
 
 def ones(mebibytes):
@@ -41,39 +31,6 @@ def limit_of_16_mib(monkeypatch):
 
 def refused():
     return pytest.raises(InputError, match="past the limit of 16,777,216")
-
-
-def test_the_default_limit_is_the_cgroups_and_the_variable_overrides_it(monkeypatch):
-    machines.pretend(monkeypatch, machines.cgroup("0::/\n", {"memory.max": 4 * MIB}))
-    assert len(InferenceSession(SIX_OUTPUTS).run(None, {"x": ones(1)})) == 6
-    monkeypatch.delenv("CLIFFLESS_MEMORY_LIMIT")
-    with pytest.raises(InputError, match="past the limit of 4,194,304"):
-        InferenceSession(SIX_OUTPUTS).run(None, {"x": ones(1)})
-
-
-def test_outputs_count_together_and_only_in_their_own_call():
-    session = InferenceSession(SIX_OUTPUTS)
-    with refused():
-        session.run(None, {"x": ones(3)})
-    assert [session.run(None, {"x": ones(2)})[0][0] for _ in range(3)] == [-1] * 3
-
-
-def test_the_arena_and_the_outputs_count_together_whatever_earlier_calls_needed():
-    session = InferenceSession(ARENA_AND_OUTPUT)
-    for _ in range(2):
-        assert session.run(None, {"a": ones(10), "b": [0]})[0][0] == 10 * MIB // 4
-        assert session.run(None, {"a": [1], "b": ones(10)})[0][-1] == 2
-        with refused():
-            session.run(None, {"a": ones(10), "b": ones(10)})
-
-
-def test_a_call_that_cannot_fit_leaves_the_arena_to_later_ones():
-    session = InferenceSession(ARENA_AND_OUTPUT)
-    session.run(None, {"a": ones(2), "b": [0]})
-    held = executor_of(session)._idle[0].blocks.total
-    with refused():
-        session.run(None, {"a": [1], "b": ones(20)})
-    assert executor_of(session)._idle[0].blocks.total == held >= 2 * MIB
 
 
 def test_the_results_of_host_steps_count_together():

@@ -7,11 +7,12 @@ from cliffless.runtime.device import Device, Memory
 from cliffless.runtime.environment import whole_number
 
 MOST_PREPARED_BYTES = 2**30  # a larger arena for the nominal shapes is taken for a wild guess
+LIMIT_VARIABLE = "CLIFFLESS_MEMORY_LIMIT"
 
 
 def memory_limit(device: Device) -> int:
     """The most bytes that one call may use: `$CLIFFLESS_MEMORY_LIMIT`, or else all that the process could have."""
-    return whole_number("CLIFFLESS_MEMORY_LIMIT", device.usable_memory())
+    return whole_number(LIMIT_VARIABLE, device.usable_memory())
 
 
 class Blocks:
@@ -31,7 +32,7 @@ class Blocks:
             self.excess = needed - self.limit
             raise InputError(
                 f"these inputs need {needed:,} bytes of memory, past the limit of {self.limit:,}:"
-                " use smaller ones, or raise CLIFFLESS_MEMORY_LIMIT"
+                f" use smaller ones, or raise {LIMIT_VARIABLE}"
             )
 
     def count_arrays(self, size: int) -> None:

@@ -12,6 +12,8 @@ from cliffless.runtime.native import LoadedImage, address_of
 from cliffless.runtime.program import Image
 from cliffless.runtime.systems import system
 
+THREADS_VARIABLE = "CLIFFLESS_THREADS"
+
 
 class Pool:
     """Room for one worker less than there are cores, since callers work too. Workers start when first needed."""
@@ -55,7 +57,7 @@ _pools: dict[int, Pool] = {}
 def shared_pool(version: int, code: Image) -> Pool:
     """The process's pool for this version of the ABI. `$CLIFFLESS_THREADS` overrides its size."""
     if version not in _pools:
-        cores = whole_number("CLIFFLESS_THREADS", 0) or system.usable_cores()
+        cores = whole_number(THREADS_VARIABLE, 0) or system.usable_cores()
         _pools.setdefault(version, Pool(code, min(cores, abi.MOST_THREADS)))
     return _pools[version]
 

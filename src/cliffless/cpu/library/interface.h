@@ -28,8 +28,10 @@ typedef struct {
 /* The working memory for one call at a time. Sessions share the weights and the worker threads. */
 typedef struct ${name}_session ${name}_session;
 
-/* `threads` is the most that a call uses; 0 takes every CPU that the process may run on.
- * Returns NULL if memory is short or this CPU lacks the library's instructions; ${name}_error(NULL) says which. */
+/* `threads` is the most that a call uses. It is capped by the cores that the process may use, or by CLIFFLESS_THREADS
+ * if that is set, and 0 takes them all. A call may use CLIFFLESS_MEMORY_LIMIT bytes with its outputs: by default the
+ * machine's memory or the cgroup's limit. Returns NULL for an error, such as a CPU that lacks the library's
+ * instructions; ${name}_error(NULL) says which. */
 ${name}_session *${name}_create(int threads);
 
 /* Sets the `rank`, `shape` and `bytes` that each output will have for these inputs, and leaves its `data` alone.

@@ -1,26 +1,22 @@
 /* The caller's side of a compiled program: the pool's threads, memory, and the answers to events.
- * It mirrors cliffless.runtime, where program.py and abi.py describe the protocol. */
+ * It mirrors cliffless.runtime, where program.py and abi.py describe the protocol. The numbers and names
+ * that both need come from there, in tables.h, and tests/runtime/test_both_runtimes.py holds both to the same rules. */
 #define _GNU_SOURCE
 #include <inttypes.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#ifdef __aarch64__
-#include <sys/auxv.h>
-#else
-#include <cpuid.h>
-#endif
 
 #include "interface.h"
 
 struct list { int count; const int64_t *items; };
-struct flag { const char *name; unsigned leaf, subleaf, word, bit; };
-struct port { const char *name; int item_bytes, first_register; struct list sizes; /* -1 where free */ };
+struct flag { const char *name; unsigned leaf, subleaf, word, bit, state; };
+struct controller { const char *name, *version_1[3], *version_2[3]; /* files, up to a NULL */ };
+struct port { const char *name; int item_bytes, first_register; struct list sizes /* -1 where free */, nominal; };
 struct array { int output, pointer; struct list shape; };
 struct event {
     enum { FAILURE, MEMORY, NEW_OUTPUTS } kind;
@@ -31,15 +27,13 @@ struct event {
 };
 
 #include "tables.h"
+#include "system.h"
 
 #pragma GCC visibility push(hidden)
 extern const char cliffless_image[], cliffless_instructions[], cliffless_registers[], cliffless_weights[];
 int64_t cliffless_run(int64_t *registers);
 void *cliffless_worker(void *record);
 #pragma GCC visibility pop
-
-#define HUGE_PAGE ((size_t)2 << 20)
-#define SMALL_UNIT ((size_t)64 << 10) /* a multiple of every page size */
 
 typedef API(session) session;
 typedef API(tensor) tensor;
@@ -51,10 +45,12 @@ struct API(session) {
     const void *inputs[INPUTS + 1]; /* generated code takes the address of each data pointer */
     void *outputs[OUTPUTS + 1];
     struct block *blocks;
+    int64_t limit, block_bytes, output_bytes; /* the blocks and the present call's outputs count together */
+    int64_t excess; /* by how much the present call went past the limit */
     char error[512];
 };
 
-static _Thread_local char creation_error[128];
+static _Thread_local char creation_error[256];
 
 __attribute__((format(printf, 2, 3))) static int fail(session *self, const char *format, ...) {
     va_list arguments;
@@ -64,34 +60,19 @@ __attribute__((format(printf, 2, 3))) static int fail(session *self, const char 
     return -1;
 }
 
-/* The CPU */
-
-static int has_flag(const struct flag *flag) {
-#ifdef __aarch64__
-    return getauxval(flag->leaf ? AT_HWCAP2 : AT_HWCAP) >> flag->bit & 1;
-#else
-    unsigned words[4], saved = 0, high;
-    if (!strncmp(flag->name, "avx", 3)) { /* the system must also save the wide registers */
-        unsigned needed = strncmp(flag->name, "avx512", 6) ? 0x06 : 0xE6;
-        if (__get_cpuid(1, words, words + 1, words + 2, words + 3) && words[2] >> 27 & 1)
-            __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
-        if ((saved & needed) != needed) return 0;
-    }
-    if (!__get_cpuid_count(flag->leaf, flag->subleaf, words, words + 1, words + 2, words + 3)) return 0;
-    return words[flag->word] >> flag->bit & 1;
-#endif
-}
-
-static int usable_cpus(void) {
-    cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) ? 1 : CPU_COUNT(&cpus);
+__attribute__((format(printf, 1, 2))) static session *refuse(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(creation_error, sizeof creation_error, format, arguments);
+    va_end(arguments);
+    return NULL;
 }
 
 /* The pool */
 
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t *pool;
-static int wanted_workers, pool_complete;
+static int pool_threads, wanted_workers, pool_complete;
 static const size_t pool_bytes = 8 * (ABI_POOL_HEADER_WORDS + (size_t)ABI_MOST_THREADS * ABI_RECORD_WORDS);
 
 static void lock_pool(void) { pthread_mutex_lock(&pool_lock); }
@@ -103,18 +84,24 @@ static void forget_workers(void) {
     unlock_pool();
 }
 
-/* Starts enough workers for one more user of `threads` threads. Returns -1 if there is no memory for a pool. */
-static int start_workers(int threads) {
+/* The first session sizes the pool: by `chosen`, or if that is 0 by the machine. Returns -1 if there is no memory. */
+static int make_pool(int64_t chosen) {
     lock_pool();
     if (!pool) {
         void *memory = mmap(NULL, pool_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (memory == MAP_FAILED) return unlock_pool(), -1;
         pool = memory;
+        pool_threads = least(chosen ? chosen : usable_cores(), ABI_MOST_THREADS);
         pthread_atfork(lock_pool, unlock_pool, forget_workers);
     }
+    return unlock_pool(), 0;
+}
+
+/* Starts enough workers for one more user of `threads` threads. Callers work too, so each needs one less. */
+static void start_workers(int threads) {
+    lock_pool();
     pool[ABI_POOL_RECORD_WORDS] = ABI_RECORD_WORDS;
-    for (int more = threads - 1, spare = usable_cpus() - 1; more > 0; more--)
-        wanted_workers += wanted_workers < spare || wanted_workers < threads - 1;
+    wanted_workers = least(wanted_workers + threads - 1, pool_threads - 1);
     sigset_t every, before; /* signals belong to the program's own threads */
     sigfillset(&every);
     pthread_sigmask(SIG_SETMASK, &every, &before);
@@ -128,7 +115,73 @@ static int start_workers(int threads) {
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     __atomic_store_n(&pool_complete, 1, __ATOMIC_RELEASE);
-    return unlock_pool(), 0;
+    unlock_pool();
+}
+
+/* Memory */
+
+static int check_room(session *self, int64_t more) {
+    int64_t needed;
+    if (__builtin_add_overflow(self->block_bytes + self->output_bytes, more, &needed)) needed = INT64_MAX;
+    if (needed <= self->limit) return 0;
+    self->excess = needed - self->limit;
+    return fail(self, "these inputs need %" PRId64 " bytes of memory, past the limit of %" PRId64
+                ": use smaller ones, or raise " LIMIT_VARIABLE, needed, self->limit);
+}
+
+static int grow_block(session *self, const struct event *event) {
+    size_t needed = self->registers[event->needed], unit = needed > HUGE_PAGE / 2 ? HUGE_PAGE : sysconf(_SC_PAGESIZE);
+    size_t bytes = (needed ? needed + unit - 1 : unit) / unit * unit;
+    struct block *block = self->blocks;
+    while (block && block->address != (void *)self->registers[event->pointer]) block = block->next;
+    if (!block) {
+        if (!(block = calloc(1, sizeof *block))) return fail(self, "out of memory");
+        block->next = self->blocks;
+        self->blocks = block;
+    }
+    if (check_room(self, needed - block->bytes)) return -1;
+    void *address = block->address ? mremap(block->address, block->bytes, bytes, MREMAP_MAYMOVE)
+                                   : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED) return fail(self, "these inputs need %zu bytes of memory, which were refused", needed);
+    if (unit == HUGE_PAGE) madvise(address, bytes, MADV_HUGEPAGE);
+    self->block_bytes += bytes - block->bytes;
+    self->registers[event->pointer] = (intptr_t)(block->address = address);
+    self->registers[event->capacity] = block->bytes = bytes;
+    return 0;
+}
+
+static void free_blocks(session *self) {
+    for (struct block *block; (block = self->blocks); free(block)) {
+        self->blocks = block->next;
+        if (block->address) munmap(block->address, block->bytes);
+    }
+    self->block_bytes = 0;
+}
+
+/* The registers of a session that has no blocks. */
+static void reset_registers(session *self, int threads) {
+    memcpy(self->registers, cliffless_registers, REGISTER_BYTES);
+    self->registers[ABI_REGISTERS] = (intptr_t)self->registers;
+    self->registers[ABI_CODE] = (intptr_t)cliffless_image;
+    self->registers[ABI_INSTRUCTIONS] = (intptr_t)cliffless_instructions;
+    self->registers[ABI_WEIGHTS] = (intptr_t)cliffless_weights;
+    self->registers[ABI_THREADS] = threads;
+    self->registers[ABI_POOL] = (intptr_t)pool;
+}
+
+/* Gives the first call its pages, with the arena of the nominal shapes. No step runs: NEW_OUTPUTS comes first. */
+static void prepare(session *self) {
+    read_pages(cliffless_image, IMAGE_BYTES);
+    read_pages(cliffless_instructions, INSTRUCTION_BYTES);
+    read_pages(cliffless_weights, WEIGHT_BYTES);
+    for (const struct port *port = input_ports; port->name; port++)
+        memcpy(self->registers + port->first_register + 1, port->nominal.items, 8 * port->nominal.count);
+    for (int64_t status; (status = cliffless_run(self->registers)) >= 0 && events[status].kind == MEMORY;) {
+        int64_t needed = self->registers[events[status].needed];
+        if (needed > least(MOST_PREPARED_BYTES, self->limit) || grow_block(self, events + status)) break;
+    }
+    for (struct block *block = self->blocks; block; block = block->next) write_pages(block->address, block->bytes);
+    self->error[0] = 0;
 }
 
 /* Events */
@@ -148,25 +201,6 @@ static int report_failure(session *self, const struct event *event) {
     return -1;
 }
 
-static int grow_block(session *self, const struct event *event) {
-    size_t needed = self->registers[event->needed], unit = needed > HUGE_PAGE / 2 ? HUGE_PAGE : SMALL_UNIT;
-    size_t bytes = (needed ? needed + unit - 1 : unit) / unit * unit;
-    struct block *block = self->blocks;
-    while (block && block->address != (void *)self->registers[event->pointer]) block = block->next;
-    if (!block) {
-        if (!(block = calloc(1, sizeof *block))) return fail(self, "out of memory");
-        block->next = self->blocks;
-        self->blocks = block;
-    }
-    void *address = block->address ? mremap(block->address, block->bytes, bytes, MREMAP_MAYMOVE)
-                                   : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (address == MAP_FAILED) return fail(self, "these inputs need %zu bytes of memory, which were refused", needed);
-    if (unit == HUGE_PAGE) madvise(address, bytes, MADV_HUGEPAGE);
-    self->registers[event->pointer] = (intptr_t)(block->address = address);
-    self->registers[event->capacity] = block->bytes = bytes;
-    return 0;
-}
-
 /* Returns -1 if a size is negative or the product overflows. */
 static int64_t byte_count(const tensor *tensor, int item_bytes) {
     int64_t bytes = item_bytes;
@@ -181,9 +215,10 @@ static int bind_inputs(session *self, const tensor *inputs, int need_data) {
     for (int index = 0; index < INPUTS; index++) {
         const struct port *port = input_ports + index;
         const tensor *input = inputs + index;
-        if (input->rank != port->sizes.count)
+        int stands_for_scalar = !port->sizes.count && input->rank == 1 && input->shape[0] == 1;
+        if (input->rank != port->sizes.count && !stands_for_scalar)
             return fail(self, "input '%s' must have %d axes, got %d", port->name, port->sizes.count, input->rank);
-        for (int axis = 0; axis < input->rank; axis++) {
+        for (int axis = 0; axis < port->sizes.count; axis++) {
             int64_t fixed = port->sizes.items[axis], size = input->shape[axis];
             if (fixed >= 0 && size != fixed)
                 return fail(self, "input '%s' must have %" PRId64 " along axis %d, got %" PRId64, port->name, fixed, axis, size);
@@ -210,6 +245,8 @@ static int bind_output(session *self, const struct array *array, tensor *outputs
     int64_t bytes = byte_count(output, port->item_bytes);
     size_t given = output->data ? output->bytes : 0;
     if (bytes < 0) return fail(self, "output '%s' has too many elements", port->name);
+    if (check_room(self, bytes)) return -1;
+    self->output_bytes += bytes;
     if (query) output->bytes = bytes;
     else if (given < (size_t)bytes)
         return fail(self, "output '%s' needs %" PRId64 " bytes, got %zu", port->name, bytes, given);
@@ -219,12 +256,12 @@ static int bind_output(session *self, const struct array *array, tensor *outputs
 }
 
 /* A query ends once every shape is known. If steps must run before that, they write to stand-in outputs. */
-static int call(session *self, const tensor *inputs, tensor *outputs, int query) {
+static int answer_events(session *self, const tensor *inputs, tensor *outputs, int query) {
     if ((INPUTS && !inputs) || (OUTPUTS && !outputs)) return fail(self, "the inputs or the outputs are NULL");
     int complete = bind_inputs(self, inputs, !query), known = 0;
     if (complete < 0) return -1;
     if (!__atomic_load_n(&pool_complete, __ATOMIC_ACQUIRE)) start_workers(1);
-    self->registers[ABI_POSITION] = 0;
+    self->registers[ABI_POSITION] = self->output_bytes = 0;
     for (int64_t status; (status = cliffless_run(self->registers)) != ABI_DONE;) {
         if (status == ABI_PAUSED) continue;
         if (status == ABI_OVERFLOW) return fail(self, "these inputs lead to a size that does not fit in 64 bits");
@@ -245,38 +282,40 @@ static int call(session *self, const tensor *inputs, tensor *outputs, int query)
     return 0;
 }
 
+static int call(session *self, const tensor *inputs, tensor *outputs, int query) {
+    for (;;) {
+        int64_t kept_bytes = self->block_bytes;
+        self->excess = 0;
+        memset(self->outputs, 0, sizeof self->outputs);
+        int result = answer_events(self, inputs, outputs, query);
+        for (int index = 0; query && index < OUTPUTS; index++) free(self->outputs[index]);
+        if (!self->excess || self->excess > kept_bytes) return result;
+        /* Blocks that earlier calls sized took this one past the memory limit, so it starts again without them. */
+        free_blocks(self);
+        reset_registers(self, self->registers[ABI_THREADS]);
+    }
+}
+
 /* The interface */
 
 session *API(create)(int threads) {
-    for (const struct flag *flag = flags; flag->name; flag++) {
-        if (has_flag(flag)) continue;
-        snprintf(creation_error, sizeof creation_error, "the model was compiled for %s, and this CPU lacks %s", TARGET, flag->name);
-        return NULL;
-    }
-    threads = threads > 0 ? threads : usable_cpus();
-    threads = threads < ABI_MOST_THREADS ? threads : ABI_MOST_THREADS;
-    session *self = calloc(1, sizeof *self);
-    if (!self || start_workers(threads)) {
-        free(self);
-        strcpy(creation_error, "out of memory");
-        return NULL;
-    }
-    memcpy(self->registers, cliffless_registers, REGISTER_BYTES);
-    self->registers[ABI_REGISTERS] = (intptr_t)self->registers;
-    self->registers[ABI_CODE] = (intptr_t)cliffless_image;
-    self->registers[ABI_INSTRUCTIONS] = (intptr_t)cliffless_instructions;
-    self->registers[ABI_WEIGHTS] = (intptr_t)cliffless_weights;
-    self->registers[ABI_THREADS] = threads;
-    self->registers[ABI_POOL] = (intptr_t)pool;
+    for (const struct flag *flag = flags; flag->name; flag++)
+        if (!has_flag(flag)) return refuse("the model was compiled for %s, and this CPU lacks %s", TARGET, flag->name);
+    int64_t chosen_threads = 0, limit = usable_memory();
+    if (read_whole_number(THREADS_VARIABLE, &chosen_threads)) return refuse(THREADS_VARIABLE " must be a whole number");
+    if (read_whole_number(LIMIT_VARIABLE, &limit)) return refuse(LIMIT_VARIABLE " must be a whole number");
+    session *self = make_pool(chosen_threads) ? NULL : calloc(1, sizeof *self);
+    if (!self) return refuse("out of memory");
+    threads = threads > 0 ? least(threads, pool_threads) : pool_threads;
+    start_workers(threads);
+    self->limit = limit;
+    reset_registers(self, threads);
+    prepare(self);
     return self;
 }
 
 int API(output_shapes)(session *self, const tensor *inputs, tensor *outputs) {
-    if (!self) return -1;
-    memset(self->outputs, 0, sizeof self->outputs);
-    int result = call(self, inputs, outputs, 1);
-    for (int index = 0; index < OUTPUTS; index++) free(self->outputs[index]);
-    return result;
+    return self ? call(self, inputs, outputs, 1) : -1;
 }
 
 int API(run)(session *self, const tensor *inputs, tensor *outputs) {
@@ -286,10 +325,6 @@ int API(run)(session *self, const tensor *inputs, tensor *outputs) {
 const char *API(error)(const session *self) { return self ? self->error : creation_error; }
 
 void API(destroy)(session *self) {
-    for (struct block *block = self ? self->blocks : NULL, *next; block; block = next) {
-        next = block->next;
-        if (block->address) munmap(block->address, block->bytes);
-        free(block);
-    }
+    if (self) free_blocks(self);
     free(self);
 }

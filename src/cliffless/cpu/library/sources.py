@@ -11,35 +11,21 @@ from string import Template
 import numpy as np
 
 from cliffless.runtime import abi
-from cliffless.runtime.cpu import required_flags
+from cliffless.runtime.cpu import ARM_FLAGS, X86_FLAGS, required_flags
+from cliffless.runtime.memory import LIMIT_VARIABLE, MOST_PREPARED_BYTES
+from cliffless.runtime.pool import THREADS_VARIABLE
 from cliffless.runtime.program import Image, Json, Program
+from cliffless.runtime.systems import linux
 
 _STUB_BYTES = 16  # the linker's stub for an import, with the import's word at its middle
-_EAX, _EBX, _ECX = 0, 1, 2
-# Where the CPU reports each flag: CPUID's leaf, subleaf, register and bit, or on Arm a bit of AT_HWCAP (leaf 0) or
-# AT_HWCAP2 (leaf 1).
-_FLAG_BITS = {
-    flag: (*place, bit)
-    for place, bits in [
-        ((1, 0, _ECX), {"ssse3": 9, "fma": 12, "cx16": 13, "sse4_1": 19, "sse4_2": 20, "movbe": 22, "popcnt": 23}),
-        ((1, 0, _ECX), {"avx": 28, "f16c": 29}),
-        ((7, 0, _EBX), {"bmi1": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512cd": 28}),
-        ((7, 0, _EBX), {"avx512bw": 30, "avx512vl": 31}),
-        ((7, 0, _ECX), {"avx512_vnni": 11}),
-        ((7, 1, _EAX), {"avx_vnni": 4}),
-        ((0x80000001, 0, _ECX), {"abm": 5}),
-        ((0, 0, 0), {"asimd": 1, "atomics": 8, "asimddp": 20}),
-        ((1, 0, 0), {"i8mm": 13}),
-    ]
-    for flag, bit in bits.items()
-}
 
 
 def files(program: Program, prefix: str, *, arm: bool) -> dict[str, bytes | memoryview | mmap.mmap]:
     return {
         "interface.h": _header(program, prefix).encode(),
         "runtime.c": _template("runtime.c").encode(),
-        "tables.h": "\n".join([*_constants(program, prefix), *_tables(program), ""]).encode(),
+        "system.h": _template("system.h").encode(),
+        "tables.h": "\n".join([*_constants(program, prefix), *_rules(program), *_tables(program), ""]).encode(),
         "program.s": "\n".join([*_assembly(program, arm=arm), ""]).encode(),
         "image.bin": program.image.code,
         "pool.bin": program.pool.code,
@@ -87,11 +73,31 @@ def _constants(program: Program, prefix: str) -> Iterator[str]:
     yield f"#define API(name) {prefix}_##name"
     yield f"#define INPUTS {len(program.inputs)}\n#define OUTPUTS {len(program.outputs)}"
     yield f"#define REGISTER_BYTES {len(program.registers)}"
+    yield f"#define IMAGE_BYTES {len(program.image.code)}"
+    yield f"#define INSTRUCTION_BYTES {len(program.instructions)}"
+    yield f"#define WEIGHT_BYTES {len(program.weights)}"
     yield f"#define TARGET {_string(program.target['name'])}"
     for name, number in vars(abi).items():
         if name.isupper():
             yield f"#define ABI_{name} ({number})"
     yield f"#define ABI_RECORD_WORDS {abi.record_words(abi.MOST_THREADS - 1)}"
+
+
+def _rules(program: Program) -> Iterator[str]:
+    """The Python runtime's own numbers and names, so that the two cannot differ in them."""
+
+    def flag(name: str) -> str:
+        place = f".bit = {ARM_FLAGS[name]}" if name in ARM_FLAGS else ", ".join(map(str, X86_FLAGS[name]))
+        return f"{_string(name)}, {place}"
+
+    yield f"#define HUGE_PAGE {linux.HUGE_PAGE}"
+    yield f"#define MOST_PREPARED_BYTES {MOST_PREPARED_BYTES}"
+    yield f"#define LIMIT_VARIABLE {_string(LIMIT_VARIABLE)}"
+    yield f"#define THREADS_VARIABLE {_string(THREADS_VARIABLE)}"
+    yield _array("flag flags", map(flag, sorted(required_flags(program.target))))
+    for name, versions in linux.CGROUP_FILES.items():
+        lists = ", ".join(f"{{{', '.join(map(_string, names))}}}" for names in versions)
+        yield f"static const struct controller {name}_controller = {{{_string(name)}, {lists}}};"
 
 
 def _numbers(numbers: Iterable[int]) -> str:
@@ -108,7 +114,9 @@ def _array(declaration: str, rows: Iterable[str]) -> str:
 def _tables(program: Program) -> Iterator[str]:
     def port(port: Json) -> str:
         dims = _numbers(-1 if size is None else size for size in port.get("dims", ()))
-        return f"{_string(port['name'])}, {np.dtype(port['dtype']).itemsize}, {port.get('register', 0)}, {dims}"
+        nominal = _numbers(port.get("nominal", ()))
+        item_bytes = np.dtype(port["dtype"]).itemsize
+        return f"{_string(port['name'])}, {item_bytes}, {port.get('register', 0)}, {dims}, {nominal}"
 
     first = 0
 
@@ -121,8 +129,6 @@ def _tables(program: Program) -> Iterator[str]:
         start, first = first, first + len(event["arrays"])
         return f"NEW_OUTPUTS, .first = {start}, .end = {first}"
 
-    flags = sorted(required_flags(program.target))
-    yield _array("flag flags", (f'"{flag}", {", ".join(map(str, _FLAG_BITS[flag]))}' for flag in flags))
     yield _array("port input_ports", map(port, program.inputs))
     yield _array("port output_ports", map(port, program.outputs))
     yield _array("event events", map(event, program.events))

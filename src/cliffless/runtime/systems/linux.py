@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import math
 import mmap
 import os
 import stat
@@ -22,6 +23,11 @@ from cliffless.errors import UnsupportedError
 NAME = "linux"  # as a program records it
 HUGE_PAGE = 2 * 2**20
 _AT_HWCAP = 16
+# The files that hold each controller's limit, in versions 1 and 2 of cgroups. The CPU's is a quota over a period.
+CGROUP_FILES = {
+    "cpu": (["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]),
+    "memory": (["memory.limit_in_bytes"], ["memory.max"]),
+}
 
 
 @cache
@@ -197,8 +203,9 @@ def _read(path: str) -> str:
         return ""
 
 
-def _cgroup_settings(controller: str, version_1: list[str], version_2: list[str]) -> Iterator[list[int]]:
-    """The numbers in these files, for this process's cgroup and each one above it that sets a limit."""
+def _cgroup_limits(controller: str) -> Iterator[int]:
+    """The limits that this process's cgroup and those above it set."""
+    version_1, version_2 = CGROUP_FILES[controller]
     for line in _read("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
@@ -208,19 +215,16 @@ def _cgroup_settings(controller: str, version_1: list[str], version_2: list[str]
             folder = f"/sys/fs/cgroup/{controllers}{'/'.join(parts[: depth + 1])}"
             fields = " ".join(_read(f"{folder}/{name}") for name in (version_1 if controllers else version_2)).split()
             if fields and all(field.isdigit() for field in fields):  # no limit is "max" or -1
-                yield list(map(int, fields))
+                yield int(fields[0]) // math.prod(map(int, fields[1:]))
 
 
 def usable_cores() -> int:
     """The least of physical cores, CPU affinity and cgroup quota."""
     cpus = os.sched_getaffinity(0)
     cores = {_read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
-    settings = _cgroup_settings("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
-    quotas = [numbers[0] // numbers[1] for numbers in settings if len(numbers) == 2]
-    return max(1, min([len(cores), *quotas]))
+    return max(1, min([len(cores), *_cgroup_limits("cpu")]))
 
 
 def usable_memory() -> int:
     """The lesser of the machine's memory and the cgroup's limit, in bytes."""
-    limits = [numbers[0] for numbers in _cgroup_settings("memory", ["memory.limit_in_bytes"], ["memory.max"])]
-    return min([os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, *limits])
+    return min([os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, *_cgroup_limits("memory")])
