@@ -50,9 +50,10 @@ def compiled(graph, target=None, disabled=()):
     return compile_model(model, CpuBackend(target or host_target(), frozenset(disabled)))
 
 
-def kernels_of(compilation):
-    """The algorithm of each step."""
-    return [step["kernel"].split("_")[0] for step in compilation.program.steps]
+def kernels_of(compilation, *shapes):
+    """The algorithm of each step that runs at the inputs' shapes, which default to the nominal ones."""
+    steps = compilation.program.steps
+    return [steps[number]["kernel"].split("_")[0] for number in compilation.steps_taken(shapes)]
 
 
 def run(compilation, *arrays, threads=0):

@@ -56,7 +56,7 @@ def planned(name, disabled=frozenset()):
     data = zoo.path(name).read_bytes()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend, "build_image", no_image)
-        patch.setattr(pipeline, "_gather_weights", lambda sequencer: sequencer.weight_bytes / len(data))
+        patch.setattr(pipeline, "_gather_weights", lambda weights: weights.usual.size / len(data))
         return pipeline.compile_model(read_model(data, Request()), backend.CpuBackend(AVX2, disabled))
 
 

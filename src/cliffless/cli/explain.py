@@ -19,7 +19,7 @@ from cliffless.session.source import Source
 from cliffless.session.values import NodeArg
 
 if TYPE_CHECKING:
-    from cliffless.compiler.pipeline import Compilation
+    from cliffless.compiler.compilation import Compilation
 
 
 def explain(

@@ -192,6 +192,12 @@ class Function:
     def call_void(self, name: str, arguments: Sequence[Argument]) -> None:
         self.emit(self._call_text(name, "void", arguments))
 
+    def library_calls(self) -> list[str]:
+        """The functions of the C library that this one calls."""
+        own = {routine.name for routine in self._callees}
+        names = [declaration.partition("@")[2].partition("(")[0] for declaration in self.declarations]
+        return [name for name in names if not name.startswith("llvm.") and name not in own]
+
     def _words(self, arguments: Sequence[Index | Pointer]) -> list[Register]:
         return [argument.address if isinstance(argument, Pointer) else self.index(argument) for argument in arguments]
 

@@ -9,9 +9,12 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_SYMBOL_TABLE, _RELOCATIONS, _ALLOCATED, _FUNCTION = 2, 4, 2, 2
+_SYMBOL_TABLE, _RELOCATIONS = 2, 4  # kinds of section
+_ALLOCATED = 2  # a section's flag
+_FUNCTION = 2  # a kind of symbol
 _RELATIVE_32 = (2, 4, 261)  # x86-64's PC32 and PLT32, and AArch64's PREL32
-_ARM_PAGE, _ARM_BRANCHES = 275, (282, 283)
+_ARM_PAGE = 275
+_ARM_BRANCHES = (282, 283)
 _ARM_LOW_BITS = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}  # each with the shift of its access size
 # A stub jumps through the word at its byte 8.
 _X86_STUB = bytes.fromhex("ff2502000000cccc")
@@ -49,7 +52,8 @@ class _Linker:
         return len(self.code) - len(data)
 
     def add_object(self, elf: bytes) -> None:
-        (table,), (count,) = struct.unpack_from("<Q", elf, 40), struct.unpack_from("<H", elf, 60)
+        (table,) = struct.unpack_from("<Q", elf, 40)
+        (count,) = struct.unpack_from("<H", elf, 60)
         sections = [_Section(*struct.unpack_from("<IIQQQQIIQQ", elf, table + 64 * i)) for i in range(count)]
 
         def content(section: _Section) -> bytes:

@@ -10,7 +10,7 @@ from pathlib import Path
 from cliffless.codegen.function import Routine, with_callees
 from cliffless.codegen.machine import emit_module, optimised_module
 from cliffless.codegen.targets import Target
-from cliffless.compiler.pipeline import Compilation
+from cliffless.compiler.compilation import Compilation
 from cliffless.errors import InputError
 from cliffless.escaping import printable
 from cliffless.graph.model import Graph, Node, Value

@@ -12,15 +12,19 @@ from cliffless.cpu.backend import build_image
 from cliffless.cpu.targets import host_target
 from cliffless.runtime.native import LoadedImage
 
-_CHAINS, _TRIPS, _ATTEMPTS = 12, 500_000, 15
+_CHAINS = 12  # of multiply-adds that do not wait for each other
+_TRIPS = 500_000
+_ATTEMPTS = 15
 
 
 def measure_gflops() -> float:
     """The rate of float32 multiply-adds that touch no memory: the best of several short bursts."""
     target = host_target()
-    code, lanes = Function("peak", target, 1), target.lanes(np.dtype(np.float32))
+    code = Function("peak", target, 1)
+    lanes = target.lanes(np.dtype(np.float32))
     seed = code.parameters[0].to(np.float32).splat(lanes)
-    factor, chains = 1 / seed, [Variable(seed + index) for index in range(_CHAINS)]
+    factor = 1 / seed
+    chains = [Variable(seed + index) for index in range(_CHAINS)]
     with code.loop(0, code.parameters[0]):
         for chain in chains:
             chain.value = chain.value.multiply_add(factor, seed)

@@ -47,14 +47,19 @@ def _range(job: Pointer, seat: Index) -> Pointer:
 def _work(target: Target) -> Routine:
     """work(job, seat, generation): runs chunks until none is left to claim, and returns how many claims it made."""
     code = Function("work", target, 3)
-    job, (seat, generation) = code.pointer_to(code.parameters[0], np.int64), code.parameters[1:]
-    claims, previous, distance = Variable(code.index(0)), Variable(code.index(NO_CHUNK)), Variable(code.index(0))
-    seats, has_range = (job + _SEATS).atomic_load(), Variable(code.constant(False, np.bool_))
+    job = code.pointer_to(code.parameters[0], np.int64)
+    seat, generation = code.parameters[1:]
+    claims = Variable(code.index(0))
+    previous = Variable(code.index(NO_CHUNK))
+    distance = Variable(code.index(0))  # from this seat to the one whose range it looks at
+    seats = (job + _SEATS).atomic_load()
+    has_range = Variable(code.constant(False, np.bool_))
     with code.forever():
         code.leave_if(distance.value >= seats)
         counter = _range(job, (seat + distance.value) % seats)
         word = counter.atomic_load()
-        start, end, own = word & _FIELD, word >> 16 & _FIELD, distance.value.equals(0)
+        start, end = word & _FIELD, word >> 16 & _FIELD
+        own = distance.value.equals(0)
         for available in code.either((word >> 32).equals(generation) & (start < end)):
             if not available:
                 distance.value += 1
@@ -124,7 +129,8 @@ class Team:
         self._generation = Variable(code.index(0))
 
     def _lease(self) -> None:
-        code, pool = self._code, self._pool
+        code = self._code
+        pool = self._pool
         self._generation.value = (pool + _GENERATION).atomic_update("add", 1) & 0x7FFFFFFF
         with code.loop(0, (pool + abi.POOL_WORKERS).atomic_load()) as index:
             with code.when(self._seats.value < self._threads):
@@ -161,7 +167,9 @@ class Team:
                     code.call_address(kernel, registers, arguments, chunk, (chunk > 0).select(chunk - 1, NO_CHUNK), 0)
 
     def _share(self, kernel: Register, registers: Pointer, arguments: Pointer, chunks: Register) -> None:
-        code, seats, generation = self._code, self._seats.value, self._generation.value
+        code = self._code
+        seats = self._seats.value
+        generation = self._generation.value
         job = _record(self._pool, self._first.value)
         per_claim = (chunks - 1) // _FIELD + 1
         claims = (chunks + per_claim - 1) // per_claim

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
-from cliffless.plan.schedule import Action, views_of
+from cliffless.plan.schedule import Action, Choice, steps_of, views_of
 from cliffless.plan.steps import THREADS, Step
 from cliffless.plan.views import Buffer, View
 
@@ -30,11 +30,12 @@ class Slot:
     first: int  # the positions of the first and the last action that use it
     last: int
     alignment: int = 1
+    needed: Dim = 1  # 0 at the sizes where no alternative that uses it runs
     below: list[Slot] = field(default_factory=list)
 
     @cached_property
     def size(self) -> Dim:
-        return sizes.round_up(self.buffers[0].size, self.alignment)
+        return sizes.round_up(self.buffers[0].size, self.alignment) * self.needed
 
 
 def _fills_buffer(view: View) -> bool:
@@ -48,19 +49,54 @@ def slots_of(actions: Sequence[Action], placed: Container[Buffer], alignment: in
         for buffer in (view.buffer for view in views_of(action)):
             if buffer.constant is None and not buffer.external and buffer not in placed:
                 slots.setdefault(buffer, Slot([buffer], position, position, alignment)).last = position
-    for position, step in enumerate(actions):
-        if not isinstance(step, Step) or not _fills_buffer(step.output):
-            continue
-        new, used = slots.get(step.output.buffer), [view.buffer for view in views_of(step)]
-        for view in step.may_overwrite:
-            old = slots.get(view.buffer)
-            if not (new and old and new.first == position == old.last and used.count(view.buffer) == 1):
-                continue
-            if _fills_buffer(view) and (view.count, view.buffer.size) == (step.output.count, step.output.buffer.size):
-                old.buffers += new.buffers
-                old.last, slots[step.output.buffer] = new.last, old
-                break
+    for position, action in enumerate(actions):
+        if isinstance(action, Choice):
+            for buffer, needed in _temporaries(action).items():
+                if (slot := slots.get(buffer)) and slot.first == slot.last:
+                    slot.needed = needed
+        if isinstance(action, Step | Choice):
+            _share_in_place(slots, position, action)
     return list(dict.fromkeys(slots.values()))
+
+
+def _temporaries(choice: Choice) -> dict[Buffer, Dim]:
+    """For each buffer but the output's, whether a step that uses it runs."""
+    needed: dict[Buffer, Dim] = {}
+    for step in choice.steps:
+        for view in step.views:
+            needed[view.buffer] = sizes.maximum(needed.get(view.buffer, 0), step.taken)
+    needed.pop(choice.output.buffer, None)
+    return needed
+
+
+def _share_in_place(slots: dict[Buffer, Slot], position: int, action: Step | Choice) -> None:
+    """Puts the output in the place of an operand that dies here, if one may be overwritten."""
+    output = action.output
+    new = slots.get(output.buffer)
+    if not (new and new.first == position and _fills_buffer(output)):
+        return
+    for view in (view for step in steps_of(action) for view in step.may_overwrite):
+        old = slots.get(view.buffer)
+        if not (old and old.last == position and old.needed == 1 and _fills_buffer(view)):
+            continue
+        is_alike = view.count == output.count and view.buffer.size == output.buffer.size
+        if is_alike and _may_overwrite(steps_of(action), view.buffer, output.buffer):
+            old.buffers += new.buffers
+            old.last = new.last
+            slots[output.buffer] = old
+            return
+
+
+def _may_overwrite(steps: Sequence[Step], operand: Buffer, output: Buffer) -> bool:
+    """Whether, in each alternative, one step alone uses the two, and reads each element before it writes there."""
+    users = [step for step in steps if any(view.buffer in (operand, output) for view in step.views)]
+
+    def works_in_place(step: Step) -> bool:
+        is_allowed = any(view.buffer is operand and _fills_buffer(view) for view in step.may_overwrite)
+        reads = [view.buffer for view in step.views].count(operand)
+        return is_allowed and reads == 1 and step.output.buffer is output and _fills_buffer(step.output)
+
+    return all(map(works_in_place, users)) and len({step.conditions for step in users}) == len(users)
 
 
 def _neighbours(slots: Sequence[Slot]) -> dict[Slot, list[Slot]]:
@@ -113,7 +149,8 @@ def _best_fit(slots: Sequence[Slot], size: dict[Slot, int]) -> dict[Slot, int]:
     """Allocates and frees in the order of time, as `malloc` would. It is less tight, and takes n log n."""
     offsets: dict[Slot, int] = {}
     gaps = [(2 * sum(size.values()), 0)]  # (length, start), in order; the one on top is always the longest
-    starting, ending = {0: gaps[0][0]}, {gaps[0][0]: 0}  # each gap's end by its start, and its start by its end
+    starting = {0: gaps[0][0]}  # each gap's end, by its start
+    ending = {gaps[0][0]: 0}  # each gap's start, by its end
 
     def take(start: int) -> int:
         end = starting.pop(start)
@@ -144,10 +181,12 @@ def _adopt(offsets: dict[Slot, int]) -> list[Slot]:
     changes = [-1]  # the positions at which the topmost slot changes
     tops: list[Slot | None] = [None]
     for slot in stacked:
-        first, last = bisect_right(changes, slot.first) - 1, bisect_right(changes, slot.last) - 1
+        first = bisect_right(changes, slot.first) - 1
+        last = bisect_right(changes, slot.last) - 1
         slot.below = [top for top in dict.fromkeys(tops[first : last + 1]) if top]
         start, stop = bisect_left(changes, slot.first), bisect_right(changes, slot.last + 1)
-        changes[start:stop], tops[start:stop] = [slot.first, slot.last + 1], [slot, tops[stop - 1]]
+        changes[start:stop] = [slot.first, slot.last + 1]
+        tops[start:stop] = [slot, tops[stop - 1]]
     return stacked
 
 
@@ -156,7 +195,8 @@ def stack(slots: Sequence[Slot]) -> list[Slot]:
 
     Scratch grows with the threads, so of several plans it takes the one whose worst waste over thread counts is least.
     """
-    neighbours, distinct = None if _is_crowded(slots) else _neighbours(slots), {slot.size for slot in slots}
+    neighbours = None if _is_crowded(slots) else _neighbours(slots)
+    distinct = {slot.size for slot in slots}
     scenarios = [{dim: max(sizes.evaluate(dim, {THREADS: count}), 1) for dim in distinct} for count in _THREAD_COUNTS]
     least = [max(peak_live(slots, scenario.__getitem__), 1) for scenario in scenarios]
 

@@ -10,9 +10,9 @@ from cliffless.graph import primitives as p
 from cliffless.graph.folding import elements
 from cliffless.graph.formula import INT64
 from cliffless.graph.model import Graph, Node, Source, Value
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, Shape
 from cliffless.plan.placement import concat_parts, homes
-from cliffless.plan.schedule import Action, Branch, Check, HostCall, Read, Repeat, Schedule
+from cliffless.plan.schedule import Action, Branch, Check, Choice, HostCall, Read, Repeat, Schedule
 from cliffless.plan.stages import Stages
 from cliffless.plan.steps import Step
 from cliffless.plan.views import View
@@ -39,14 +39,16 @@ class Lowering:
         stages = Stages(graph)
         self.schedule = Schedule(stages, list(map(external, graph.outputs)), [[] for _ in range(stages.last + 1)])
         self._homes = homes(graph, self.schedule.results, stages)
-        self._actions: list[Action] = self.schedule.actions[0]
-        self._sources: tuple[Source, ...] = ()
+        self._actions: list[Action] = self.schedule.actions[0]  # of the stage that is being written
+        self._sources: tuple[Source, ...] = ()  # of the node that is being lowered
 
     def run(self) -> Schedule:
         for node in self._graph.nodes:
-            self._actions, self._sources = self.schedule.actions[self.schedule.stages.of_node[node]], node.sources
+            self._actions = self.schedule.actions[self.schedule.stages.of_node[node]]
+            self._sources = node.sources
             self._lower(node)
-        self._actions, producers = self.schedule.actions[-1], self._graph.producers()
+        self._actions = self.schedule.actions[-1]
+        producers = self._graph.producers()
         for value, result in zip(self._graph.outputs, self.schedule.results):
             self._sources = producers[value].sources if value in producers else ()
             self._copy(self._view(value), result)
@@ -61,15 +63,15 @@ class Lowering:
     def _perform(self, primitive: p.Primitive, inputs: Sequence[View], output: View) -> View:
         if output.count != 0:
             steps = self._steps_for(primitive, inputs, output)
-            self._actions += [replace(step, sources=step.sources or self._sources) for step in steps]
+            steps = [replace(step, sources=step.sources or self._sources) for step in steps]
+            self._actions += [Choice(steps, output)] if any(step.conditions for step in steps) else steps
         return output
 
     def _copy(self, source: View, destination: View | None = None) -> View:
         destination = destination or View.new(source.shape, source.dtype)
         if not _same_place(source, destination):
-            self._perform(
-                p.Map(formula.operand(0, source.dtype)), [replace(source, shape=destination.shape)], destination
-            )
+            identity = p.Map(formula.operand(0, source.dtype))
+            self._perform(identity, [replace(source, shape=destination.shape)], destination)
         return destination
 
     def _dense(self, view: View) -> View:
@@ -80,11 +82,11 @@ class Lowering:
         if (known := elements(value)) is not None:
             dim: Dim = known.item()
             return dim
-        view, symbol = self._view(value), sizes.symbol("scalar", low=-sizes.INT64_MAX, high=sizes.INT64_MAX)
+        view = self._view(value)
+        symbol = sizes.symbol("scalar", low=-sizes.INT64_MAX, high=sizes.INT64_MAX)
         if view.dtype != INT64:
-            view = self._perform(
-                p.Map(formula.cast(formula.operand(0, view.dtype), INT64)), [view], View.new((), INT64)
-            )
+            widening = p.Map(formula.cast(formula.operand(0, view.dtype), INT64))
+            view = self._perform(widening, [view], View.new((), INT64))
         self._actions.append(Read([symbol], view))
         return symbol
 
@@ -108,7 +110,8 @@ class Lowering:
         self._views.update(zip(node.outputs, outputs))
 
     def _compute(self, node: Node, inputs: list[View]) -> View:
-        shape, home = node.output.shape, self._homes.get(node.output)
+        shape = node.output.shape
+        home = self._homes.get(node.output)
         match node.primitive:
             case p.Transpose(order):
                 return inputs[0].transposed(order)
@@ -117,14 +120,7 @@ class Lowering:
             case p.Broadcast():
                 return inputs[0].broadcast(shape)
             case p.Reshape():
-                if home and (placed := home.reshaped(inputs[0].shape)) and _same_place(inputs[0], placed):
-                    return home
-                if view := inputs[0].reshaped(shape):
-                    return view
-                if not (home and home.reshaped(inputs[0].shape)):
-                    home = View.new(shape, node.output.dtype)
-                self._copy(inputs[0], home.reshaped(inputs[0].shape))
-                return home
+                return self._reshape(inputs[0], shape, home)
             case p.Concat():
                 assert home is not None
                 for value, part in concat_parts(node, home):
@@ -132,25 +128,40 @@ class Lowering:
                 return home
         return self._perform(node.primitive, inputs, home or View.new(shape, node.output.dtype))
 
+    def _reshape(self, source: View, shape: Shape, home: View | None) -> View:
+        """A change of strides if that will do, and otherwise a copy, straight into its home if it has one."""
+        placed = home and home.reshaped(source.shape)
+        if home and placed and _same_place(source, placed):
+            return home
+        if view := source.reshaped(shape):
+            return view
+        result = home if home and placed else View.new(shape, source.dtype)
+        self._copy(source, result.reshaped(source.shape))
+        return result
+
     def _inner(self, graph: Graph, inputs: Sequence[View]) -> Lowering:
         return Lowering(graph, inputs, self._steps_for)
 
     def _branch(self, node: Node, primitive: p.If, inputs: list[View]) -> list[View]:
-        outer, outputs = inputs[1:], list(map(external, node.outputs))
+        outer = inputs[1:]
+        outputs = list(map(external, node.outputs))
         sides = self._inner(primitive.if_true, outer).run(), self._inner(primitive.if_false, outer).run()
         self._actions.append(Branch(self.as_size(node.inputs[0]), sides, outer, outputs))
         return outputs
 
     def _repeat(self, node: Node, loop: p.Loop, inputs: list[View]) -> list[View]:
-        graph, count = loop.body, loop.carried
+        graph = loop.body
+        count = loop.carried
         initial = node.inputs[2 : 2 + count]
         start = self._inner(Graph(initial, (), initial), inputs[2 : 2 + count]).run()
-        trip, carried = sizes.symbol("trip", high=sizes.INT64_MAX), list(map(external, graph.inputs[1 : 1 + count]))
+        trip = sizes.symbol("trip", high=sizes.INT64_MAX)
+        carried = list(map(external, graph.inputs[1 : 1 + count]))
         nodes = graph.nodes
         if graph.inputs[0] in graph.readers():
             nodes = (Node(p.SizeTensor((trip,)), (), graph.inputs[:1], node.sources), *nodes)
         inner = self._inner(Graph(graph.inputs[1:], nodes, graph.outputs[1:]), [*carried, *inputs[2 + count :]])
-        body, go_on = inner.run(), inner.as_size(graph.outputs[0])
+        body = inner.run()
+        go_on = inner.as_size(graph.outputs[0])
         most_trips, condition = map(self.as_size, node.inputs[:2])
         outputs = list(map(external, node.outputs))
         self._actions.append(

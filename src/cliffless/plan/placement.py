@@ -24,7 +24,8 @@ def concat_parts(node: Node, whole: View) -> Iterator[tuple[Value, View]]:
 
 def homes(graph: Graph, results: Sequence[View], stages: Stages) -> dict[Value, View]:
     """Where values should be written, found by working backwards from where they end up."""
-    producers, readers = graph.producers(), graph.readers()
+    producers = graph.producers()
+    readers = graph.readers()
     found: dict[Value, View] = {}
     ready: dict[object, int] = {result.buffer: stages.known_in(*result.shape) for result in results}
 

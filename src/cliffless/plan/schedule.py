@@ -37,6 +37,14 @@ class HostCall:
 
 
 @dataclass(eq=False)
+class Choice:
+    """The steps of one task, of which some run only for some sizes. To the memory plan they are one action."""
+
+    steps: list[Step]
+    output: View
+
+
+@dataclass(eq=False)
 class Branch:
     condition: Dim
     sides: tuple[Schedule, Schedule]  # the true one first
@@ -61,7 +69,7 @@ class Repeat:
     sources: tuple[Source, ...]
 
 
-Action: TypeAlias = Step | Check | Read | HostCall | Branch | Repeat
+Action: TypeAlias = Step | Choice | Check | Read | HostCall | Branch | Repeat
 
 
 @dataclass(eq=False)
@@ -74,9 +82,15 @@ class Schedule:
 def views_of(action: Action) -> list[View]:
     match action:
         case Step():
-            return [argument for argument in action.arguments if isinstance(argument, View)]
+            return action.views
+        case Choice():
+            return [view for step in action.steps for view in step.views]
         case Read():
             return [action.source]
         case HostCall() | Branch() | Repeat():
             return action.inputs
     return []
+
+
+def steps_of(action: Action) -> list[Step]:
+    return action.steps if isinstance(action, Choice) else [action] if isinstance(action, Step) else []

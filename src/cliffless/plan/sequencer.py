@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from cliffless.graph.model import Source
 from cliffless.plan import arena
 from cliffless.plan.assembler import Assembler
 from cliffless.plan.instructions import Operation
-from cliffless.plan.schedule import Action, Branch, Check, HostCall, Read, Repeat, Schedule
+from cliffless.plan.schedule import Action, Branch, Check, Choice, HostCall, Read, Repeat, Schedule, steps_of
 from cliffless.plan.steps import THREADS, Code, Fault, Hint, Step
 from cliffless.plan.views import Buffer, View
+from cliffless.plan.weights import Weights
 from cliffless.runtime import abi
 from cliffless.runtime.program import Json
 
@@ -27,6 +29,14 @@ class Block(NamedTuple):
     capacity: int
 
 
+class _Start(NamedTuple):
+    """What becomes known at the start of a stage."""
+
+    checks: list[Check]
+    slots: list[arena.Slot]
+    results: list[int]
+
+
 def _where(sources: Sequence[Source]) -> str:
     return f"{sources[0]}: ".replace("{}", "{ }") if sources else ""
 
@@ -37,21 +47,31 @@ class Sequencer(Assembler):
         self._alignment = alignment
         self.steps: list[Json] = []
         self.calls: list[tuple[int, Code]] = []  # the word that takes each kernel's offset, once it is linked
-        self.weights: dict[Buffer, int] = {}  # the offset of each
-        self.weight_bytes = 0
+        self.conditions: list[sizes.Dim] = []  # whether each of `steps` runs
+        self.weights = Weights(alignment)
         self.arenas: list[list[arena.Slot]] = []
         self.addresses: dict[Buffer, int] = {}
         self._recorded: dict[Action, Json] = {}
+        self._spare_start: int | None = None  # the register for where the spare weights begin
         self.bind(THREADS, abi.THREADS)
 
     def address(self, view: View) -> int:
-        buffer, offset = view.buffer, view.offset * view.dtype.itemsize
+        buffer = view.buffer
+        offset = view.offset * view.dtype.itemsize
         if buffer.constant is None:
             return self.compute(Operation.ADD, self.addresses[buffer], self.size(offset))
-        if buffer not in self.weights:
-            self.weights[buffer] = self.weight_bytes
-            self.weight_bytes += -(-buffer.constant.nbytes // self._alignment) * self._alignment
-        return self.compute(Operation.ADD, abi.WEIGHTS, self.size(offset + self.weights[buffer]))
+        section = self.weights.section_of(buffer)
+        address = self.compute(Operation.ADD, abi.WEIGHTS, self.size(offset + section.offset_of(buffer)))
+        if section is self.weights.usual:
+            return address
+        if self._spare_start is None:
+            self._spare_start = self.new()
+        return self.compute(Operation.ADD, address, self._spare_start)
+
+    def finish(self) -> None:
+        self.emit(Operation.FINISH)
+        if self._spare_start is not None:
+            self.registers[self._spare_start] = self.weights.usual.size
 
     def dereference(self, buffer: Buffer, holder: int) -> None:
         """The buffer's address is the word that `holder` points to."""
@@ -71,25 +91,29 @@ class Sequencer(Assembler):
     def _require(self, condition: int, sources: Sequence[Source], message: str, values: Sequence[int]) -> None:
         self.event_unless(condition, kind="failure", message=_where(sources) + message, values=list(values))
 
+    def _check(self, check: Check) -> None:
+        requirement = check.requirement
+        values = list(map(self.size, requirement.values))
+        self._require(self.size(requirement.condition), check.sources, requirement.message, values)
+
     def run(self, schedule: Schedule, provide: Provide) -> None:
         """Each stage checks its sizes and lays out its memory before any of its steps run."""
         known_in = schedule.stages.known_in
         actions = [action for stage in schedule.actions for action in stage]
         slots = arena.slots_of(actions, self.addresses, self._alignment)
-        starts: list[tuple[list[Check], list[arena.Slot], list[int]]] = [([], [], []) for _ in schedule.actions]
+        starts = [_Start([], [], []) for _ in schedule.actions]
         for check in actions:
             if isinstance(check, Check):
-                starts[known_in(check.requirement.condition, *check.requirement.values)][0].append(check)
+                starts[known_in(check.requirement.condition, *check.requirement.values)].checks.append(check)
         for slot in slots:
-            starts[known_in(slot.size)][1].append(slot)
+            starts[known_in(slot.size)].slots.append(slot)
         for index, result in enumerate(schedule.results):
-            starts[known_in(*result.shape)][2].append(index)
-        for stage, (checks, own_slots, results) in enumerate(starts):
-            for check in checks:
-                requirement, values = check.requirement, list(map(self.size, check.requirement.values))
-                self._require(self.size(requirement.condition), check.sources, requirement.message, values)
-            self._lay_out(own_slots)
-            provide(stage, results)
+            starts[known_in(*result.shape)].results.append(index)
+        for stage, start in enumerate(starts):
+            for check in start.checks:
+                self._check(check)
+            self._lay_out(start.slots)
+            provide(stage, start.results)
             for action in schedule.actions[stage]:
                 self._act(action)
         self._account(actions, slots)
@@ -125,14 +149,17 @@ class Sequencer(Assembler):
             for position, action in enumerate(actions):
                 for change in changes.get(position, ()):
                     live = self.compute(Operation.ADD, live, self.size(change))
-                if action in self._recorded:
-                    flops = self.size(action.flops if isinstance(action, Step) else 0)
-                    self._recorded[action] |= {"flops": flops, "live_bytes": live}
+                for step in steps_of(action):
+                    self._recorded[step] |= {"flops": self.size(step.flops), "live_bytes": live}
+                if isinstance(action, HostCall):
+                    self._recorded[action] |= {"flops": self.constant(0), "live_bytes": live}
 
     def _act(self, action: Action) -> None:
         match action:
             case Step():
                 self._step(action)
+            case Choice():
+                self._choice(action)
             case Read(symbols, source):
                 for index, symbol in enumerate(symbols):
                     self.emit(Operation.LOAD, self.size(symbol), self.address(source), self.constant(8 * index))
@@ -147,7 +174,17 @@ class Sequencer(Assembler):
         shape = ", ".join(f"{view.dtype.name}[{', '.join(map(str, view.shape))}]" for view in outputs)
         self._recorded[action] = {"nodes": list(map(list, action.sources)), "shape": shape, **fields}
         self.steps.append(self._recorded[action])
+        self.conditions.append(action.taken if isinstance(action, Step) else 1)
         return len(self.steps) - 1
+
+    def _choice(self, choice: Choice) -> None:
+        self.weights.set_aside(choice)
+        first = len(self.steps)
+        for taken, steps in itertools.groupby(choice.steps, lambda step: step.taken):
+            with self.only_if(self.size(taken)):
+                for step in steps:
+                    self._step(step)
+                    self._recorded[step] |= {"choice": first, "when": [each.when for each in step.conditions]}
 
     def _step(self, step: Step) -> None:
         faults: list[tuple[Fault, int]] = []
@@ -173,13 +210,13 @@ class Sequencer(Assembler):
         def tensor(view: View, pointer: int) -> Json:
             return {"dtype": view.dtype.name, "shape": list(map(self.size, view.shape)), "pointer": pointer}
 
-        host, reason = call.primitive, "its work is not arithmetic, so NumPy does it"
+        host = call.primitive
+        reason = "its work is not arithmetic, so NumPy does it"
         self.addresses.update({view.buffer: self.new() for view in call.outputs})
+        fields = {"kernel": f"host_{host.function}", "symbol": "", "reason": reason, "slow": True}
         self.event(
             kind="host",
-            step=self._record(
-                call, call.outputs, kernel=f"host_{host.function}", symbol="", reason=reason, slow=True, host=True
-            ),
+            step=self._record(call, call.outputs, **fields, host=True),
             function=host.function,
             attributes=host.attributes,
             inputs=[tensor(view, self.address(view)) for view in call.inputs],
@@ -202,10 +239,12 @@ class Sequencer(Assembler):
             self.move(self.size(symbol), value)
 
     def _branch(self, branch: Branch) -> None:
-        blocks, condition = [self._block() for _ in branch.outputs], self.size(branch.condition)
+        blocks = [self._block() for _ in branch.outputs]
+        condition = self.size(branch.condition)
         shapes = zip(branch.outputs, *(side.results for side in branch.sides))
         fresh = [dim for out, a, b in shapes for dim, m, n in zip(out.shape, a.shape, b.shape) if not dim == m == n]
-        for side, taken in zip(branch.sides, (condition, self.compute(Operation.EQUAL, condition, self.constant(0)))):
+        opposite = self.compute(Operation.EQUAL, condition, self.constant(0))
+        for side, taken in zip(branch.sides, (condition, opposite)):
             with self.only_if(taken):
                 self.run(side, self._into_blocks(side, blocks))
                 self._bind_shapes(branch.outputs, side.results, fresh)
@@ -213,8 +252,11 @@ class Sequencer(Assembler):
 
     def _repeat(self, loop: Repeat) -> None:
         """Carried values alternate between two blocks, and each stacked output grows in one."""
-        count, body, trip = len(loop.carried), loop.body, self.size(loop.trip)
-        current, following = [self._block() for _ in loop.carried], [self._block() for _ in body.results]
+        count = len(loop.carried)
+        body = loop.body
+        trip = self.size(loop.trip)
+        current = [self._block() for _ in loop.carried]
+        following = [self._block() for _ in body.results]
         self.run(loop.start, self._into_blocks(loop.start, current))
         self._bind_shapes(loop.carried, loop.start.results, loop.primitive.varying)
         self.addresses.update({view.buffer: block.pointer for view, block in zip(loop.carried, current)})
@@ -227,19 +269,19 @@ class Sequencer(Assembler):
                 base = self._reserve(following[index], self.size((loop.trip + 1) * item.buffer.size))
                 self.addresses[item.buffer] = self.compute(Operation.ADD, base, self.size(loop.trip * item.buffer.size))
 
-        limit, going = self.size(loop.most_trips), self.copy(self.size(loop.condition))
+        limit = self.size(loop.most_trips)
+        going = self.copy(self.size(loop.condition))
         self.move(trip, self.constant(0))
-        top, running = len(self.words), self.new()
+        top = len(self.words)
+        running = self.new()
         self.emit(Operation.LESS, running, trip, limit)
         self.emit(Operation.MULTIPLY, running, running, going)
         with self.only_if(running):
             self.run(body, provide)
             self.move(going, self.size(loop.go_on))
             self._bind_shapes(loop.carried, body.results, loop.primitive.varying)
-            for first, second in (pair for blocks in zip(current, following) for pair in zip(*blocks)):
-                kept = self.copy(first)
-                self.move(first, second)
-                self.move(second, kept)
+            for first, second in zip(current, following):
+                self._exchange(first, second)
             self.emit(Operation.ADD, trip, trip, self.constant(1))
             self.emit(Operation.REPEAT, 0, top)
         self.move(self.size(loop.primitive.trips), trip)
@@ -247,6 +289,12 @@ class Sequencer(Assembler):
             self.addresses[view.buffer] = block.pointer
         for view, block in zip(loop.outputs[count:], following[count:]):
             self._reserve(block, self.size(view.buffer.size))  # in case the last trip changed an item's size
+
+    def _exchange(self, first: Block, second: Block) -> None:
+        for ours, theirs in zip(first, second):
+            kept = self.copy(ours)
+            self.move(ours, theirs)
+            self.move(theirs, kept)
 
     def _require_steady(self, item: View, loop: Repeat) -> None:
         for size in (self.size(dim) for dim in item.shape if isinstance(dim, sizes.Size)):

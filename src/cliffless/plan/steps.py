@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from cliffless.graph import sizes
 from cliffless.graph.model import Source
@@ -38,6 +38,13 @@ class Hint:
 Argument: TypeAlias = Dim | View | Fault | Hint
 
 
+class Condition(NamedTuple):
+    """One of the choices that lead to a step."""
+
+    when: str  # in words
+    holds: Dim
+
+
 @dataclass(eq=False)
 class Step:
     code: Code
@@ -50,3 +57,13 @@ class Step:
     slow: bool = False
     may_overwrite: list[View] = field(default_factory=list)  # inputs whose every element is read before it is written
     sources: tuple[Source, ...] = ()
+    conditions: tuple[Condition, ...] = ()  # the outermost first
+
+    @property
+    def taken(self) -> Dim:
+        """Whether it runs, by the sizes."""
+        return sizes.product(condition.holds for condition in self.conditions)
+
+    @property
+    def views(self) -> list[View]:
+        return [argument for argument in self.arguments if isinstance(argument, View)]

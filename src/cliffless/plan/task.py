@@ -6,28 +6,36 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self, TypeVar
+from functools import partial
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from cliffless.errors import InputError
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import Array, Formula
-from cliffless.graph.sizes import Shape
-from cliffless.plan.steps import Step
+from cliffless.graph.sizes import Dim, Shape, Size, nominal
+from cliffless.plan.choices import Alternative, exclusive, is_least, worth_keeping
+from cliffless.plan.steps import Condition, Step
 from cliffless.plan.views import View
 
 T = TypeVar("T", bound="Task")
+Cost: TypeAlias = Dim | float  # in cycles
 
 
 @dataclass(frozen=True)
 class Algorithm(Generic[T]):
-    """One way to do the tasks of a primitive."""
+    """One way to do the tasks of a primitive.
+
+    Of the ordinary ones, a task takes the cheapest at the nominal shape. A standby, which has `suits`, is compiled
+    beside that one if it is clearly cheaper at some other shape. Each run then takes whichever costs least.
+    """
 
     name: str
     primitive: type[p.Primitive]
-    cost: Callable[[T], float | None]  # cycles at the nominal shape, or None where it does not apply
+    cost: Callable[[T], Cost | None]  # None where it does not apply
     emit: Callable[[T], None]
     writes_anywhere: bool  # otherwise its output has evenly spaced, contiguous pixels
+    suits: str = ""  # for a standby, the sizes that it is for, in words
 
 
 @dataclass
@@ -96,19 +104,30 @@ class Task(ABC):
     def constant(self, array: Array) -> View:
         return View.of_constant(array)
 
-    def candidates(self) -> list[tuple[float, Algorithm[Self]]]:
-        """The algorithms that can do this task, each with its estimated cycles. The best is first; ties go by name."""
+    def _costs(self) -> list[tuple[Cost, Algorithm[Self]]]:
+        """Of the algorithms that can do this task. The cheapest at the nominal shape is first, and ties go by name."""
         offered = [each for each in self.algorithms() if isinstance(self.primitive, each.primitive)]
         costs = [(each.cost(self), each) for each in offered if each.name not in self.disabled]
         applying = [(cost, each) for cost, each in costs if cost is not None]
-        return sorted(applying, key=lambda pair: (pair[0], pair[1].name))
+        return sorted(applying, key=lambda pair: (_at_nominal(pair[0]), pair[1].name))
+
+    def candidates(self) -> list[tuple[float, Algorithm[Self]]]:
+        """The algorithms that can do this task, each with its cycles at the nominal shape, the best first."""
+        return [(_at_nominal(cost), algorithm) for cost, algorithm in self._costs()]
+
+    def choose(self, *alternatives: Alternative[Self]) -> None:
+        """Adds the steps of each alternative. A run takes the first whose condition holds; the last one's is 1."""
+        for alternative, taken in exclusive(alternatives):
+            side = replace(self, steps=[])
+            alternative.emit(side)
+            own = () if taken == 1 else (Condition(alternative.when, taken),)
+            self.steps += [replace(step, conditions=own + step.conditions) for step in side.steps]
 
     def emit(self, algorithm: Algorithm[Self] | None = None) -> None:
-        """Adds the steps of this algorithm, or else of the cheapest."""
+        """Adds the steps of this algorithm, or else of each that is the cheapest at some shape."""
         if algorithm is None:
-            if not (candidates := self.candidates()) and self.disabled:
-                raise InputError(f"every algorithm for {type(self.primitive).__name__} is disabled; enable one")
-            algorithm = candidates[0][1]
+            self.choose(*self._by_cost())
+            return
         self.algorithm = algorithm.name
         if algorithm.writes_anywhere or self.output.as_rows():
             algorithm.emit(self)
@@ -116,6 +135,27 @@ class Task(ABC):
             temporary = View.new(self.output.shape, self.output.dtype)
             algorithm.emit(replace(self, output=temporary))
             self.copy(temporary, self.output)
+
+    def _by_cost(self) -> list[Alternative[Self]]:
+        offers = self._costs()
+        if not offers and self.disabled:
+            raise InputError(f"every algorithm for {type(self.primitive).__name__} is disabled; enable one")
+        ordinary = next((algorithm for _, algorithm in offers if not algorithm.suits), None)
+        offers = [(cost, algorithm) for cost, algorithm in offers if algorithm.suits or algorithm is ordinary]
+        costs = [cost if isinstance(cost, Size) else int(min(cost, 2**62)) for cost, _ in offers]
+        counts = [view.count for view in (*self.inputs, self.output)]
+        kept = worth_keeping(costs, counts)[::-1]  # so that a tie goes to the nominal shape's choice
+        alternatives = []
+        for order, position in enumerate(kept):
+            algorithm = offers[position][1]
+            condition = is_least(costs[position], [costs[later] for later in kept[order + 1 :]])
+            when = f"{algorithm.suits or 'usual sizes'}: where its estimate of {costs[position]} cycles is the least"
+            alternatives.append(Alternative(when, condition, partial(type(self).emit, algorithm=algorithm)))
+        return alternatives
+
+
+def _at_nominal(cost: Cost) -> float:
+    return nominal(cost) if isinstance(cost, Size) else cost
 
 
 def _unfused(primitive: p.Primitive, inputs: Sequence[View], output: View) -> dict[str, Any]:

@@ -65,7 +65,8 @@ class View:
     @property
     def array(self) -> Array | None:
         """The elements, if they are known at compile time."""
-        data, layout = self.buffer.constant, (self.offset, *self.shape, *self.strides)
+        data = self.buffer.constant
+        layout = (self.offset, *self.shape, *self.strides)
         if data is None or self.buffer.recipe or not all(isinstance(dim, int) for dim in layout):
             return None
         shape, strides = (tuple(map(sizes.nominal, dims)) for dims in (self.shape, self.strides))
@@ -124,7 +125,8 @@ class View:
     def broadcast(self, shape: Shape) -> View:
         """An axis that may be 1 only at run time gets a stride that is then 0."""
         strides = [
-            s if n == full else s * (1 - sizes.equal(n, 1)) for n, s, full in zip(self.shape, self.strides, shape)
+            stride if size == full else stride * (1 - sizes.equal(size, 1))
+            for size, stride, full in zip(self.shape, self.strides, shape)
         ]
         return replace(self, shape=shape, strides=tuple(strides))
 

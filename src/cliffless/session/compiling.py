@@ -10,7 +10,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from cliffless.codegen.targets import Target
-from cliffless.compiler.pipeline import Compilation, compile_model
+from cliffless.compiler.compilation import Compilation
+from cliffless.compiler.pipeline import compile_model
 from cliffless.cpu.backend import CpuBackend
 from cliffless.cpu.targets import host_target
 from cliffless.errors import CliffError, InputError, ModelError

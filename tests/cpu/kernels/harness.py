@@ -1,6 +1,7 @@
 """Runs one algorithm's steps on buffers of their own, each filled with NaN and flanked by guard pages."""
 
 import ctypes
+import itertools
 import mmap
 from dataclasses import replace
 
@@ -52,7 +53,7 @@ def spaced(shape, dtype, gap):
 
 
 class Compiled:
-    """A node's steps from the named algorithm. Symbolic sizes are bound in each call."""
+    """A node's steps from the named algorithm, or without a name the whole choice. Each call binds the sizes."""
 
     def __init__(self, node, name, target, gap=0, views=None):
         self.node = node
@@ -62,11 +63,22 @@ class Compiled:
         ]
         self.output = spaced(node.output.shape, node.output.dtype, gap)
         task = CpuTask.of(node.primitive, self.inputs, self.output, target=target)
-        (algorithm,) = [a for a in ALGORITHMS if a.name == name and isinstance(task.primitive, a.primitive)]
-        assert algorithm.cost(task) is not None, f"{name} does not apply"
+        algorithm = None
+        if name:
+            (algorithm,) = [a for a in ALGORITHMS if a.name == name and isinstance(task.primitive, a.primitive)]
+            assert algorithm.cost(task) is not None, f"{name} does not apply"
         task.emit(algorithm)
         self.steps = task.steps
         self.image = LoadedImage(build_image([step.code for step in self.steps], target))
+
+    def _steps_taken(self, symbols):
+        taken = [sizes.evaluate(step.taken, symbols) for step in self.steps]
+        assert taken == [sizes.evaluate(step.taken, {**symbols, THREADS: 7}) for step in self.steps]
+        return list(itertools.compress(self.steps, taken))
+
+    def taken(self, symbols):
+        """The kernels that run at these sizes."""
+        return [step.kernel for step in self._steps_taken(symbols)]
 
     def run(self, arrays, symbols, threads, at_end):
         """With several threads, chunks are dealt out at random, as stealing might."""
@@ -90,7 +102,7 @@ class Compiled:
             if view.buffer.constant is None:
                 as_array(view)[...] = array
         random = np.random.default_rng(0)
-        for step in self.steps:
+        for step in self._steps_taken(symbols):
             report = np.ones(2, np.int64)
 
             def word(argument, report=report):

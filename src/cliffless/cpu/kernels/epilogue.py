@@ -72,10 +72,10 @@ class Epilogue:
         if output is None:
             view = task.rows(task.output)
             output = Matrix(kernel.pointer(view), kernel.size(view.strides[0]))
-        formula, bias = task.epilogue, None
-        if starts_from_bias and (found := _split_bias(formula, [view.shape for view in task.operands])):
-            formula, bias = found[0], operands[found[1]]
-        return Epilogue(kernel, formula, output, operands, bias)
+        if starts_from_bias and (found := _split_bias(task.epilogue, [view.shape for view in task.operands])):
+            rest, bias_index = found
+            return Epilogue(kernel, rest, output, operands, operands[bias_index])
+        return Epilogue(kernel, task.epilogue, output, operands)
 
     def at(self, row: Index, column: Index) -> Epilogue:
         operands = [operand.moved(row, column) for operand in self.operands]
@@ -102,7 +102,8 @@ class Epilogue:
         widest = _INTERLEAVED if narrows or arithmetic.instructions(self.formula) > 8 else 1
         results: list[Register] = []
         while rest := sums[len(results) :]:
-            group = rest[: min(widest, 1 << len(rest).bit_length() - 1)]
+            power_of_two = 1 << len(rest).bit_length() - 1  # the largest that the rest can fill
+            group = rest[: min(widest, power_of_two)]
             vectors = [join([item.vector for item in group])]
             for index, operand in enumerate(self.operands):
                 vectors.append(join([_load(operand, item) for item in group]) if index in used else vectors[0])

@@ -22,17 +22,22 @@ class Lookahead:
     """
 
     def __init__(self, kernel: Kernel, ticks: Index, share: tuple[Index, Index, Index] = (0, 1, 1)):
-        self._kernel, self._ticks, self._share = kernel, greatest(ticks, 1), share
+        self._kernel = kernel
+        self._ticks = greatest(ticks, 1)
+        self._share = share
         self._streams: list[tuple[Variable[Pointer], Register]] = []
 
     def add(self, view: View, first: Register, count: Index) -> None:
         """Adds `count` pixels from number `first`, if the view is large and has no gaps."""
-        kernel, item = self._kernel, view.dtype.itemsize
+        kernel = self._kernel
+        item = view.dtype.itemsize
         large = sizes.less(2 * kernel.target.l2_bytes, view.count * item)
         if large == 0 or not view.is_dense or view.buffer.constant is not None:
             return
-        pixel_bytes, (start, stop, total) = kernel.size(view.shape[-1] * item), self._share
-        part, step = count * pixel_bytes // total, self._ticks * CACHE_LINE
+        pixel_bytes = kernel.size(view.shape[-1] * item)
+        start, stop, total = self._share
+        part = count * pixel_bytes // total
+        step = self._ticks * CACHE_LINE
         lines = kernel.argument(large) * ((part * (stop - start) + (step - 1)) // step)
         self._streams.append((Variable(kernel.hint(view) + (first * pixel_bytes + part * start)), lines))
 
@@ -44,13 +49,15 @@ class Lookahead:
         """The streams as a table, and how many there are, for a routine to `tick_stored`."""
         table = self._kernel.stack(INT64, 2 * len(self._streams) + 1)
         for index, (cursor, lines) in enumerate(self._streams):
-            table[2 * index], table[2 * index + 1] = cursor.value.address, lines
+            table[2 * index] = cursor.value.address
+            table[2 * index + 1] = lines
         return table, len(self._streams)
 
 
 def tick_stored(table: Pointer, streams: int) -> None:
     for index in range(streams):
-        table[2 * index] = _fetch(table.function.pointer_to(table[2 * index], np.uint8), table[2 * index + 1]).address
+        cursor = table.function.pointer_to(table[2 * index], np.uint8)
+        table[2 * index] = _fetch(cursor, table[2 * index + 1]).address
 
 
 def _fetch(start: Pointer, lines: Register) -> Pointer:

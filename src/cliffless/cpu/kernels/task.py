@@ -11,7 +11,7 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph.sizes import Dim
 from cliffless.plan.steps import Step
-from cliffless.plan.task import Algorithm, Task
+from cliffless.plan.task import Algorithm, Cost, Task
 from cliffless.plan.views import View
 
 
@@ -44,6 +44,9 @@ class CpuTask(Task):
     ) -> None:
         """Finishes the kernel, and adds a step that calls it for each of its chunks."""
         routine = kernel.finish()
+        if (functions := kernel.library_calls()) and not slow:
+            slow = True
+            reason += f"; it calls the C library's {' and '.join(functions)}, one element at a time"
         step = Step(routine, kernel.arguments, chunks, kernel.name, reason, self.output, flops, slow, list(in_place))
         self.steps.append(step)
 
@@ -55,14 +58,15 @@ Generator = TypeVar("Generator", bound=Callable[[CpuTask], None])
 def algorithm(
     name: str,
     primitive: type[p.Primitive],
-    cost: Callable[[CpuTask], float | None] = lambda _: 0,
+    cost: Callable[[CpuTask], Cost | None] = lambda _: 0,
     *,
     writes_anywhere: bool = False,
+    suits: str = "",
 ) -> Callable[[Generator], Generator]:
     """Registers a generator. From then on it is chosen by its cost, tested on every target, and benchmarked."""
 
     def register(emit: Generator) -> Generator:
-        ALGORITHMS.append(Algorithm(name, primitive, cost, emit, writes_anywhere))
+        ALGORITHMS.append(Algorithm(name, primitive, cost, emit, writes_anywhere, suits))
         return emit
 
     return register

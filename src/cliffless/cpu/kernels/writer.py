@@ -32,7 +32,8 @@ class Kernel(Function):
         self.arguments: list[Argument] = []
         self._registers = self.pointer_to(self.parameters[0], np.int64)
         self._numbers = self.pointer_to(self.parameters[1], np.int32)
-        self._entry, self._lines = self._lines, []
+        self._entry = self._lines  # so that arguments, which are received there, can use those two
+        self._lines = []
         self._symbolic: dict[Dim, Register] = {}
 
     def _receive(self, argument: Argument) -> Register:
@@ -69,7 +70,8 @@ class Kernel(Function):
     def fail(self, culprit: Register, message: str, *values: Dim) -> None:
         """Ends this chunk, and fails the run once the step is over."""
         report = self.pointer_to(self._receive(Fault(message, values)), np.int64)
-        report[0], report[1] = 0, culprit
+        report[0] = 0  # "sound" is false
+        report[1] = culprit
         self.return_value()
 
     def unravel(self, index: Register, counts: Sequence[Index]) -> list[Register]:
