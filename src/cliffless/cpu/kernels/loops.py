@@ -11,17 +11,19 @@ from cliffless.codegen.registers import Index, Register, greatest
 def tall_count(count: int, size: int) -> int:
     """How many runs of `size` to take, so that runs of `size - 1` cover the rest exactly if they can."""
     tall, rest = divmod(count, size)
-    return tall - (size - 1 - rest) if rest and size - 1 - rest <= tall else tall
+    missing = size - 1 - rest  # to make the rest a short run, this many tall runs each give up an item
+    return tall - missing if rest and missing <= tall else tall
 
 
 def runs(code: Function, count: Register, size: int, last: int) -> Iterator[tuple[Register, int, bool]]:
     """Emits loops that cover `count` items, yielding (start, length, may overshoot) for the body of each.
 
-    Runs of `size` and `size - 1` leave no remainder unless `count` is small; runs of `last` take that.
+    Runs are `size` or `size - 1` long, as `tall_count` shares them out. Any count from (size - 1) * (size - 2) up is a
+    sum of those. What a smaller count leaves over goes in runs of `last`, which may pass its end.
     """
     tall = count // size
-    spare = size - 1 - (count - tall * size)
-    tall = ((spare < size - 1) & (spare <= tall)).select(tall - spare, tall)
+    missing = size - 1 - (count - tall * size)
+    tall = ((missing < size - 1) & (missing <= tall)).select(tall - missing, tall)
     position = tall * size
     with code.loop(0, position, size) as start:
         yield start, size, False
@@ -40,7 +42,8 @@ def panels(code: Function, start: Index, stop: Index, columns: Index, width: int
     if not isinstance(full, int) or full:
         with code.loop(start, code.index(stop).at_most(full)) as panel:
             yield panel, width
-    if not isinstance(rest := columns % width, int) or rest:
+    rest = columns % width
+    if not isinstance(rest, int) or rest:
         with code.when(code.index(stop) > full):
             yield code.index(full), rest
 
@@ -58,7 +61,8 @@ def vectors(code: Function, channels: Index, lanes: int) -> Iterator[tuple[Regis
     if not isinstance(whole, int) or whole:
         with code.loop(0, whole, lanes) as channel:
             yield channel, None
-    if isinstance(rest := channels - whole, Register):
+    rest = channels - whole
+    if isinstance(rest, Register):
         with code.when(rest > 0):
             yield code.index(whole), rest
     elif rest:

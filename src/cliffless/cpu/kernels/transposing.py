@@ -13,9 +13,11 @@ SIDE = 4  # of a square: shuffles within four lanes are the cheap ones on every 
 def transposed(rows: list[Register]) -> list[Register]:
     """Turns each square of as many lanes as there are rows.
 
-    It exchanges each bit of a vector's number with the same bit of a lane's, which every target does cheaply.
+    Transposing exchanges an element's row number with its lane number. Each round of shuffles exchanges one bit of the
+    two, which every target does cheaply.
     """
-    side, lanes = len(rows), rows[0].lanes
+    side = len(rows)
+    lanes = rows[0].lanes
     for bit in (1 << power for power in reversed(range(side.bit_length() - 1))):
         low = [lane + lanes - bit if lane & bit else lane for lane in range(lanes)]
         rows = [rows[i & ~bit].shuffle([lane + (i & bit) for lane in low], rows[i | bit]) for i in range(side)]
@@ -42,5 +44,6 @@ def stage_transposed(
             with code.loop(0, rows, SIDE) as row:
                 top = row.at_most(rows - SIDE)
                 pieces = [(start + top).load(SIDE) for start in starts]
-                for line, vector in enumerate(transposed([join(pieces[index::SIDE]) for index in range(SIDE)])):
+                squares = [join(pieces[index::SIDE]) for index in range(SIDE)]
+                for line, vector in enumerate(transposed(squares)):
                     (block + ((top + line) * pitch + left)).store(vector)

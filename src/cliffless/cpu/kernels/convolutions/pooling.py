@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
@@ -22,13 +23,28 @@ _MOST_UNROLLED_TAPS = 5  # of a row
 _MOST_UNROLLED_WINDOW = 9
 
 
+class _Taps(NamedTuple):
+    """A window's taps along one axis."""
+
+    low: Index  # the range of those inside the image
+    high: Index
+    counted: Index  # how many an average divides by
+
+    @staticmethod
+    def all_of(sweep: Sweep) -> _Taps:
+        return _Taps(0, sweep.taps, sweep.taps)
+
+
 class PoolRow:
     """Emits one row of a pool's output. A maximum passes over NaN."""
 
     def __init__(self, task: CpuTask, kernel: Kernel, row_stride: Index, pixel_stride: Index):
         assert isinstance(task.primitive, p.Pool)
         image, self._down, self._across = sweeps(task)
-        self._pool, self._kernel, self._lanes, self._channels = task.primitive, kernel, task.lanes, image.shape[3]
+        self._pool = task.primitive
+        self._kernel = kernel
+        self._lanes = task.lanes
+        self._channels = image.shape[3]
         self._row_stride, self._pixel_stride = row_stride, pixel_stride
         self._dtype = FLOAT32 if self._pool.operation == "average" and image.dtype.kind != "f" else image.dtype
         # Several vectors at once hide the latency of each one's chain of taps.
@@ -39,50 +55,58 @@ class PoolRow:
         self, y: Register, left: Index, right: Index, row_at: Callable[[Register], Pointer], epilogue: Epilogue
     ) -> None:
         """Columns `left` to `right`, where `epilogue` stands at column 0."""
-        kernel, down, across, lanes = self._kernel, self._down, self._across, self._lanes
-        top, *rows_inside = self._window(down, y)
+        kernel = self._kernel
+        down, across = self._down, self._across
+        top, rows_inside = self._window(down, y)
         source = row_at(top)
-        is_small, is_whole = down.taps * across.taps <= _MOST_UNROLLED_WINDOW, self._is_inside(down, top)
+        is_small = down.taps * across.taps <= _MOST_UNROLLED_WINDOW
+        has_all_rows = self._is_inside(down, top)
         with kernel.loop(left, right) as x:
             first = x * across.stride - kernel.argument(across.before)
-            inside = self._is_inside(across, first) & is_whole if is_small else self._is_inside(across, first)
+            inside = self._is_inside(across, first)
+            if is_small:
+                inside &= has_all_rows
+            # A window that lies wholly inside the image has its taps unrolled.
             for unrolled in kernel.either(inside) if across.taps <= _MOST_UNROLLED_TAPS else [False]:
-                *rows, height = (0, down.taps, down.taps) if unrolled and is_small else rows_inside
-                _, *columns, width = (first, 0, across.taps, across.taps) if unrolled else self._window(across, x)
-                for channel, real in vectors(kernel, kernel.size(self._channels), self._group * lanes):
+                rows = _Taps.all_of(down) if unrolled and is_small else rows_inside
+                columns = _Taps.all_of(across) if unrolled else self._window(across, x)[1]
+                for channel, real in vectors(kernel, kernel.size(self._channels), self._group * self._lanes):
                     result = self._combine(source + (first * self._pixel_stride + channel), rows, columns, real)
-                    if self._pool.operation == "average":
-                        result = result / kernel.index(height * width).at_least(1).to(self._dtype)
                     parts = enumerate(split(result, self._group))
-                    epilogue.at(x, channel).store([Sum(part, 0, index * lanes, real) for index, part in parts])
+                    epilogue.at(x, channel).store([Sum(part, 0, index * self._lanes, real) for index, part in parts])
 
     def _is_inside(self, sweep: Sweep, first: Register) -> Register:
         return (first >= 0) & (first + sweep.span <= self._kernel.argument(sweep.size))
 
-    def _window(self, sweep: Sweep, position: Register) -> tuple[Register, Index, Index, Index]:
-        """Where the window starts, its range of taps inside the image, and how many taps an average counts."""
+    def _window(self, sweep: Sweep, position: Register) -> tuple[Register, _Taps]:
+        """Where the window starts, and its taps."""
         kernel = self._kernel
         first = position * sweep.stride - kernel.argument(sweep.before)
         low, high = sweep.taps_within(first, kernel.argument(sweep.size))
         if self._pool.counts_padding:
-            return first, low, high, sweep.taps_within(first, kernel.argument(sweep.size + sweep.after))[1]
-        return first, low, high, high - low
+            _, counted = sweep.taps_within(first, kernel.argument(sweep.size + sweep.after))
+            return first, _Taps(low, high, counted)
+        return first, _Taps(low, high, high - low)
 
-    def _combine(
-        self, corner: Pointer, rows: Sequence[Index], columns: Sequence[Index], real: Index | None
-    ) -> Register:
-        is_max, lanes = self._pool.operation == "max", self._group * self._lanes
+    def _combine(self, corner: Pointer, rows: _Taps, columns: _Taps, real: Index | None) -> Register:
+        """The maximum or the average of one window, for a group of vectors."""
+        is_max = self._pool.operation == "max"
+        lanes = self._group * self._lanes
         identity = reduction_identity("max" if is_max else "sum", self._dtype)
         total = Variable(self._kernel.constant(identity, self._dtype, lanes))
-        for row in self._taps(*rows):
-            for column in self._taps(*columns):
+        for row in self._each(rows):
+            for column in self._each(columns):
                 down, across = row * self._down.dilation, column * self._across.dilation
                 pointer = corner + (down * self._row_stride + across * self._pixel_stride)
                 vector = pointer.load(lanes, real).to(self._dtype)
                 total.value = total.value.at_least(vector) if is_max else total.value + vector
-        return total.value
+        if is_max:
+            return total.value
+        return total.value / self._kernel.index(rows.counted * columns.counted).at_least(1).to(self._dtype)
 
-    def _taps(self, low: Index, high: Index) -> Iterator[Index]:
+    def _each(self, taps: _Taps) -> Iterator[Index]:
+        """Unrolls a known range, and loops over any other."""
+        low, high = taps.low, taps.high
         if isinstance(low, int) and isinstance(high, int):
             yield from range(low, high)
         else:
@@ -94,19 +118,23 @@ class PoolRow:
 def pool(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Pool)
     image, down, across = sweeps(task)
-    image, taps = task.channels_last(image), down.taps * across.taps
-    pixel_cycles, lines = image.shape[3] * taps // task.lanes + 10, image.shape[0] * down.positions
+    image = task.channels_last(image)
+    taps = down.taps * across.taps
+    pixel_cycles = image.shape[3] * taps // task.lanes + 10
+    lines = image.shape[0] * down.positions
     strip_width, strips = even_blocks(across.positions, per_chunk(pixel_cycles))
     band_height, bands = even_blocks(lines, per_chunk(pixel_cycles * strip_width))
 
     kernel = task.kernel(task.primitive.operation, f"{down.taps}x{across.taps}")
-    epilogue, row_stride = Epilogue.of(task, kernel, starts_from_bias=False), kernel.argument(image.strides[1])
+    epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
+    row_stride = kernel.argument(image.strides[1])
     row = PoolRow(task, kernel, row_stride, kernel.size(image.strides[2]))
     band, strip = kernel.unravel(kernel.chunk, [kernel.argument(strips)])
     with kernel.loop(*kernel.span(band, band_height, lines)) as line:
         sample, y = kernel.unravel(line, [kernel.argument(down.positions)])
         source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
         here = epilogue.at(line * kernel.argument(across.positions), 0)
-        row.emit(y, *kernel.span(strip, strip_width, across.positions), lambda y: source + y * row_stride, here)
+        left, right = kernel.span(strip, strip_width, across.positions)
+        row.emit(y, left, right, lambda y: source + y * row_stride, here)
     reason = "vectors run along channels, and padding is skipped"
     task.add(kernel, bands * strips, reason, flops=taps * task.output.count)

@@ -14,17 +14,23 @@ from cliffless.plan.views import View
 @algorithm("accumulate", p.Accumulate, writes_anywhere=True)
 def accumulate(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Accumulate)
-    adds, axis, shape = task.primitive.operation == "add", task.primitive.axis, task.output.shape
-    outer, count, inner = sizes.product(shape[:axis]), shape[axis], sizes.product(shape[axis + 1 :])
+    adds = task.primitive.operation == "add"
+    axis = task.primitive.axis
+    shape = task.output.shape
+    outer = sizes.product(shape[:axis])
+    count = shape[axis]
+    inner = sizes.product(shape[axis + 1 :])
     dense = task.output if task.output.is_dense else View.new(shape, task.output.dtype)
-    source, lanes = task.dense(task.inputs[0]), 1 if inner == 1 else task.lanes
+    source = task.dense(task.inputs[0])
+    lanes = 1 if inner == 1 else task.lanes
     panel_count = sizes.ceil_divide(inner, lanes)
     together, blocks = even_blocks(panel_count, per_chunk(4 * count))
     slabs, groups = even_blocks(outer, per_chunk(4 * count * together))
 
     kernel = task.kernel(task.primitive.operation)
     group, block = kernel.unravel(kernel.chunk, [kernel.argument(blocks)])
-    length, stride = kernel.argument(count), kernel.size(inner)
+    length = kernel.argument(count)
+    stride = kernel.size(inner)
     with kernel.loop(*kernel.span(group, slabs, outer)) as slab:
         for panel, real in panels(kernel, *kernel.span(block, together, panel_count), stride, lanes):
             total = Variable(kernel.constant(-0.0 if adds else 1, source.dtype, lanes))

@@ -11,7 +11,7 @@ from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import widths
 from cliffless.cpu.kernels.task import CpuTask, algorithm
-from cliffless.cpu.kernels.tensors.reductions import reduce_row
+from cliffless.cpu.kernels.tensors.folding import reduce_row
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
@@ -24,21 +24,24 @@ Term = Callable[[Register, int], Register]
 
 def _by_rows(task: CpuTask, reason: str, work: int, prepare: Callable[[Kernel, Pointer, Index], Term]) -> None:
     """`prepare` makes the passes over a row, and returns how to compute `lanes` results at an index."""
-    source, lanes = task.rows(task.inputs[0]), task.lanes
+    source = task.rows(task.inputs[0])
     rows, columns = source.shape
-    together, chunks = even_blocks(rows, per_chunk(columns * work // lanes + 60))
+    together, chunks = even_blocks(rows, per_chunk(columns * work // task.lanes + 60))
     kernel = task.kernel()
-    epilogue, count = Epilogue.of(task, kernel, starts_from_bias=False), kernel.size(columns)
+    epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
+    count = kernel.size(columns)
     with kernel.loop(*kernel.span(kernel.chunk, together, rows)) as row:
         result = prepare(kernel, kernel.pointer(source) + row * kernel.size(source.strides[0]), count)
-        for start, stop, wide in widths(count, (lanes, 1)):
+        for start, stop, wide in widths(count, (task.lanes, 1)):
             with kernel.loop(start, stop, wide) as index:
                 epilogue.at(row, index).store([Sum(result(index, wide), 0, 0)])
     task.add(kernel, chunks, reason, flops=source.count * work, in_place=[source, *task.operands])
 
 
 def _softmax_in_parts(task: CpuTask, axis: int) -> None:
-    (source,), dtype = task.inputs, task.inputs[0].dtype
+    """Softmax as two reductions and two maps."""
+    (source,) = task.inputs
+    dtype = source.dtype
     x, y = formula.operand(0, dtype), formula.operand(1, dtype)
     kept = replaced(source.shape, axis, 1)
     largest = task.perform(p.Reduce("max", (axis,)), [source], View.new(kept, dtype))
@@ -53,7 +56,8 @@ def _softmax_in_parts(task: CpuTask, axis: int) -> None:
 @algorithm("softmax", p.Softmax)
 def softmax(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Softmax)
-    axis, shape = task.primitive.axis, task.output.shape
+    axis = task.primitive.axis
+    shape = task.output.shape
     if axis != len(shape) - 1 or (isinstance(shape[-1], int) and shape[-1] < _SHORTEST_ROW):
         _softmax_in_parts(task, axis)
         return
@@ -76,7 +80,8 @@ def softmax(task: CpuTask) -> None:
 @algorithm("normalize", p.Normalize)
 def normalize(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Normalize)
-    epsilon, centered = task.primitive.epsilon, task.primitive.centered
+    epsilon = task.primitive.epsilon
+    centered = task.primitive.centered
 
     def prepare(kernel: Kernel, row: Pointer, count: Index) -> Term:
         def average(term: Term) -> Register:

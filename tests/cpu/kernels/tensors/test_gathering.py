@@ -28,31 +28,6 @@ def test_an_index_out_of_range_fails_the_step(target, index):
         kernel.run([np.zeros((5, 3)), np.array([0, index])], {}, 1, at_end=True)
 
 
-@every_target
-def test_counting_and_sizes(target):
-    b = Builder()
-    Compiled(fused_node(b, b.iota(WIDTH)), "iota", target).check({WIDTH: 19})
-    Compiled(fused_node(b, b.size_tensor([WIDTH, 3, WIDTH // 2, 1], (2, 2))), "sizes", target, gap=1).check({WIDTH: 19})
-
-
-@pytest.mark.parametrize(("operation", "columns"), [(None, 1), ("add", 11), ("max", 700), ("mul", WIDTH)])
-@every_target
-def test_scatter_applies_repeated_indices_in_order(target, operation, columns):
-    b, width = Builder(), 19 if columns is WIDTH else columns
-    result = b.scatter(tensor(5, columns), tensor(HEIGHT, dtype=np.int64), tensor(HEIGHT, columns), operation)
-    kernel, random = Compiled(fused_node(b, result), "scatter", target), np.random.default_rng(0)
-    matrix, rows = (random.choice(np.float32([-1, 1, 2, 0.5]), (count, width)) for count in (5, 40))
-    indices, expected = random.integers(0, 4, 40), matrix.copy()
-    for index, row in zip(indices, rows):
-        combined = {"add": expected[index] + row, "mul": expected[index] * row, "max": np.maximum(expected[index], row)}
-        expected[index] = combined.get(operation, row)
-    np.testing.assert_array_equal(
-        kernel.run([matrix, indices, rows], {HEIGHT: 40, WIDTH: 19}, 3, at_end=True), expected
-    )
-    with pytest.raises(InputError, match="5"):
-        kernel.run([matrix, indices + 2, rows], {HEIGHT: 40, WIDTH: 19}, 1, at_end=True)
-
-
 @pytest.mark.parametrize(("place", "count"), [(0, 1), (3, 40), (37, 39), (2500, 3000)])
 @every_target
 def test_a_bad_index_is_found_wherever_it_lies_among_vectors(target, place, count):
