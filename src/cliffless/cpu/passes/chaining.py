@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from cliffless.graph import primitives as p
-from cliffless.graph.model import Graph, Node
+from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.sizes import nominal
 from cliffless.passes.rewriting import merged
 from cliffless.plan.task import Task
@@ -19,14 +19,22 @@ _LONGEST = 3
 def chain(nodes: list[Node]) -> Node:
     """In profiles, the main node is the convolution of most groups, as the others are scheduled around it."""
     inputs = nodes[0].inputs[0], *(value for node in nodes for value in node.inputs[1:])
-    main = max(nodes, key=lambda node: head.groups if isinstance(head := _head(node), p.Convolution) else 0)
-    return Node(
-        p.Chain(tuple(nodes)), inputs, nodes[-1].outputs, merged(main.sources, *(node.sources for node in nodes))
-    )
+    main = max(nodes, key=_groups)
+    sources = merged(main.sources, *(node.sources for node in nodes))
+    return Node(p.Chain(tuple(nodes)), inputs, nodes[-1].outputs, sources)
+
+
+def _groups(node: Node) -> int:
+    head = _head(node)
+    return head.groups if isinstance(head, p.Convolution) else 0
 
 
 def _head(node: Node) -> p.Primitive:
     return node.primitive.head if isinstance(node.primitive, p.Fused) else node.primitive
+
+
+def _dense_view(value: Value) -> View:
+    return View.new(value.shape, value.dtype) if value.constant is None else View.of_constant(value.constant)
 
 
 def form_chains(graph: Graph, new_task: Callable[[p.Primitive, Sequence[View], View], Task]) -> Graph:
@@ -39,10 +47,7 @@ def form_chains(graph: Graph, new_task: Callable[[p.Primitive, Sequence[View], V
         return reader if isinstance(_head(reader), p.Convolution | p.Pool) else None
 
     def is_offered(node: Node) -> bool:
-        views = [
-            View.new(x.shape, x.dtype) if x.constant is None else View.of_constant(x.constant) for x in node.inputs
-        ]
-        task = new_task(node.primitive, views, View.new(node.output.shape, node.output.dtype))
+        task = new_task(node.primitive, [_dense_view(value) for value in node.inputs], _dense_view(node.output))
         return any(math.isfinite(cost) for cost, _ in task.candidates())
 
     def offers(node: Node) -> Iterator[Node]:
@@ -58,11 +63,13 @@ def form_chains(graph: Graph, new_task: Callable[[p.Primitive, Sequence[View], V
         last = found.primitive.nodes[-1]
         return nominal(last.output.count) <= nominal(last.inputs[0].count) or next(offers(last), None) is None
 
-    becomes: dict[Node, Node | None] = {}
+    becomes: dict[Node, Node | None] = {}  # a chain takes the place of its last node
     for node in graph.nodes:
         if node in becomes or not node.inputs or not isinstance(_head(node), p.Convolution | p.Map):
             continue
         if found := next(filter(ends_well, offers(node)), None):
             assert isinstance(found.primitive, p.Chain)
-            becomes |= dict.fromkeys(found.primitive.nodes) | {found.primitive.nodes[-1]: found}
+            *earlier, last = found.primitive.nodes
+            becomes |= dict.fromkeys(earlier)
+            becomes[last] = found
     return replace(graph, nodes=tuple(kept for node in graph.nodes if (kept := becomes.get(node, node))))

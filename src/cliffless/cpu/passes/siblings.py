@@ -57,9 +57,10 @@ def join_narrow_convolutions(graph: Graph) -> Graph:
         if layers := eldest.get(node.output):
             builder.sources = merged(*(each.sources for layer in layers for each in (layer.convolution, layer.last)))
             weights = np.concatenate([layer.weights for layer in layers], -1)
-            shape, start = (*node.output.shape[:-1], weights.shape[-1]), 0
+            shape = (*node.output.shape[:-1], weights.shape[-1])
             sums = builder.emit(node.primitive, [node.inputs[0], constant(weights)], shape, node.output.dtype)
             whole = builder.add(sums, constant(np.concatenate([layer.bias for layer in layers])))
+            start = 0
             for layer in layers:
                 parts[layer.last.output] = builder.slice(whole, len(shape) - 1, start, len(layer.bias))
                 start += len(layer.bias)

@@ -18,9 +18,14 @@ _LARGEST_POOL = 4
 _PARTS = {"pointwise", "depthwise", "pool"}
 
 
-def channels_of(stage: CpuTask) -> tuple[int, int]:
+def channels_of(layer: CpuTask) -> tuple[int, int]:
     """The input and output channels."""
-    return nominal(stage.inputs[0].shape[-1]), nominal(stage.output.shape[-1])
+    return nominal(layer.inputs[0].shape[-1]), nominal(layer.output.shape[-1])
+
+
+def _part(layer: CpuTask) -> str | None:
+    """Which of a block's parts the layer can be."""
+    return next((offer.name for _, offer in layer.candidates() if offer.name in _PARTS), None)
 
 
 def _keeps_to_its_band(pool: CpuTask) -> bool:
@@ -37,16 +42,15 @@ class Block:
 
     @staticmethod
     def of(task: CpuTask) -> Block | None:
-        stages = task.layers()
-        if any(view.dtype != FLOAT32 for stage in stages for view in (*stage.inputs, stage.output)):
+        layers = task.layers()
+        if any(view.dtype != FLOAT32 for layer in layers for view in (*layer.inputs, layer.output)):
             return None
-        # Between the stages there are no whole tensors for an operand to line up with.
-        if any(sizes.product(view.shape[:-1]) != 1 for stage in stages[:-1] for view in stage.operands):
+        # Between the layers there are no whole tensors for an operand to line up with.
+        if any(sizes.product(view.shape[:-1]) != 1 for layer in layers[:-1] for view in layer.operands):
             return None
-        offers = [{offer.name for _, offer in stage.candidates()} & _PARTS for stage in stages]
-        names = ["".join(offer) for offer in offers]
-        expand, (middle, *rest) = (stages[0], stages[1:]) if names[0] == "pointwise" else (None, stages)
-        match names[bool(expand) :]:
+        expand = layers.pop(0) if _part(layers[0]) == "pointwise" else None
+        middle, *rest = layers
+        match [_part(layer) for layer in layers]:
             case ["depthwise"]:
                 return Block(expand, middle)
             case ["depthwise", "pointwise"]:
@@ -70,20 +74,21 @@ class Block:
 
     def expansion_tile(self) -> Tile:
         assert self.expand is not None
-        return choose_tile(
-            self.filter.target, FLOAT32, _TYPICAL_BAND_PIXELS, self.channels, channels_of(self.expand)[0]
-        )
+        depth = channels_of(self.expand)[0]
+        return choose_tile(self.filter.target, FLOAT32, _TYPICAL_BAND_PIXELS, self.channels, depth)
 
     def gains_from_bands(self) -> bool:
-        (image, down, across), room = sweeps(self.filter), self.filter.target.l2_bytes // 2 // FLOAT32.itemsize
+        image, down, across = sweeps(self.filter)
+        room = self.filter.target.l2_bytes // 2 // FLOAT32.itemsize
         if image.shape[-1] != self.channels or len(self.filter.output.shape) != 4:
             return False
         if down.dilation > 2 or down.stride > down.span:
             return False
         if self.tail and nominal(down.positions * across.positions) < _FEWEST_PIXELS:
             return False
-        if self.expand:  # a ring pays only where it holds much more than the input does
-            inner, pays = image, 2 * channels_of(self.expand)[0] <= self.channels
-        else:  # every band passes over the projection's weights
-            inner, pays = self.filter.output, not self.project or math.prod(channels_of(self.project)) <= room
-        return pays and nominal(sizes.product(inner.shape[1:])) >= room
+        if self.expand and 2 * channels_of(self.expand)[0] > self.channels:
+            return False  # a ring pays only where it holds much more than the input does
+        if not self.expand and self.project and math.prod(channels_of(self.project)) > room:
+            return False  # every band passes over the projection's weights
+        inner = image if self.expand else self.filter.output
+        return nominal(sizes.product(inner.shape[1:])) >= room

@@ -7,6 +7,7 @@ from dataclasses import replace
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels.banded.blocks import Block
 from cliffless.cpu.kernels.convolutions.images import sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.products.microkernel import Microkernel, prefetches_for
@@ -19,25 +20,31 @@ from cliffless.graph.formula import FLOAT32
 from cliffless.graph.sizes import Dim, nominal
 
 
-def pointwise_product(stage: CpuTask, tile: Tile, rows: Dim, kernel: Kernel) -> tuple[Microkernel, Pointer]:
-    """A pointwise layer's product for about `rows` pixels at a time, and its packed weights."""
-    depth, columns = map(nominal, stage.inputs[1].shape[-2:])
-    packed = pack(stage, stage.reshape(stage.inputs[1], (depth, columns)), tile.width)
-    prefetches = prefetches_for(tile, nominal(rows), depth * columns * FLOAT32.itemsize, stage.target)
+def pointwise_microkernel(layer: CpuTask, tile: Tile, rows: Dim, kernel: Kernel) -> tuple[Microkernel, Pointer]:
+    """A pointwise layer's microkernel for about `rows` pixels at a time, and its packed weights."""
+    depth, columns = map(nominal, layer.inputs[1].shape[-2:])
+    packed = pack(layer, layer.reshape(layer.inputs[1], (depth, columns)), tile.width)
+    prefetches = prefetches_for(tile, nominal(rows), depth * columns * FLOAT32.itemsize, layer.target)
     return Microkernel(tile, depth, (), prefetches), kernel.pointer(packed)
 
 
 class Ring:
     """The last few expanded rows of each panel. Image row y lies in slot y modulo the ring's height."""
 
-    def __init__(self, kernel: Kernel, expand: CpuTask, stage: CpuTask, tile: Tile, band_height: Dim, panel_count: Dim):
-        _, down, across = sweeps(stage)
+    def __init__(self, kernel: Kernel, block: Block, tile: Tile, band_height: Dim, panel_count: Dim):
+        expand = block.expand
+        assert expand is not None
+        _, down, across = sweeps(block.filter)
         height = sizes.minimum((band_height - 1) * down.stride + down.span, sizes.maximum(down.size, 1))
-        self._kernel, self._tile, self._height = kernel, tile, kernel.argument(height)
-        self._width, self._image_height = kernel.argument(across.size), kernel.argument(down.size)
+        self._kernel = kernel
+        self._tile = tile
+        self._height = kernel.argument(height)
+        self._width = kernel.argument(across.size)
+        self._image_height = kernel.argument(down.size)
         self._memory = kernel.scratch(panel_count * height * across.size * tile.width, FLOAT32)
         self._source = expand.rows(expand.inputs[0])
-        self._product, self._weights = pointwise_product(expand, tile, band_height * down.stride * across.size, kernel)
+        fresh_pixels = band_height * down.stride * across.size
+        self._microkernel, self._weights = pointwise_microkernel(expand, tile, fresh_pixels, kernel)
         self._epilogue = Epilogue.of(expand, kernel, Matrix(self._memory, tile.width))
 
     def _slot(self, ring: Index, slot: Register) -> Pointer:
@@ -46,7 +53,10 @@ class Ring:
     def fill(
         self, ring: Index, panel: Register, columns: int, sample: Register, first: Register, last: Register
     ) -> None:
-        kernel, width, row = self._kernel, self._tile.width, Variable(first)
+        """Expands image rows `first` to `last`, in one product for each stretch that does not wrap around."""
+        kernel = self._kernel
+        width = self._tile.width
+        row = Variable(first)
         stride = kernel.size(self._source.strides[0])
         with kernel.forever():
             kernel.leave_if(row.value >= last)
@@ -54,8 +64,8 @@ class Ring:
             count = (last - row.value).at_most(self._height - slot)
             source = kernel.pointer(self._source) + (sample * self._image_height + row.value) * self._width * stride
             here = replace(self._epilogue.at(0, panel * width), output=Matrix(self._slot(ring, slot), width))
-            weights = self._weights + panel * self._product.panel_size
-            self._product.emit(count * self._width, lambda pixel: source + pixel * stride, weights, columns, here)
+            weights = self._weights + panel * self._microkernel.panel_size
+            self._microkernel.emit(count * self._width, lambda pixel: source + pixel * stride, weights, columns, here)
             row.value += count
 
     def turn(self, oldest: Register) -> Register:

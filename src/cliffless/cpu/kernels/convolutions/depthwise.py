@@ -12,7 +12,7 @@ from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
+from cliffless.cpu.kernels.convolutions.images import Span, Sweep, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import runs, tall_count, vectors, widths
@@ -24,6 +24,7 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import nominal
+from cliffless.plan.views import View
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_UNROLLED_WINDOW = 9  # in a larger one, finding each row costs little beside its sums
@@ -83,7 +84,8 @@ class DepthwiseRow:
         epilogue: Epilogue,
     ) -> None:
         """`count` pixels from column `left`, where `epilogue` stands."""
-        code, down, across = y.function, self.down, self.across
+        code = y.function
+        down, across = self.down, self.across
         rows = self._rows_within(y * down.stride - self.top_pad, row_at)
         for start, length, _ in runs(code, count, run_length(across), 1):
             x = (start + left) * across.stride - self.left_pad
@@ -106,7 +108,8 @@ class DepthwiseRow:
         self, top: Register, row_at: Callable[[Register], Pointer]
     ) -> Callable[[], Iterator[tuple[Index, Pointer]]]:
         """An emitter of the loop over a window's rows inside the image, which yields each one's tap and start."""
-        code, down = top.function, self.down
+        code = top.function
+        down = self.down
         if down.taps * self.across.taps * self.group > _MOST_UNROLLED_WINDOW:
             low, high = down.taps_within(top, self.height)
 
@@ -146,7 +149,7 @@ class DepthwiseRow:
     ) -> None:
         across = self.across
         factors = [(weights + (tap * self.group + member) * self.lanes).load(self.lanes) for tap in range(taps)]
-        users: dict[int, list[tuple[int, int]]] = {}
+        users: dict[int, list[tuple[int, int]]] = {}  # for each column of the image, the (pixel, tap) that read it
         for pixel in range(len(sums)):
             for tap in range(taps):
                 users.setdefault(pixel * across.stride + tap * across.dilation, []).append((pixel, tap))
@@ -157,7 +160,7 @@ class DepthwiseRow:
             pointer = source + self.pixel_stride * column
             if column not in safe:
                 pointer = pointer.only_if((x + column).within(self.width), self.zeros)
-            vector = self.load(pointer, real, member)
+            vector = self._load(pointer, real, member)
             if self.zero_point is not None:
                 vector = (vector.to(np.int32) - self.zero_point).to(weights.dtype)
             for pixel, tap in users[column]:
@@ -165,13 +168,13 @@ class DepthwiseRow:
         for variable, total in zip(sums, totals):
             variable.value = total
 
-    def load(self, pointer: Pointer, real: Index | None, member: int) -> Register:
+    def _load(self, pointer: Pointer, real: Index | None, member: int) -> Register:
+        """In each lane, the input channel that this output channel reads, or that `member` of its group."""
         if self.group == self.lanes:
             return pointer[member].splat(self.lanes)
         if self.group > 1:
-            return pointer.load(self.lanes, real).shuffle(
-                [lane - lane % self.group + member for lane in range(self.lanes)]
-            )
+            members = [lane - lane % self.group + member for lane in range(self.lanes)]
+            return pointer.load(self.lanes, real).shuffle(members)
         if self.multiplier == 1:
             return pointer.load(self.lanes, real)
         count = math.ceil((real if isinstance(real, int) else self.lanes) / self.multiplier)
@@ -201,40 +204,62 @@ def _narrow_groups_cost(task: CpuTask) -> float | None:
     return nominal(task.output.count * sizes.product(task.inputs[1].shape[:-1])) / task.lanes * 0.55
 
 
+def _spread_image(task: CpuTask, image: View, channels: int) -> tuple[View, int]:
+    """The image channels-last, and how many neighbouring outputs read each of its channels."""
+    multiplier = max(channels // nominal(image.shape[3]), 1)
+    if task.lanes % multiplier and multiplier % task.lanes:  # no fixed shuffle spreads these channels over the lanes
+        repeated = image.with_unit_axis(4).broadcast((*image.shape, multiplier))
+        image = task.reshape(repeated, (*image.shape[:3], channels))
+        multiplier = 1
+    return task.channels_last(image), multiplier
+
+
+def _fetch_next_row(
+    task: CpuTask,
+    kernel: Kernel,
+    image: View,
+    row: DepthwiseRow,
+    line: Register,
+    sample: Register,
+    y: Register,
+    strip: Span,
+) -> Lookahead:
+    """What output row `line + 1` will read and write in this strip."""
+    down, across = row.down, row.across
+    left, right = strip
+    strides = across.stride * down.stride
+    lookahead = Lookahead(kernel, (right - left) // run_length(across) * (row.channels // row.lanes))
+    below = sample * row.height + y * down.stride - row.top_pad + down.span
+    lookahead.add(image, below * row.width + left * strides, (right - left) * strides)
+    lookahead.add(task.output, (line + 1) * kernel.argument(across.positions) + left, right - left)
+    return lookahead
+
+
 @algorithm("grouped", p.Convolution, _narrow_groups_cost)
 @algorithm("depthwise", p.Convolution, _cost)
 def depthwise(task: CpuTask) -> None:
     task = task if is_plain(task) else with_float_sums(task)
     image, down, across = sweeps(task)
-    (group, channels), lanes = map(nominal, task.inputs[1].shape[-2:]), task.lanes
+    group, channels = map(nominal, task.inputs[1].shape[-2:])
+    lanes = task.lanes
     taps = down.taps * across.taps * group
-    multiplier = max(channels // nominal(image.shape[3]), 1)
-    if lanes % multiplier and multiplier % lanes:  # no fixed shuffle spreads these channels over the lanes
-        repeated = image.with_unit_axis(4).broadcast((*image.shape, multiplier))
-        image, multiplier = task.reshape(repeated, (*image.shape[:3], channels)), 1
-    image = task.channels_last(image)
+    image, multiplier = _spread_image(task, image, channels)
     packed = pack(task, task.reshape(task.inputs[1], (taps, channels)), lanes)
-
+    lines = image.shape[0] * down.positions
     strip_width, strips = even_blocks(across.positions, _MOST_PIXELS_IN_A_STRIP)
-    rows = image.shape[0] * down.positions
-    band_height, bands = even_blocks(rows, per_chunk(strip_width * channels * taps // lanes))
+    band_height, bands = even_blocks(lines, per_chunk(strip_width * channels * taps // lanes))
+
     kernel = task.kernel(f"{down.taps}x{across.taps}", f"{run_length(across)}x{lanes}")
     row = DepthwiseRow.of(task, kernel, channels, kernel.size(image.strides[2]), multiplier)
     band, strip = kernel.unravel(kernel.chunk, [kernel.argument(strips)])
     left, right = kernel.span(strip, strip_width, across.positions)
-    epilogue, row_stride = Epilogue.of(task, kernel), kernel.argument(image.strides[1])
-    with kernel.loop(*kernel.span(band, band_height, rows)) as index:
-        sample, y = kernel.unravel(index, [kernel.argument(down.positions)])
+    epilogue = Epilogue.of(task, kernel)
+    row_stride = kernel.argument(image.strides[1])
+    with kernel.loop(*kernel.span(band, band_height, lines)) as line:
+        sample, y = kernel.unravel(line, [kernel.argument(down.positions)])
         source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
-        here = epilogue.at(index * kernel.argument(across.positions) + left, 0)
-        lookahead = Lookahead(kernel, (right - left) // run_length(across) * (channels // lanes))
-        below = sample * row.height + y * down.stride - row.top_pad + down.span
-        lookahead.add(
-            image,
-            below * row.width + left * (across.stride * down.stride),
-            (right - left) * (across.stride * down.stride),
-        )
-        lookahead.add(task.output, (index + 1) * kernel.argument(across.positions) + left, right - left)
+        here = epilogue.at(line * kernel.argument(across.positions) + left, 0)
+        lookahead = _fetch_next_row(task, kernel, image, row, line, sample, y, (left, right))
         row = replace(row, group=group, tick=lookahead.tick)
         row.emit(y, left, right - left, lambda y: source + y * row_stride, kernel.pointer(packed), here)
     reason = f"each output reads only {group} of the channels, so vectors run along channels"

@@ -6,53 +6,142 @@ no test for padding, and the copy is where a planar input becomes channels-last.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Index
-from cliffless.cpu.kernels import arithmetic
+from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.convolutions.gemm import ImplicitGemm
 from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
 from cliffless.cpu.kernels.convolutions.staging import MOST_PLANES, Extent, stage, staged_length
 from cliffless.cpu.kernels.epilogue import Epilogue
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
-from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm
-from cliffless.cpu.kernels.weights.choice import choose_format
-from cliffless.cpu.kernels.weights.operands import is_plain
+from cliffless.cpu.kernels.weights.format import Packed
+from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import INT64, Formula, literal, operand
-from cliffless.graph.sizes import nominal
+from cliffless.graph.formula import INT64, Formula
+from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.views import View
 
-_LONGEST_CONVERSION = 16  # in instructions, since blocks overlap and so convert some pixels twice
+_FEWEST_BLOCK_PIXELS, _MOST_BLOCK_PIXELS = 48, 1024
+_NARROWEST_STRIP = 64
 
 
-def _runs(task: CpuTask) -> int:
-    """How many runs of neighbouring elements a window consists of. Often a row of taps is one."""
-    assert isinstance(task.primitive, p.Convolution)
-    _, down, across = sweeps(task)
-    return down.taps * (1 if task.primitive.groups == across.dilation == 1 else across.taps)
+@dataclass(frozen=True)
+class _Blocking:
+    """How the output is cut up. A block is some whole rows or, of a very wide image, part of one."""
+
+    height: Dim
+    width: Dim
+    bands: Dim  # blocks down an image
+    strips: Dim  # blocks across it
+    part_panels: Dim  # the panels of weights that one chunk applies to a block
+    parts: Dim  # chunks for each block
+
+    @staticmethod
+    def of(task: CpuTask, gemm: ImplicitGemm, channels: int, down: Sweep, across: Sweep) -> _Blocking:
+        l2_bytes = task.target.l2_bytes
+        pixel_bytes = max(channels * gemm.weight_format.element.itemsize * across.stride, 1)
+        widest = max(l2_bytes // (pixel_bytes * down.taps), _NARROWEST_STRIP)
+        width, strips = even_blocks(across.positions, widest)
+        # Weights too large to stay in L2 are read again for each block, so they get larger blocks.
+        room = l2_bytes // 8 if gemm.weight_bytes < l2_bytes // 2 else l2_bytes // 2
+        fitting = room // (width * pixel_bytes * down.stride)
+        most_rows = sizes.clamp(fitting, _FEWEST_BLOCK_PIXELS // width, _MOST_BLOCK_PIXELS // width)
+        height, bands = even_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most_rows))
+        panel_cycles = height * width * gemm.depth * gemm.tile.vectors // 2
+        part_panels, parts = even_blocks(gemm.panels, per_chunk(panel_cycles))
+        return _Blocking(height, width, bands, strips, part_panels, parts)
+
+    @property
+    def pixels(self) -> Dim:
+        return self.height * self.width
 
 
-def _problem(task: CpuTask) -> tuple[Tile, int, int, int, int]:
-    """(tile, groups, pixels, columns per group, depth)."""
-    assert isinstance(task.primitive, p.Convolution)
-    groups, weights = task.primitive.groups, task.inputs[1]
-    pixels, columns = nominal(sizes.product(task.output.shape[:-1])), nominal(weights.shape[-1]) // groups
-    depth = nominal(sizes.product(weights.shape[:-1]))
-    return choose_format(task).tile(task.target, pixels, columns, depth, _runs(task)), groups, pixels, columns, depth
+class _Block:
+    """The block that a chunk works on, and its copy in the thread's scratch."""
 
+    def __init__(
+        self, kernel: Kernel, gemm: ImplicitGemm, blocking: _Blocking, image: View, down: Sweep, across: Sweep
+    ):
+        self._kernel = kernel
+        self._gemm = gemm
+        self._blocking = blocking
+        self._image = image
+        self._channels = nominal(image.shape[3])
+        staged_pixels = staged_length(down, blocking.height) * staged_length(across, blocking.width)
+        overread = gemm.weight_format.per_word - 1
+        self._copy = kernel.scratch(staged_pixels * self._channels + overread, gemm.weight_format.element)
+        self._offsets = kernel.scratch(blocking.pixels, INT64)
+        self._parts = kernel.argument(blocking.parts)
+        counts = [kernel.argument(blocking.bands), kernel.argument(blocking.strips), self._parts]
+        self._sample, band, strip, self.part = kernel.unravel(kernel.chunk, counts)
+        self._rows = Extent(kernel, down, band, blocking.height)
+        self._columns = Extent(kernel, across, strip, blocking.width)
+        self._row_stride = self._columns.length * self._channels
 
-def _cost(task: CpuTask) -> float | None:
-    tile, groups, pixels, columns, depth = _problem(task)
-    return groups * choose_format(task).cycles(tile, pixels, columns, depth) + nominal(task.inputs[0].count) / 4 + 1
+    def pixels(self) -> Register:
+        return self._rows.positions * self._columns.positions
+
+    def stage(self, conversions: Sequence[Formula]) -> None:
+        """Copies the block, unless the thread's last chunk was another part of it."""
+        kernel = self._kernel
+        is_staged = (kernel.previous - (kernel.chunk - self.part)).within(self._parts)
+        with kernel.when(~is_staged):
+            stager = self._gemm.weight_format.stager(kernel)
+            stage(stager, self._image, conversions, self._sample, self._copy, self._rows, self._columns)
+
+    def list_windows(self) -> None:
+        """Notes where each window starts in the copy. Blocks of whole rows are alike, so a thread does that once."""
+        kernel = self._kernel
+        width = self._columns.positions
+        down, across = self._rows.sweep, self._columns.sweep
+        with (
+            kernel.when((kernel.previous < 0) | (kernel.argument(self._blocking.strips) > 1)),
+            kernel.loop(0, kernel.argument(self._blocking.height)) as y,
+            kernel.loop(0, width) as x,
+        ):
+            self._offsets[y * width + x] = y * down.stride * self._row_stride + x * (across.stride * self._channels)
+
+    def group_start(self, group: Register) -> Pointer:
+        return self._copy + group * (self._channels // self._gemm.groups)
+
+    def window(self, group_start: Pointer, pixel: Index) -> Pointer:
+        return group_start + self._offsets[pixel]
+
+    def segments(self) -> list[tuple[int, Index]]:
+        """The (count, stride) of the loops that reach each run of a window."""
+        down, across = self._rows.sweep, self._columns.sweep
+        segments: list[tuple[int, Index]] = [(down.taps, self._row_stride * self._rows.tap_step)]
+        if self._gemm.runs > down.taps:
+            segments.append((across.taps, self._columns.tap_step * self._channels))
+        return segments
+
+    def first_pixel(self) -> Register:
+        """Of the output."""
+        kernel, rows, columns = self._kernel, self._rows, self._columns
+        row = self._sample * kernel.argument(rows.sweep.positions) + rows.first
+        return row * kernel.argument(columns.sweep.positions) + columns.first
+
+    def fetch_next_input(self, lookahead: Lookahead) -> None:
+        image, rows, columns = self._image, self._rows, self._columns
+        next_row = self._sample * rows.size + rows.pixel(rows.length - 1) + 1
+        unread = next_row * columns.size + columns.first
+        wanted = self.pixels() * (rows.sweep.stride * columns.sweep.stride)
+        is_planar = not image.is_dense and image.transposed((0, 3, 1, 2)).is_dense
+        if not is_planar:
+            lookahead.add(image, unread, wanted)
+            return
+        plane = rows.size * columns.size
+        elements = replace(image, shape=(image.count, 1), strides=(1, 1))
+        for channel in range(self._channels):
+            lookahead.add(elements, unread + (self._sample * (self._channels - 1) + channel) * plane, wanted)
 
 
 def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]:
@@ -64,110 +153,72 @@ def _skipping_unread(image: View, axis: int, sweep: Sweep) -> tuple[View, Sweep]
     return image.sliced([0] * 4, shape, steps), replace(sweep, stride=1, size=sweep.positions)
 
 
+def _multiply(
+    task: CpuTask, kernel: Kernel, gemm: ImplicitGemm, blocking: _Blocking, block: _Block, packed: Packed
+) -> None:
+    """The block's windows times the chunk's panels, while the next block's pixels are prefetched."""
+    tile = gemm.tile
+    segments = block.segments()
+    first_pixel = block.first_pixel()
+    low, high = kernel.span(block.part, blocking.part_panels, gemm.panels)
+    tiles = (high - low) * (block.pixels() // tile.rows)
+    lookahead = Lookahead(kernel, tiles, (low, high, max(gemm.panels, 1)))
+    block.fetch_next_input(lookahead)
+    for view in (task.output, *task.operands):
+        lookahead.add(view, first_pixel + block.pixels(), block.pixels())
+    microkernel = gemm.weight_format.microkernel(
+        kernel,
+        tile,
+        blocking.pixels,
+        gemm.weight_format.words(gemm.depth // gemm.runs),
+        segments,
+        prefetches=prefetches_for(tile, nominal(blocking.pixels), gemm.weight_bytes, task.target),
+        columns=gemm.columns * gemm.groups,
+        tick=lookahead.tick,
+    )
+    epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
+    with kernel.loop(low, high) as index:
+        group, within = kernel.unravel(index, [max(gemm.group_panels, 1)])
+        window_at = partial(block.window, block.group_start(group))
+        weights = kernel.pointer(packed.panels) + index * microkernel.panel_size
+        with_outliers = replace(microkernel, extra=partial(packed.outliers.steps, kernel, index))
+        for panel, real in panels(kernel, within, within + 1, gemm.columns, tile.width):
+            here = epilogue.at(0, group * gemm.columns + panel * tile.width)
+            with_outliers.emit(block.pixels(), window_at, weights, real, here)
+
+
+def _cost(task: CpuTask) -> float | None:
+    gemm = ImplicitGemm.of(task)
+    products = gemm.groups * gemm.weight_format.cycles(gemm.tile, nominal(gemm.pixels), gemm.columns, gemm.depth)
+    return products + nominal(task.inputs[0].count) / 4 + 1
+
+
 @algorithm("direct", p.Convolution, _cost)
 def direct(task: CpuTask, raw: View | None = None, conversions: Sequence[Formula] = ()) -> None:
     """With `raw`, each channel of the image is its conversion of that view's channel."""
     image, down, across = sweeps(replace(task, inputs=[raw or task.inputs[0]]))
     image, down = _skipping_unread(image, 1, down)
     image, across = _skipping_unread(image, 2, across)
-    weight_format = choose_format(task)
-    channels, item, task = nominal(image.shape[3]), weight_format.element.itemsize, weight_format.corrected(task)
+    channels = nominal(image.shape[3])
+    gemm = ImplicitGemm.of(task)
+    task = gemm.weight_format.corrected(task)
     if channels > MOST_PLANES:
         image = task.channels_last(image)
-    tile, groups, pixels, columns, depth = _problem(task)
-    runs = _runs(task)
-    packed, outliers = weight_format.pack(
-        task, lambda weights: task.reshape(weights, (depth, groups, columns)).transposed((1, 0, 2)), runs, tile
+    packed = gemm.pack(task)
+    blocking = _Blocking.of(task, gemm, channels, down, across)
+
+    kernel = task.kernel(f"{down.taps}x{across.taps}", gemm.tile)
+    block = _Block(kernel, gemm, blocking, image, down, across)
+    block.stage(conversions)
+    block.list_windows()
+    _multiply(task, kernel, gemm, blocking, block, packed)
+
+    tile = gemm.tile
+    reason = (
+        f"direct convolution; the {tile} tile wastes least on {nominal(gemm.pixels)} pixels by {gemm.columns} channels"
     )
-
-    # A block is some whole rows or, of a very wide image, part of one. Large weights want many pixels per pass.
-    weight_bytes, target = depth * columns * groups * item, task.target
-    room = target.l2_bytes // (8 if weight_bytes < target.l2_bytes // 2 else 2)
-    pixel_bytes = max(channels * item * across.stride, 1)
-    block_width, strips = even_blocks(across.positions, max(target.l2_bytes // (pixel_bytes * down.taps), 64))
-    most_rows = sizes.clamp(room // (block_width * pixel_bytes * down.stride), 48 // block_width, 1024 // block_width)
-    block_height, bands = even_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most_rows))
-    count = math.ceil(columns / tile.width)
-    together, parts = even_blocks(groups * count, per_chunk(block_height * block_width * depth * tile.vectors // 2))
-
-    kernel = task.kernel(f"{down.taps}x{across.taps}", tile)
-    staged = staged_length(down, block_height) * staged_length(across, block_width)
-    block = kernel.scratch(staged * channels + weight_format.per_word - 1, weight_format.element)
-    offsets = kernel.scratch(block_height * block_width, INT64)
-    part_count = kernel.argument(parts)
-    sample, band, strip, part = kernel.unravel(
-        kernel.chunk, [kernel.argument(bands), kernel.argument(strips), part_count]
-    )
-    vertical, horizontal = Extent(kernel, down, band, block_height), Extent(kernel, across, strip, block_width)
-    height, width, row_size = vertical.positions, horizontal.positions, horizontal.length * channels
-    with kernel.when(~(kernel.previous - (kernel.chunk - part)).within(part_count)):
-        stage(weight_format.stager(kernel), image, conversions, sample, block, vertical, horizontal)
-    with kernel.when((kernel.previous < 0) | (kernel.argument(strips) > 1)):  # else the last chunk's offsets hold
-        with kernel.loop(0, kernel.argument(block_height)) as y, kernel.loop(0, width) as x:
-            offsets[y * width + x] = y * down.stride * row_size + x * (across.stride * channels)
-
-    segments: list[tuple[int, Index]] = [(down.taps, row_size * vertical.tap_step)]
-    if runs > down.taps:
-        segments.append((across.taps, horizontal.tap_step * channels))
-    prefetches = prefetches_for(tile, nominal(block_height * block_width), weight_bytes, target)
-    first_pixel = (sample * kernel.argument(down.positions) + vertical.first) * kernel.argument(across.positions)
-    first_pixel += horizontal.first
-    low, high = kernel.span(part, together, groups * count)
-    lookahead = Lookahead(kernel, (high - low) * (height * width // tile.rows), (low, high, max(groups * count, 1)))
-    unread = (sample * vertical.size + vertical.pixel(vertical.length - 1) + 1) * horizontal.size + horizontal.first
-    wanted = height * width * (down.stride * across.stride)
-    if image.is_dense or not image.transposed((0, 3, 1, 2)).is_dense:
-        lookahead.add(image, unread, wanted)
-    else:  # a planar image is a stream for each channel
-        plane, elements = vertical.size * horizontal.size, replace(image, shape=(image.count, 1), strides=(1, 1))
-        for channel in range(channels):
-            lookahead.add(elements, unread + (sample * (channels - 1) + channel) * plane, wanted)
-    for view in (task.output, *task.operands):
-        lookahead.add(view, first_pixel + height * width, height * width)
-    words, most = weight_format.words(depth // runs), block_height * block_width
-    product = weight_format.microkernel(
-        kernel, tile, most, words, segments, prefetches=prefetches, columns=columns * groups, tick=lookahead.tick
-    )
-    epilogue = Epilogue.of(task, kernel).at(first_pixel, 0)
-
-    def pixel_at(pixel: Index) -> Pointer:
-        return source + offsets[pixel]
-
-    with kernel.loop(low, high) as index:
-        group, within = kernel.unravel(index, [max(count, 1)])
-        source, weights = block + group * (channels // groups), kernel.pointer(packed) + index * product.panel_size
-        for panel, real in panels(kernel, within, within + 1, columns, tile.width):
-            here = epilogue.at(0, group * columns + panel * tile.width)
-            replace(product, extra=partial(outliers.steps, kernel, index)).emit(
-                height * width, pixel_at, weights, real, here
-            )
-
-    reason = f"direct convolution; the {tile} tile wastes least on {pixels} pixels by {columns} channels"
-    slow = groups > 1 and 4 * columns <= min(tile.lanes, tile.width)
+    slow = gemm.groups > 1 and 4 * gemm.columns <= min(tile.lanes, tile.width)
     if slow:
         reason += ", though its groups fill few of a vector's lanes"
-    chunks = image.shape[0] * bands * strips * parts
-    task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, slow=slow, in_place=task.operands)
-
-
-def _conversions(task: CpuTask) -> list[Formula] | None:
-    """For a picture's scaling and the direct convolution after it, the scaling of each channel."""
-    match task.layers():
-        case [CpuTask(p.Map(formula), [raw, *others], image), convolution] if is_plain(convolution):
-            channels = image.shape[-1]
-        case _:
-            return None
-    arrays = [
-        array for view in others if view.count == view.shape[-1] == channels and (array := view.array) is not None
-    ]
-    if len(arrays) < len(others) or raw.shape != image.shape or nominal(channels) > MOST_PLANES:
-        return None
-    if arithmetic.instructions(formula) > _LONGEST_CONVERSION or convolution.candidates()[0][1].name != "direct":
-        return None
-    numbers = [[literal(array.item(channel), array.dtype) for array in arrays] for channel in range(nominal(channels))]
-    return [formula.substitute([operand(0, raw.dtype), *own]) for own in numbers]
-
-
-@algorithm("converting", p.Chain, lambda task: 0 if _conversions(task) else None)
-def converting(task: CpuTask) -> None:
-    direct(task.layers()[1], task.inputs[0], _conversions(task) or ())
+    chunks = image.shape[0] * blocking.bands * blocking.strips * blocking.parts
+    task.add(kernel, chunks, reason, flops=2 * gemm.depth * task.output.count, slow=slow, in_place=task.operands)

@@ -10,6 +10,8 @@ from cliffless.graph import primitives as p
 from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
+Span = tuple[Register, Register]  # a start and an end
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -37,7 +39,8 @@ class Sweep:
 def sweeps(task: CpuTask) -> tuple[View, Sweep, Sweep]:
     """The task's image as (batch, height, width, channels), and its window's movement down and across."""
     assert isinstance(task.primitive, p.Convolution | p.Pool)
-    window, image = task.primitive.window, task.inputs[0]
+    window = task.primitive.window
+    image = task.inputs[0]
     moves = window.size, window.strides, window.dilations, window.before, window.after
     axes = [Sweep(*fields) for fields in zip(*moves, image.shape[1:-1], task.output.shape[1:-1])]
     if len(axes) == 1:

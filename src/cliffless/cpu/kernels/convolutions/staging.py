@@ -29,7 +29,8 @@ class Extent:
     """A block along one axis. Where dilation sets taps further apart than the block is long, it omits the gaps."""
 
     def __init__(self, kernel: Kernel, sweep: Sweep, index: Register, most: Dim):
-        self.sweep, self.size = sweep, kernel.argument(sweep.size)
+        self.sweep = sweep
+        self.size = kernel.argument(sweep.size)
         self.first, end = kernel.span(index, most, sweep.positions)
         self.positions = end - self.first
         self.origin = self.first * sweep.stride - kernel.argument(sweep.before)
@@ -45,34 +46,39 @@ class Extent:
 
     def pieces(self) -> Index:
         """How many runs of neighbouring pixels the block consists of."""
-        return (
-            (self.tap_step < self.sweep.dilation).select(self.sweep.taps, 1)
-            if isinstance(self.tap_step, Register)
-            else 1
-        )
+        if not isinstance(self.tap_step, Register):
+            return 1
+        return (self.tap_step < self.sweep.dilation).select(self.sweep.taps, 1)
 
 
 def _copy_pixels(
     stager: Stager, image: View, conversions: Sequence[Formula], source: Pointer, destination: Pointer, count: Register
 ) -> None:
     kernel = stager.kernel
-    channels, lanes = nominal(image.shape[3]), kernel.target.lanes(image.dtype)
+    channels = nominal(image.shape[3])
     pixel_stride, channel_stride = (kernel.size(stride) for stride in image.strides[2:])
-    if not conversions and image.strides[2] == channels and (channels == 1 or image.strides[3] == 1):
+    is_one_run = image.strides[2] == channels and (channels == 1 or image.strides[3] == 1)
+    if is_one_run and not conversions:
         stager.move(source, destination, count * channels)
     elif not 0 < channels <= MOST_PLANES:
         with kernel.loop(0, count) as pixel:
             stager.move(source + pixel * pixel_stride, destination + pixel * channels, channels)
     else:
-        for start, stop, wide in widths(count, (lanes, 1)):
+        for start, stop, wide in widths(count, (kernel.target.lanes(image.dtype), 1)):
             with kernel.loop(start, stop, wide) as pixel:
                 first = source + pixel * pixel_stride
                 planes = [(first + channel_stride * c).load_strided(wide, pixel_stride) for c in range(channels)]
                 for channel, conversion in enumerate(conversions):
                     planes[channel] = arithmetic.compute(kernel, conversion, [planes[channel]], wide)
-                order = [channel * wide + lane for lane in range(wide) for channel in range(channels)]
-                interleaved = join((planes * MOST_PLANES)[:MOST_PLANES]).shuffle(order)
-                (destination + pixel * channels).store(stager.convert(interleaved))
+                pixels = _interleaved(planes)
+                (destination + pixel * channels).store(stager.convert(pixels))
+
+
+def _interleaved(planes: list[Register]) -> Register:
+    """A vector for each channel, as one vector of whole pixels."""
+    lanes = planes[0].lanes
+    order = [channel * lanes + lane for lane in range(lanes) for channel in range(len(planes))]
+    return join((planes * MOST_PLANES)[:MOST_PLANES]).shuffle(order)
 
 
 def stage(
@@ -84,14 +90,19 @@ def stage(
     down: Extent,
     across: Extent,
 ) -> None:
-    kernel, channels, pieces = stager.kernel, nominal(image.shape[3]), across.pieces()
-    source, width = kernel.pointer(image) + sample * kernel.argument(image.strides[0]), across.length // pieces
+    """Each piece of each row is padding, then pixels `first` to `last` of the image, then padding again."""
+    kernel = stager.kernel
+    channels = nominal(image.shape[3])
+    pieces = across.pieces()
+    source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
+    width = across.length // pieces
     with kernel.loop(0, pieces) as piece:
         left = across.pixel(piece * width)
         first = (-left).at_least(0).at_most(width)
         last = (across.size - left).at_most(width).at_least(first)
         with kernel.loop(0, down.length) as row:
-            destination, y = block + (row * across.length + piece * width) * channels, down.pixel(row)
+            destination = block + (row * across.length + piece * width) * channels
+            y = down.pixel(row)
             end = y.within(down.size).select(last, first)
             start = source + (y * kernel.argument(image.strides[1]) + (left + first) * kernel.size(image.strides[2]))
             stager.move(None, destination, first * channels)

@@ -29,10 +29,12 @@ def with_float_sums(task: CpuTask) -> CpuTask:
     Its weights become floats, less their zero points, and its epilogue takes float sums.
     """
     image, weights, zero, zeros = task.inputs
-    sums, operands = formula.operand(0, INT32), list(task.operands)
-    floats = {sums: formula.operand(0, FLOAT32)}
+    sums = formula.operand(0, INT32)
+    operands = list(task.operands)
+    floats = {sums: formula.operand(0, FLOAT32)}  # the terms that can be computed in float32, and how
     for index, view in enumerate(task.operands, 1):
-        biased, bias = formula.apply("add", sums, formula.operand(index, INT32)), view.array
+        biased = formula.apply("add", sums, formula.operand(index, INT32))
+        bias = view.array
         if bias is None or biased not in task.epilogue.terms():
             continue
         if np.abs(bias.astype(np.int64)).max(initial=0) + _largest_sum(task) <= _EXACT_IN_FLOAT32:

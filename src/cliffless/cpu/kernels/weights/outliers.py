@@ -33,7 +33,8 @@ def _clipped(weights: Array) -> Array:
 
 def split(lines: Array, width: int) -> tuple[Array, Outliers]:
     """(..., columns, depth) of int16, in whole words, as the int8 that is safe and the rest."""
-    safe, (columns, depth) = _clipped(lines), lines.shape[-2:]
+    safe = _clipped(lines)
+    columns, depth = lines.shape[-2:]
     rest = np.pad((lines - safe).reshape(-1, columns, depth), [(0, 0), (0, -columns % width), (0, 0)])
     steps = rest.reshape(-1, width, depth // _WORD, _WORD).swapaxes(1, 2)
     panels, words = np.nonzero(steps.view(np.int64).any((2, 3)))

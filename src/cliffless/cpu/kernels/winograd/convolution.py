@@ -16,7 +16,7 @@ from cliffless.codegen.function import Function, Routine
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.chunks import even_blocks
-from cliffless.cpu.kernels.convolutions.images import sweeps
+from cliffless.cpu.kernels.convolutions.images import Span, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead, tick_stored
 from cliffless.cpu.kernels.loops import vectors
@@ -35,10 +35,8 @@ from cliffless.plan.views import View
 
 def _transform_weights(plan: Plan, weights: Array, packed: Array) -> None:
     """Writes (groups, matrices, panels of a group, words, tile width): the order in which they are read."""
-    both, per_word = (
-        np.kron(plan.vertical.weights, plan.horizontal.weights).astype(np.float32),
-        plan.weight_format.per_word,
-    )
+    both = np.kron(plan.vertical.weights, plan.horizontal.weights).astype(np.float32)
+    per_word = plan.weight_format.per_word
     taps = weights.reshape(both.shape[1], plan.depth, plan.columns)
     if plan.depth % per_word:
         taps = np.pad(taps, [(0, 0), (0, 1), (0, 0)])
@@ -52,11 +50,13 @@ def _transform_weights(plan: Plan, weights: Array, packed: Array) -> None:
 
 def _input_routine(task: CpuTask, plan: Plan) -> Routine:
     """(a table of the addresses of a patch's pixels, destination, a pixel of padding)."""
-    height, width = plan.vertical.inputs.shape[1], plan.horizontal.inputs.shape[1]
+    height, width = plan.inputs
     code = Function(f"winograd_input_{height}x{width}", task.target, 3)
-    stored, element = task.inputs[0].dtype, plan.weight_format.element
+    stored = task.inputs[0].dtype
+    element = plan.weight_format.element
     table, destination, padding = map(code.pointer_to, code.parameters, (INT64, element, stored))
-    lanes, zero = task.target.vector_bytes // element.itemsize, padding.load().to(element)
+    lanes = task.target.vector_bytes // element.itemsize
+    zero = padding.load().to(element)
     for channel, real in vectors(code, plan.channels, lanes):
         rows = []
         for y in range(height):
@@ -71,26 +71,29 @@ def _input_routine(task: CpuTask, plan: Plan) -> Routine:
 
 def _product_routine(task: CpuTask, plan: Plan, streams: int) -> Routine:
     """(patches, their transforms at one position, that position's weights for a group, its sums, what to prefetch)."""
-    tile, code = plan.tile, Function(f"winograd_product_{plan.tile}", task.target, 5)
-    weight_format, source_stride, sums_stride = plan.weight_format, plan.input_strides[0], plan.sum_strides[0]
-    source, weights, sums = map(
-        code.pointer_to, code.parameters[1:4], (weight_format.element, weight_format.word, weight_format.sums)
-    )
+    tile = plan.tile
+    weight_format = plan.weight_format
+    code = Function(f"winograd_product_{tile}", task.target, 5)
+    patches = code.parameters[0]
+    source = code.pointer_to(code.parameters[1], weight_format.element)
+    weights = code.pointer_to(code.parameters[2], weight_format.word)
+    sums = code.pointer_to(code.parameters[3], weight_format.sums)
+    tick = partial(tick_stored, code.pointer_to(code.parameters[4], INT64), streams)
     rows = min(nominal(plan.patches), plan.most_patches)
     streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
     prefetches = prefetches_for(tile, rows, streamed, task.target)
-    tick = partial(tick_stored, code.pointer_to(code.parameters[4], INT64), streams)
-    product = Microkernel(
+    microkernel = Microkernel(
         tile, plan.words, prefetches=prefetches, update=weight_format.update, sums=weight_format.sums, tick=tick
     )
 
     def row_at(row: Index) -> Pointer:
-        return own + row * source_stride
+        return own + row * plan.input_strides[0]
 
     with code.loop(0, plan.group_panels) as panel:
-        own = source + panel * tile.width // plan.fan_out * plan.depth if plan.channels > plan.depth else source
-        here = Epilogue.plain(Matrix(sums + panel * tile.width, sums_stride))
-        product.emit(code.parameters[0], row_at, weights + panel * product.panel_size, tile.width, here)
+        is_grouped = plan.channels > plan.depth
+        own = source + panel * tile.width // plan.fan_out * plan.depth if is_grouped else source
+        here = Epilogue.plain(Matrix(sums + panel * tile.width, plan.sum_strides[0]))
+        microkernel.emit(patches, row_at, weights + panel * microkernel.panel_size, tile.width, here)
     return code.finish()
 
 
@@ -108,9 +111,11 @@ def _locate(kernel: Kernel, plan: Plan, patch: Register) -> tuple[Register, Regi
 def _transform_patch(
     task: CpuTask, kernel: Kernel, plan: Plan, patch: Register, channel: Index, destination: Pointer
 ) -> None:
+    """Lists the addresses of the patch's pixels, from this channel on, and has them transformed."""
     image = task.channels_last(sweeps(task)[0])
-    height, width = plan.vertical.inputs.shape[1], plan.horizontal.inputs.shape[1]
-    zeros, table = kernel.pointer(padding_pixel(task, plan.channels)), kernel.stack(INT64, height * width)
+    height, width = plan.inputs
+    zeros = kernel.pointer(padding_pixel(task, plan.channels))
+    table = kernel.stack(INT64, height * width)
     sample, y, x = _locate(kernel, plan, patch)
     top = y * plan.down.stride - kernel.argument(plan.down.before)
     left = x * plan.across.stride - kernel.argument(plan.across.before)
@@ -130,35 +135,38 @@ def _finish_patch(
     kernel: Kernel, plan: Plan, patch: Register, sums: Pointer, first: Register, epilogue: Epilogue
 ) -> None:
     """Transforms one patch's sums for the group of channels that starts at `first`."""
-    lanes, group_width = plan.tile.lanes, plan.group_panels * plan.tile.width
-    (height, width), positions = plan.outputs, len(plan.horizontal.inputs)
+    lanes = plan.tile.lanes
+    height, width = plan.outputs
+    positions = len(plan.horizontal.inputs)  # in a row of the transformed patch
+    down, across = plan.down.dilation, plan.across.dilation
     sample, y, x = _locate(kernel, plan, patch)
     image_height, image_width = kernel.argument(plan.down.positions), kernel.argument(plan.across.positions)
-    corner, down, across = (sample * image_height + y) * image_width + x, plan.down.dilation, plan.across.dilation
+    corner = (sample * image_height + y) * image_width + x
     rows = ((image_height - y + (down - 1)) // down).at_most(height)
     # Pixels past the right edge land on the last real one, which is stored after them.
     offsets = [((image_width - x - 1) // across).at_most(column) * across for column in range(width)]
     halfway = kernel.stack(sums.dtype, height * positions * lanes)
 
-    def finish(channel: Register, real: int | None) -> None:
+    def transform_columns(channel: Register) -> None:
         for column in range(positions):
             places = range(column, plan.positions, positions)
             loaded = [(sums + (channel - first) + place * plan.sum_strides[1]).load(lanes) for place in places]
             for row, vector in enumerate(transform_outputs(plan.vertical.outputs, loaded)):
                 (halfway + (row * positions + column) * lanes).store(vector)
-        with kernel.loop(0, rows) as index:
-            loaded = [
-                (halfway + index * (positions * lanes) + column * lanes).load(lanes) for column in range(positions)
-            ]
+
+    def finish(channel: Register, real: int | None) -> None:
+        transform_columns(channel)
+        with kernel.loop(0, rows) as row:
+            loaded = [(halfway + row * (positions * lanes) + column * lanes).load(lanes) for column in range(positions)]
             results = [without_gain(total, plan.gain) for total in transform_outputs(plan.horizontal.outputs, loaded)]
             placed = [Sum(vector, offset, 0, real) for vector, offset in zip(results, offsets)]
-            epilogue.at(corner + index * down * image_width, channel).store(placed[::-1])
+            epilogue.at(corner + row * down * image_width, channel).store(placed[::-1])
 
     whole = plan.columns // lanes * lanes
-    with kernel.loop(first, (first + group_width).at_most(whole), lanes) as channel:
+    with kernel.loop(first, (first + plan.group_width).at_most(whole), lanes) as channel:
         finish(channel, None)
     if whole < plan.columns:
-        with kernel.when((whole - first).within(group_width)):
+        with kernel.when((whole - first).within(plan.group_width)):
             finish(kernel.index(whole), plan.columns - whole)
 
 
@@ -167,15 +175,17 @@ def _next_rows(
 ) -> Lookahead:
     """Each block fetches its share of the rows that the next row of patches will read and write."""
     tiles = (last - first + (plan.tile.rows - 1)) // plan.tile.rows
-    share = group, group + 1, plan.panels // plan.group_panels
+    share = group, group + 1, plan.groups
     lookahead = Lookahead(kernel, tiles * (plan.positions * plan.group_panels), share)
     if plan.slices > 1:  # which each take only a part of every pixel
         return lookahead
-    (height, width), (sample, y, x) = plan.outputs, kernel.unravel(first, list(map(kernel.argument, plan.grid)))
+    height, width = plan.outputs
+    sample, y, x = kernel.unravel(first, [kernel.argument(count) for count in plan.grid])
     y, x = y * height, x * width
-    count, strides = (last - first) * (height * width), plan.down.stride * plan.across.stride
+    count = (last - first) * (height * width)
+    strides = plan.down.stride * plan.across.stride
     below = sample * kernel.argument(plan.down.size) + y * plan.down.stride - kernel.argument(plan.down.before)
-    below += plan.vertical.inputs.shape[1] * plan.down.dilation
+    below += plan.inputs[0] * plan.down.dilation
     lookahead.add(task.inputs[0], below * kernel.argument(plan.across.size) + x * (height * strides), count * strides)
     row = sample * kernel.argument(plan.down.positions) + y + height * plan.down.dilation
     for view in (task.output, *task.operands):
@@ -188,47 +198,55 @@ def _cost(task: CpuTask, outputs: int) -> float | None:
     return plan.cycles() if plan else None
 
 
-def _winograd(task: CpuTask, outputs: int) -> None:
-    plan = best_plan(task, outputs)
-    assert plan is not None
-    weight_format, weights = plan.weight_format, centered_weights(task)
-    groups, group_width = plan.panels // plan.group_panels, plan.group_panels * plan.tile.width
-    group_size = plan.weight_bytes // weight_format.word.itemsize // groups
-    packed = View.of_recipe((groups, group_size), weight_format.word, partial(_transform_weights, plan, weights))
+def _multiply(
+    task: CpuTask, kernel: Kernel, plan: Plan, patches: Span, group: Register, transformed: Pointer, sums: Pointer
+) -> None:
+    """One matrix product for each position. Positions that share their weights take their turns together."""
+    first, last = patches
+    word = plan.weight_format.word
+    group_size = plan.weight_bytes // word.itemsize // plan.groups
+    packed = View.of_recipe((plan.groups, group_size), word, partial(_transform_weights, plan, centered_weights(task)))
     order = np.array(sorted(enumerate(plan.weight_of), key=lambda pair: pair[1]), INT64)
-    block_size, blocks = even_blocks(plan.patches, plan.most_patches, plan.tile.rows)
-    patch_stride, sums_stride = plan.input_strides[0], plan.sum_strides[0]
-
-    kernel = task.kernel(f"{plan.down.taps}x{plan.across.taps}", plan.tile)
-    transformed = kernel.scratch(block_size * patch_stride, weight_format.element)
-    sums = kernel.scratch(block_size * sums_stride, weight_format.sums)
-    sharing = groups // plan.slices
-    part, block, group = kernel.unravel(kernel.chunk, [kernel.argument(blocks), sharing])
-    first, last = kernel.span(block, block_size, plan.patches)
-    with (
-        kernel.when(~(kernel.previous - (kernel.chunk - group)).within(sharing)),
-        kernel.loop(first, last) as patch,
-    ):
-        _transform_patch(task, kernel, plan, patch, part * plan.channels, transformed + (patch - first) * patch_stride)
-    group += part * sharing
     own = kernel.pointer(packed) + group * group_size
     ahead, streams = _next_rows(task, kernel, plan, first, last, group).stored()
     turns = kernel.pointer(task.constant(order))
     with kernel.loop(0, plan.positions) as turn:
-        position, matrix = turns[2 * turn], own + turns[2 * turn + 1] * (plan.words * group_width)
-        here = transformed + position * plan.input_strides[1], sums + position * plan.sum_strides[1]
-        kernel.call_routine(_product_routine(task, plan, streams), last - first, here[0], matrix, here[1], ahead)
+        position = turns[2 * turn]
+        weights = own + turns[2 * turn + 1] * (plan.words * plan.group_width)
+        source = transformed + position * plan.input_strides[1]
+        destination = sums + position * plan.sum_strides[1]
+        kernel.call_routine(_product_routine(task, plan, streams), last - first, source, weights, destination, ahead)
+
+
+def _winograd(task: CpuTask, outputs: int) -> None:
+    plan = best_plan(task, outputs)
+    assert plan is not None
+    block_size, blocks = even_blocks(plan.patches, plan.most_patches, plan.tile.rows)
+    patch_stride = plan.input_strides[0]
+    sums_stride = plan.sum_strides[0]
+    sharing = plan.groups // plan.slices  # the chunks that use the same transformed patches
+
+    kernel = task.kernel(f"{plan.down.taps}x{plan.across.taps}", plan.tile)
+    transformed = kernel.scratch(block_size * patch_stride, plan.weight_format.element)
+    sums = kernel.scratch(block_size * sums_stride, plan.weight_format.sums)
+    part, block, group = kernel.unravel(kernel.chunk, [kernel.argument(blocks), sharing])
+    first, last = kernel.span(block, block_size, plan.patches)
+    is_transformed = (kernel.previous - (kernel.chunk - group)).within(sharing)
+    with kernel.when(~is_transformed), kernel.loop(first, last) as patch:
+        _transform_patch(task, kernel, plan, patch, part * plan.channels, transformed + (patch - first) * patch_stride)
+    group += part * sharing
+    _multiply(task, kernel, plan, (first, last), group, transformed, sums)
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
     with kernel.loop(first, last) as patch:
-        _finish_patch(kernel, plan, patch, sums + (patch - first) * sums_stride, group * group_width, epilogue)
+        _finish_patch(kernel, plan, patch, sums + (patch - first) * sums_stride, group * plan.group_width, epilogue)
 
     taps = plan.down.taps * plan.across.taps
     share = plan.positions / (taps * math.prod(plan.outputs))
     reason = f"Winograd patches of {plan.outputs[0]}x{plan.outputs[1]} outputs need {share:.0%} of the multiplications"
-    task.add(kernel, blocks * groups, reason, flops=2 * taps * plan.depth * task.output.count, in_place=task.operands)
+    flops = 2 * taps * plan.depth * task.output.count
+    task.add(kernel, blocks * plan.groups, reason, flops=flops, in_place=task.operands)
 
 
 for _outputs in (2, 3, 4):
-    algorithm(f"winograd{_outputs}", p.Convolution, partial(_cost, outputs=_outputs))(
-        partial(_winograd, outputs=_outputs)
-    )
+    _register = algorithm(f"winograd{_outputs}", p.Convolution, partial(_cost, outputs=_outputs))
+    _register(partial(_winograd, outputs=_outputs))

@@ -49,7 +49,8 @@ def _toom_cook(outputs: int, taps: int, whole: bool) -> Filter:
     inputs[np.abs(inputs) < 1e-9] = 0
     scales = np.array([[row[np.flatnonzero(row)[-1]]] for row in inputs])
     # The fractions go to the weights, where they are free, or else to the outputs, which have bits to spare.
-    weights, results = evaluation(taps) * (1 if whole else scales), (evaluation(outputs) * (scales if whole else 1)).T
+    weights = evaluation(taps) * (1 if whole else scales)
+    results = (evaluation(outputs) * (scales if whole else 1)).T
     return Filter((inputs / scales).round(10), weights, tuple(range(count)), results)
 
 
@@ -65,7 +66,9 @@ def minimal_filter(outputs: int, taps: int, stride: int, whole: bool = False) ->
     """None for a very long filter, or a stride that skips pixels."""
     if taps > _MOST_TAPS or stride > taps:
         return None
-    inputs, results, weight_of = [], [], []
+    inputs = []
+    results = []
+    weight_of = []
     weights: list[Array] = []
     for piece in _pieces(outputs, taps, stride):
         part = _toom_cook(outputs, len(piece), whole)
@@ -74,7 +77,8 @@ def minimal_filter(outputs: int, taps: int, stride: int, whole: bool = False) ->
         inputs.append(part.inputs @ pixels[: outputs + len(piece) - 1])
         weights.append(part.weights @ np.eye(taps)[piece])
         results.append(part.outputs)
-    combining, gain = np.hstack(results), 1
+    combining = np.hstack(results)
+    gain = 1
     if whole:
         gain = math.lcm(*(Fraction(number).limit_denominator().denominator for number in combining.flat))
         combining = (combining * gain).round()
@@ -89,11 +93,14 @@ def growth(*matrices: Array) -> int:
 def without_gain(scaled: Register, gain: int) -> Register:
     """Divides int32 exactly, even if it has wrapped around, as long as the quotient times `gain & -gain` would not."""
     twos = gain & -gain
-    return scaled if gain == 1 else scaled * pow(gain // twos, -1, 2**32) >> twos.bit_length() - 1
+    inverse = pow(gain // twos, -1, 2**32)  # of the odd part, modulo the word
+    return scaled if gain == 1 else (scaled * inverse) >> (twos.bit_length() - 1)
 
 
 def _add(total: Register, factor: float, term: Register) -> Register:
-    return total + term if factor == 1 else total - term if factor == -1 else term.multiply_add(factor, total)
+    if factor == 1:
+        return total + term
+    return total - term if factor == -1 else term.multiply_add(factor, total)
 
 
 def _weighted_sum(factors: Array, terms: Sequence[Register]) -> Register:
@@ -106,9 +113,8 @@ def _weighted_sum(factors: Array, terms: Sequence[Register]) -> Register:
 
 def _mirrored(first: Array, second: Array) -> bool:
     """Whether the two differ only in some of their signs, as those of opposite points do."""
-    return bool(
-        np.allclose(np.abs(first), np.abs(second)) and (first * second > 0).any() and (first * second < 0).any()
-    )
+    signs = first * second
+    return bool(np.allclose(np.abs(first), np.abs(second)) and (signs > 0).any() and (signs < 0).any())
 
 
 def transform_inputs(matrix: Array, pixels: Sequence[Register]) -> list[Register]:
@@ -117,7 +123,8 @@ def transform_inputs(matrix: Array, pixels: Sequence[Register]) -> list[Register
     while len(results) < len(matrix):
         row, *later = matrix[len(results) :]
         if later and _mirrored(row, later[0]):
-            even, odd = np.where(row * later[0] > 0, row, 0), np.where(row * later[0] < 0, row, 0)
+            even = np.where(row * later[0] > 0, row, 0)
+            odd = np.where(row * later[0] < 0, row, 0)
             scale = float(odd[np.flatnonzero(odd)[-1]])
             halves = _weighted_sum(even, pixels), _weighted_sum(odd / scale, pixels)
             results += [_add(halves[0], sign * scale, halves[1]) for sign in (1, -1)]
@@ -128,7 +135,8 @@ def transform_inputs(matrix: Array, pixels: Sequence[Register]) -> list[Register
 
 def transform_outputs(matrix: Array, products: Sequence[Register]) -> list[Register]:
     """Mirrored columns are replaced by their sum and their difference, of which each row needs one."""
-    matrix, terms = matrix.copy(), list(products)
+    matrix = matrix.copy()
+    terms = list(products)
     for index in range(len(terms) - 1):
         first, second = matrix[:, index].copy(), matrix[:, index + 1].copy()
         if _mirrored(first, second):

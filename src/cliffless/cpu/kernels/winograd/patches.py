@@ -53,12 +53,18 @@ class Plan:
     def outputs(self) -> tuple[int, int]:
         return len(self.vertical.outputs), len(self.horizontal.outputs)
 
+    @property
+    def inputs(self) -> tuple[int, int]:
+        """The height and the width of the pixels that a patch reads."""
+        return self.vertical.inputs.shape[1], self.horizontal.inputs.shape[1]
+
     @cached_property
     def grid(self) -> tuple[Dim, Dim]:
         def count(sweep: Sweep, outputs: int) -> Dim:
             if sweep.dilation == 1:
                 return sizes.ceil_divide(sweep.positions, outputs)
-            whole, rest = sweep.positions // (outputs * sweep.dilation), sweep.positions % (outputs * sweep.dilation)
+            period = outputs * sweep.dilation  # which as many patches as the dilation fill between them
+            whole, rest = sweep.positions // period, sweep.positions % period
             return whole * sweep.dilation + sizes.minimum(rest, sweep.dilation)
 
         return count(self.down, self.outputs[0]), count(self.across, self.outputs[1])
@@ -88,6 +94,15 @@ class Plan:
         counts = [n for n in range(1, max(columns // self.tile.width, 1) + 1) if self.panels % n == 0]
         reading_alike = math.ceil(self.fan_out / self.tile.width)
         return max(n for n in counts if n % reading_alike == 0 or reading_alike % n == 0)
+
+    @property
+    def group_width(self) -> int:
+        return self.group_panels * self.tile.width
+
+    @property
+    def groups(self) -> int:
+        """Of panels. A chunk is one of them, for one block of patches."""
+        return self.panels // self.group_panels
 
     @cached_property
     def slices(self) -> int:
@@ -122,37 +137,37 @@ class Plan:
 
     @cached_property
     def sum_strides(self) -> tuple[int, int]:
-        return self._strides(self.group_panels * self.tile.width, self.weight_format.sums)
+        return self._strides(self.group_width, self.weight_format.sums)
 
     @cached_property
     def most_patches(self) -> int:
         """Of a block: what fits in L2 if the weights do too, or else enough to be worth a pass over the weights."""
-        position_bytes = (
-            self.channels * self.weight_format.element.itemsize
-            + self.group_panels * self.tile.width * self.weight_format.sums.itemsize
-        )
+        input_bytes = self.channels * self.weight_format.element.itemsize
+        position_bytes = input_bytes + self.group_width * self.weight_format.sums.itemsize
         fitting = (self.l2_bytes * 3 // 4 - self.weight_bytes // self.slices) // (self.positions * position_bytes)
         least = 24 if self.weight_bytes < 8 * self.l2_bytes else 54
         return math.ceil((min(fitting, 24) if fitting >= 12 else least) / self.tile.rows) * self.tile.rows
 
     def cycles(self) -> float:
-        patches, lanes = max(nominal(self.patches), 1), self.tile.lanes
+        patches = max(nominal(self.patches), 1)
+        lanes = self.tile.lanes
         blocks = math.ceil(patches / self.most_patches)
-        products = self.weight_format.cycles(
-            self.tile, math.ceil(patches / blocks), self.panels * self.tile.width, self.depth
-        )
-        products = blocks * self.positions * (products + 30 * self.panels)
+        columns = self.panels * self.tile.width
+        one_product = self.weight_format.cycles(self.tile, math.ceil(patches / blocks), columns, self.depth)
+        products = blocks * self.positions * (one_product + 30 * self.panels)
         streaming = self.weight_bytes / _BYTES_PER_CYCLE
         input_vectors = math.ceil(self.channels * self.weight_format.element.itemsize / (4 * lanes))
-        moved = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
-        return max(products, streaming) + 0.3 * min(products, streaming) + patches * self.positions * moved
+        transforms = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
+        return max(products, streaming) + 0.3 * min(products, streaming) + patches * self.positions * transforms
 
 
 def _is_exact(task: CpuTask, plan: Plan) -> bool:
     """Whether, for any bytes, the transformed operands fit int16, and the sums outlast the loss of the gain's bits."""
-    (low, high), down, across = weight_range(task), plan.vertical, plan.horizontal
-    largest = 255 * growth(down.inputs, across.inputs), max(-low, high) * growth(down.weights, across.weights)
-    if max(largest) >= 2**15:
+    low, high = weight_range(task)
+    down, across = plan.vertical, plan.horizontal
+    largest_input = 255 * growth(down.inputs, across.inputs)
+    largest_weight = max(-low, high) * growth(down.weights, across.weights)
+    if max(largest_input, largest_weight) >= 2**15:
         return False
     # An input less its zero point lies in a range of 255 around 0, so weights of opposite signs cannot both gain.
     weights = centered_weights(task).reshape(-1, plan.columns)
@@ -173,20 +188,29 @@ def _suits(sweep: Sweep, outputs: int) -> bool:
     return sweep.dilation == 1 or (sweep.stride == 1 and fits)
 
 
+def _filter_along(sweep: Sweep, outputs: int, is_whole: bool) -> Filter | None:
+    if not _suits(sweep, outputs):
+        return None
+    return minimal_filter(outputs if sweep.taps > 1 else 1, sweep.taps, sweep.stride, is_whole)
+
+
 def best_plan(task: CpuTask, outputs: int) -> Plan | None:
+    """The plan with the cheapest tile, for patches with a side of `outputs`. None where Winograd does not apply."""
     assert isinstance(task.primitive, p.Convolution)
-    (image, down, across), is_whole = sweeps(task), not is_plain(task)
+    image, down, across = sweeps(task)
+    is_whole = not is_plain(task)
     depth, columns = map(nominal, task.inputs[1].shape[-2:])
-    if not (is_whole or image.dtype == FLOAT32) or any(view.array is None for view in task.inputs[1::2]):
+    has_constant_weights = all(view.array is not None for view in task.inputs[1::2])
+    if not (is_whole or image.dtype == FLOAT32) or not has_constant_weights:
         return None
-    if down.taps * across.taps == 1 or not depth * columns or not (_suits(down, outputs) and _suits(across, outputs)):
+    if down.taps * across.taps == 1 or not depth * columns:
         return None
-    vertical, horizontal = (
-        minimal_filter(outputs if s.taps > 1 else 1, s.taps, s.stride, is_whole) for s in (down, across)
-    )
+    vertical = _filter_along(down, outputs, is_whole)
+    horizontal = _filter_along(across, outputs, is_whole)
     if not vertical or not horizontal or len(vertical.inputs) * len(horizontal.inputs) > _MOST_POSITIONS:
         return None
-    weight_format, fan_out = widened(task) if is_whole else choose_format(task), columns // task.primitive.groups
+    weight_format = widened(task) if is_whole else choose_format(task)
+    fan_out = columns // task.primitive.groups
     geometry = down, across, vertical, horizontal, depth, columns, fan_out, weight_format
     tiles = [Tile(rows, count, task.lanes) for rows, count in weight_format.fitted(task.target).tiles]
     plans = [
@@ -195,6 +219,6 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
         if fan_out == columns or fan_out % tile.width == 0  # no panel may span two groups
     ]
     plan = min(plans, key=Plan.cycles, default=None)
-    return (
-        plan if plan and plan.weight_bytes <= _MOST_WEIGHT_BYTES and (not is_whole or _is_exact(task, plan)) else None
-    )
+    if plan is None or plan.weight_bytes > _MOST_WEIGHT_BYTES:
+        return None
+    return None if is_whole and not _is_exact(task, plan) else plan
