@@ -19,7 +19,8 @@ _FEWEST_COLUMNS = 64
 
 
 def _applies(task: CpuTask, contiguous_axis: int) -> bool:
-    (_, right, *zeros), (*batch, rows, _) = task.inputs, task.output.shape
+    _, right, *zeros = task.inputs
+    *batch, rows, _ = task.output.shape
     is_few = isinstance(rows, int) and rows <= _MOST_ROWS and nominal(right.shape[-1]) >= _FEWEST_COLUMNS
     # Samples that share one matrix pay for its packing together.
     is_used_once = right.shape[:-2] == tuple(batch) or sizes.product(batch) == 1
@@ -30,7 +31,8 @@ def _applies(task: CpuTask, contiguous_axis: int) -> bool:
 @algorithm("swapped", p.MatMul, lambda task: 0 if _applies(task, -2) else None)
 def swapped(task: CpuTask) -> None:
     """A transposed matrix becomes the left operand of a narrow product, which gives the transposed result."""
-    (left, right), output = task.inputs, task.output.flipped()
+    left, right = task.inputs
+    output = task.output.flipped()
     batch = output.shape[:-2]
     inputs = [task.reshape(right.flipped(), (*batch, *right.flipped().shape[-2:])), left.flipped()]
     sums = View.new(output.shape, output.dtype)
@@ -41,16 +43,21 @@ def swapped(task: CpuTask) -> None:
 @algorithm("streaming", p.MatMul, lambda task: 0 if _applies(task, -1) else None)
 def streaming(task: CpuTask) -> None:
     """The matrix is read where it lies, row by row, into sums that stay in L1."""
-    (*batch, rows, columns), depth = task.output.shape, task.inputs[0].shape[-1]
-    left, dtype, lanes = task.inputs[0].broadcast((*batch, rows, depth)), task.inputs[0].dtype, task.lanes
+    *batch, rows, columns = task.output.shape
+    depth = task.inputs[0].shape[-1]
+    left = task.inputs[0].broadcast((*batch, rows, depth))
+    dtype = left.dtype
+    lanes = task.lanes
     right = task.reshape(task.inputs[1], (*batch, depth, columns))
     width, blocks = shared_blocks(columns, task.target.l1_bytes // (2 * nominal(rows) * dtype.itemsize), 2 * lanes)
 
     kernel = task.kernel(rows)
     matrix, block = kernel.unravel(kernel.chunk, [kernel.argument(blocks)])
     position = kernel.unravel(matrix, [kernel.argument(size) for size in batch[1:]])
-    (first, last), memory = kernel.span(block, width, columns), kernel.scratch(rows * width, dtype)
-    factors, source = matrix_at(kernel, left, position), matrix_at(kernel, right, position) + first
+    first, last = kernel.span(block, width, columns)
+    memory = kernel.scratch(rows * width, dtype)
+    factors = matrix_at(kernel, left, position)
+    source = matrix_at(kernel, right, position) + first
     sums = [memory + kernel.argument(width) * row for row in range(nominal(rows))]
     row_stride, depth_stride = map(kernel.size, left.strides[-2:])
     epilogue = Epilogue.of(task, kernel).at(matrix * nominal(rows), first)

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
+from cliffless.codegen.pointers import Pointer
+from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.epilogue import Epilogue
+from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.choice import choose_format
+from cliffless.cpu.kernels.weights.format import WeightFormat
+from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, nominal
+from cliffless.plan.views import View
+
+Span = tuple[Register, Register]
 
 
 def rows_per_block(task: CpuTask, tile: Tile, row_bytes: Dim, weight_bytes: Dim) -> Dim:
@@ -23,71 +30,119 @@ def rows_per_block(task: CpuTask, tile: Tile, row_bytes: Dim, weight_bytes: Dim)
     target = task.target
     small = sizes.less(weight_bytes, target.l2_bytes // 2)
     room = sizes.select(small, target.l1_bytes // 2, target.l2_bytes * 3 // 8)
-    return sizes.clamp(room // sizes.maximum(row_bytes * tile.rows, 1), sizes.select(small, 4, 9), 48) * tile.rows
+    tiles = room // sizes.maximum(row_bytes * tile.rows, 1)
+    return sizes.clamp(tiles, sizes.select(small, 4, 9), 48) * tile.rows
+
+
+@dataclass(frozen=True)
+class _Blocking:
+    """How a product is cut into chunks. A chunk is a block of rows by a group of panels, of one matrix of the batch."""
+
+    weight_format: WeightFormat
+    tile: Tile
+    rows: Dim
+    depth: Dim
+    columns: Dim
+    weight_bytes: Dim
+    block_rows: Dim
+    blocks: Dim
+    panels: Dim
+    group_panels: Dim
+    groups: Dim
+
+    @staticmethod
+    def of(task: CpuTask, weight_format: WeightFormat, tile: Tile, rows: Dim, panels: Dim) -> _Blocking:
+        depth, columns = task.inputs[1].shape[-2:]
+        row_bytes = depth * weight_format.element.itemsize
+        weight_bytes = row_bytes * columns
+        block_rows, blocks = even_blocks(rows, rows_per_block(task, tile, row_bytes, weight_bytes), tile.rows)
+        computed_rows = sizes.maximum(sizes.minimum(block_rows, rows), tile.rows)
+        panel_cycles = computed_rows * (weight_format.words(depth) + 4) * tile.vectors // 2
+        group_panels, groups = even_blocks(panels, per_chunk(panel_cycles))
+        return _Blocking(
+            weight_format, tile, rows, depth, columns, weight_bytes, block_rows, blocks, panels, group_panels, groups
+        )
+
+
+def _stage_rows(kernel: Kernel, cut: _Blocking, left: View, rows: Matrix, span: Span, group: Register) -> Matrix:
+    """Converts a block's rows into scratch, unless this thread's last chunk was of the same block."""
+    weight_format = cut.weight_format
+    start, stop = span
+    staged = kernel.scratch(cut.block_rows * cut.depth + weight_format.per_word, weight_format.element)
+    length = kernel.size(cut.depth)
+    with kernel.when(~(kernel.previous - (kernel.chunk - group)).within(kernel.argument(cut.groups))):
+        stager = weight_format.stager(kernel)
+        if left.strides[-2] == cut.depth:
+            stager.move(rows.pointer, staged, (stop - start) * length)
+        else:
+            with kernel.loop(0, stop - start) as line:
+                stager.move(rows.pointer + line * rows.row_stride, staged + line * length, length)
+    return Matrix(staged, length)
+
+
+def _prefetches(task: CpuTask, cut: _Blocking) -> int:
+    fewest = min(nominal(cut.block_rows), nominal(cut.rows))
+    if isinstance(task.primitive, p.MatMul) and not isinstance(cut.rows, int):
+        fewest = min(fewest, cut.tile.rows)  # a sequence may be a few tokens long, and then waits for its weights
+    return prefetches_for(cut.tile, fewest, nominal(cut.weight_bytes), task.target)
 
 
 @algorithm("matmul", p.MatMul, lambda _: 1)
 def matrix_product(task: CpuTask) -> None:
-    (left, right, *_), shape, weight_format = task.inputs, task.output.shape, choose_format(task)
-    (depth, columns), item, task = right.shape[-2:], weight_format.element.itemsize, weight_format.corrected(task)
-    words = weight_format.words(depth)
-    left, batch = (task.rows(left), ()) if len(right.shape) == 2 else (task.channels_last(left), shape[:-2])
+    weight_format = choose_format(task)
+    task = weight_format.corrected(task)
+    left, right = task.inputs[:2]
+    depth, columns = right.shape[-2:]
+    is_batched = len(right.shape) > 2  # otherwise all rows share one matrix, and count as one
+    batch = task.output.shape[:-2] if is_batched else ()
+    left = task.channels_last(left) if is_batched else task.rows(left)
     rows = left.shape[-2]
     tile = weight_format.tile(task.target, nominal(rows), columns, nominal(depth))
     packed, outliers = weight_format.pack(task, lambda weights: weights, 1, tile)
-    left, packed = left.broadcast((*batch, rows, depth)), packed.broadcast((*batch, *packed.shape[-3:]))
-
-    weight_bytes, count = depth * columns * item, packed.shape[-3]
-    height, row_blocks = even_blocks(rows, rows_per_block(task, tile, depth * item, weight_bytes), tile.rows)
-    panel_cycles = sizes.maximum(sizes.minimum(height, rows), tile.rows) * (words + 4) * tile.vectors // 2
-    together, groups = even_blocks(count, per_chunk(panel_cycles))
+    left = left.broadcast((*batch, rows, depth))
+    packed = packed.broadcast((*batch, *packed.shape[-3:]))
+    cut = _Blocking.of(task, weight_format, tile, rows, packed.shape[-3])
 
     kernel = task.kernel(tile)
-    matrix, block, group = kernel.unravel(kernel.chunk, [kernel.argument(row_blocks), kernel.argument(groups)])
-    source, weights = kernel.pointer(left), kernel.pointer(packed)
-    for axis, index in zip(range(len(batch)), kernel.unravel(matrix, [kernel.argument(size) for size in batch[1:]])):
-        source += index * kernel.argument(left.strides[axis])
+    matrix, block, group = kernel.unravel(kernel.chunk, [kernel.argument(cut.blocks), kernel.argument(cut.groups)])
+    first_row = kernel.pointer(left)
+    weights = kernel.pointer(packed)
+    position = kernel.unravel(matrix, [kernel.argument(size) for size in batch[1:]])
+    for axis, index in enumerate(position[: len(batch)]):
+        first_row += index * kernel.argument(left.strides[axis])
         weights += index * kernel.argument(packed.strides[axis])
-    start, stop = kernel.span(block, height, rows)
+    start, stop = kernel.span(block, cut.block_rows, rows)
     stride = kernel.size(left.strides[-2])
-    source += start * stride
+    source = Matrix(first_row + start * stride, stride)
     if weight_format.converts_rows:
-        staged, length = (
-            kernel.scratch(height * depth + weight_format.per_word, weight_format.element),
-            kernel.size(depth),
-        )
-        with kernel.when(~(kernel.previous - (kernel.chunk - group)).within(kernel.argument(groups))):
-            stager = weight_format.stager(kernel)
-            if left.strides[-2] == depth:
-                stager.move(source, staged, (stop - start) * length)
-            else:
-                with kernel.loop(0, stop - start) as line:
-                    stager.move(source + line * stride, staged + line * length, length)
-        source, stride = staged, length
+        source = _stage_rows(kernel, cut, left, source, (start, stop), group)
     epilogue = Epilogue.of(task, kernel).at(matrix * kernel.argument(rows) + start, 0)
-    fewest = min(nominal(height), nominal(rows))
-    if isinstance(task.primitive, p.MatMul) and not isinstance(rows, int):
-        fewest = min(fewest, tile.rows)  # a sequence may be a few tokens long, and then waits for nothing but weights
-    prefetches = prefetches_for(tile, fewest, nominal(weight_bytes), task.target)
-    first, last = kernel.span(group, together, count)
-    lookahead = Lookahead(kernel, (last - first) * ((stop - start) // tile.rows), (first, last, kernel.argument(count)))
+
+    first, last = kernel.span(group, cut.group_panels, cut.panels)
+    tiles = (last - first) * ((stop - start) // tile.rows)
+    lookahead = Lookahead(kernel, tiles, (first, last, kernel.argument(cut.panels)))
     for view in (left, task.output, *task.operands):
         lookahead.add(view, matrix * kernel.argument(rows) + stop, stop - start)
-    product = weight_format.microkernel(
+    microkernel = weight_format.microkernel(
         kernel,
         tile,
-        sizes.minimum(height, rows),
-        words,
-        prefetches=prefetches,
+        sizes.minimum(cut.block_rows, rows),
+        weight_format.words(depth),
+        prefetches=_prefetches(task, cut),
         columns=nominal(columns),
         tick=lookahead.tick,
     )
+
+    def row_at(row: Index) -> Pointer:
+        return source.pointer + row * source.row_stride
+
     for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width):
-        here, own = epilogue.at(0, panel * tile.width), replace(product, extra=partial(outliers.steps, kernel, panel))
-        own.emit(stop - start, lambda row: source + row * stride, weights + panel * product.panel_size, real, here)
+        here = epilogue.at(0, panel * tile.width)
+        with_outliers = replace(microkernel, extra=partial(outliers.steps, kernel, panel))
+        with_outliers.emit(stop - start, row_at, weights + panel * microkernel.panel_size, real, here)
 
     reason = f"a matrix product; the {tile} tile wastes least on {nominal(rows)} rows by {nominal(columns)} columns"
-    chunks = sizes.product(batch) * row_blocks * groups
+    chunks = sizes.product(batch) * cut.blocks * cut.groups
     task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, in_place=task.operands)
 
 
@@ -95,10 +150,12 @@ def _pointwise_cost(task: CpuTask) -> float | None:
     assert isinstance(task.primitive, p.Convolution)
     if not task.primitive.is_pointwise:
         return None
-    rows, (depth, columns) = nominal(sizes.product(task.output.shape[:-1])), map(nominal, task.inputs[1].shape[-2:])
+    rows = nominal(sizes.product(task.output.shape[:-1]))
+    depth, columns = map(nominal, task.inputs[1].shape[-2:])
     copying = 0 if task.inputs[0].as_rows() else rows * depth
     weight_format = choose_format(task)
-    return weight_format.cycles(weight_format.tile(task.target, rows, columns, depth), rows, columns, depth) + copying
+    tile = weight_format.tile(task.target, rows, columns, depth)
+    return weight_format.cycles(tile, rows, columns, depth) + copying
 
 
 @algorithm("pointwise", p.Convolution, _pointwise_cost)

@@ -1,4 +1,4 @@
-"""The inner loops of a matrix product, which every convolution and product kernel is built on.
+"""The microkernel: the inner loops of a matrix product, which every convolution and product kernel is built on.
 
 Each sum adds its terms in order of depth, whichever tile it falls in. So results do not depend on how
 rows and columns are split among tiles, chunks and threads.
@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.pointers import Pointer
@@ -25,10 +26,23 @@ from cliffless.graph.sizes import Dim
 _UNROLL = 4
 _SLICE_DEPTH = 512
 Update = Callable[[Register, Register, Register], Register]
+Sums = list[list[Variable[Register]]]  # a tile's vectors, row by row
 
 
 def multiply_add(total: Register, left: Register, right: Register) -> Register:
     return left.multiply_add(right, total)
+
+
+def rows_of_tile(count: Register, start: Register, height: int, overshoots: bool) -> list[Index]:
+    """Counted from `start`. Rows past the last real one repeat it, so they need no test."""
+    return [(count - start - 1).at_most(row) if overshoots else row for row in range(height)]
+
+
+class _Slice(NamedTuple):
+    """Where a slice of the depth lies in its panel."""
+
+    is_first: Register
+    is_last: Register
 
 
 @dataclass(frozen=True)
@@ -62,13 +76,15 @@ class Microkernel:
         if self.partial is None:
             self._emit_slice(count, row_at, panel, columns, epilogue)
             return
-        code, total = panel.function, self.panel_size
+        code = panel.function
+        total = self.panel_size
         assert isinstance(self.depth, int)
-        length = math.ceil(self.depth / math.ceil(self.depth / _SLICE_DEPTH) / _UNROLL) * _UNROLL
+        slices = math.ceil(self.depth / _SLICE_DEPTH)
+        length = math.ceil(self.depth / slices / _UNROLL) * _UNROLL
         with self._segments(code) as (offset, segment), code.loop(0, self.depth, length) as first:
             part = replace(self, depth=(self.depth - first).at_most(length), segments=())
             done = (first + segment * self.depth) * self.tile.width
-            ends = done.equals(0), (done + part.panel_size).equals(total)
+            ends = _Slice(done.equals(0), (done + part.panel_size).equals(total))
 
             def moved(row: Index) -> Pointer:
                 return (row_at(row) + offset).as_type(self.word or panel.dtype) + first
@@ -82,16 +98,19 @@ class Microkernel:
         panel: Pointer,
         columns: Index,
         epilogue: Epilogue,
-        ends: tuple[Register, Register] | None = None,
+        ends: _Slice | None = None,
     ) -> None:
-        """`ends` says whether this is the first slice and whether it is the last, unless it is the only one."""
-        code, tile, dtype = panel.function, self.tile, self.sums or panel.dtype
+        """Without `ends`, the slice is the whole depth. Otherwise the sums wait in `partial` between slices."""
+        code = panel.function
+        tile = self.tile
+        dtype = self.sums or panel.dtype
         counts = lane_counts(columns, tile.vectors, tile.lanes)
         # The tiles share out the next panel, so that it arrives evenly while this one is in use.
         ahead = Variable(panel + self.panel_size)
-        pace = (_UNROLL * tile.width - 1) // greatest((count + (tile.rows - 1)) // tile.rows, 1) + 1
+        tiles = greatest((count + (tile.rows - 1)) // tile.rows, 1)
+        pace = (_UNROLL * tile.width - 1) // tiles + 1
         for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
-            rows = [(count - start - 1).at_most(row) if overshoots else row for row in range(height)]
+            rows = rows_of_tile(count, start, height, overshoots)
             here = epilogue.at(start, 0)
             self.tick()
             if self.prefetches_output:
@@ -103,11 +122,11 @@ class Microkernel:
                 kept = [
                     (total, self.partial + ((start + row) * tile.width + v * tile.lanes)) for total, row, v in cells
                 ]
-                with code.when(~ends[0]):
+                with code.when(~ends.is_first):
                     for total, place in kept:
                         total.value = place.load(tile.lanes)
             self._accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
-            for finished in code.either(ends[1]) if ends else [True]:
+            for finished in code.either(ends.is_last) if ends else [True]:
                 if finished:
                     here.store([Sum(total.value, row, v * tile.lanes, counts[v]) for total, row, v in cells])
                 else:
@@ -127,25 +146,23 @@ class Microkernel:
 
     def _accumulate(
         self,
-        sums: list[list[Variable[Register]]],
+        sums: Sums,
         rows: list[Pointer],
         panel: Pointer,
         ahead: Variable[Pointer],
         pace: Index,
     ) -> None:
-        code, depth, width = panel.function, self.depth, self.tile.width
+        code = panel.function
+        depth = self.depth
+        width = self.tile.width
         for word, extra in self.extra():
             self._steps(sums, [self._at_word(row, word) for row in rows], extra, 1)
         with self._segments(code) as (offset, segment):
             weights = panel + segment * (depth * width)
 
             def steps(first: Index, count: int) -> None:
-                self._steps(
-                    sums,
-                    [(row + offset).as_type(self.word or panel.dtype) + first for row in rows],
-                    weights + first * width,
-                    count,
-                )
+                words = [(row + offset).as_type(self.word or panel.dtype) + first for row in rows]
+                self._steps(sums, words, weights + first * width, count)
                 if self.prefetches and count > 1:
                     for line in range(self.prefetches):
                         (ahead.value + line * CACHE_LINE // panel.dtype.itemsize).prefetch(level=2)
@@ -166,11 +183,14 @@ class Microkernel:
         if self.segments:
             segment, word = word // self.depth, word % self.depth
             for count, stride in reversed(self.segments):
-                row, segment = row + segment % count * stride, segment // count
+                row += segment % count * stride
+                segment //= count
         return row.as_type(self.word or row.dtype) + word
 
-    def _steps(self, sums: list[list[Variable[Register]]], rows: list[Pointer], weights: Pointer, count: int) -> None:
-        lanes, width = self.tile.lanes, self.tile.width
+    def _steps(self, sums: Sums, rows: list[Pointer], weights: Pointer, count: int) -> None:
+        """Adds the products of `count` words of each row."""
+        lanes = self.tile.lanes
+        width = self.tile.width
         totals = [[total.value for total in row] for row in sums]
         by_lane = weights.function.target.multiplies_by_lane
         held: list[Register] = []

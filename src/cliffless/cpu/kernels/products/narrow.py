@@ -10,7 +10,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, join
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import runs, vectors
-from cliffless.cpu.kernels.products.microkernel import Microkernel
+from cliffless.cpu.kernels.products.microkernel import Microkernel, Sums, rows_of_tile
 
 
 @dataclass(frozen=True)
@@ -20,30 +20,34 @@ class NarrowMicrokernel(Microkernel):
     def emit(
         self, count: Register, row_at: Callable[[Index], Pointer], panel: Pointer, columns: Index, epilogue: Epilogue
     ) -> None:
-        code, tile = panel.function, self.tile
-        nothing, whole_depth = code.constant(0, panel.dtype, tile.lanes), self.panel_size // tile.width
+        code = panel.function
+        tile = self.tile
+        nothing = code.constant(0, panel.dtype, tile.lanes)
+        whole_depth = self.panel_size // tile.width
         for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
-            rows = [(count - start - 1).at_most(row) if overshoots else row for row in range(height)]
+            rows = rows_of_tile(count, start, height, overshoots)
             self.tick()
-            sums, sources = (
-                [[Variable(nothing) for _ in range(tile.width)] for _ in rows],
-                [row_at(start + r) for r in rows],
-            )
-            with self._segments(code) as (offset, segment):
-                for first, real in vectors(code, self.depth, tile.lanes):
-                    weights = panel + (first + segment * self.depth)
-                    right = [(weights + whole_depth * column).load(tile.lanes, real) for column in range(tile.width)]
-                    for source, totals in zip(sources, sums):
-                        left = (source + (first + offset)).load(tile.lanes, real)
-                        for total, vector in zip(totals, right):
-                            total.value = left.multiply_add(vector, total.value)
+            sums = [[Variable(nothing) for _ in range(tile.width)] for _ in rows]
+            self._add_dot_products(sums, [row_at(start + row) for row in rows], panel, whole_depth)
             here = epilogue.at(start, 0)
-            finished = [_side_by_side([total.value for total in totals]) for totals in sums]
+            finished = [side_by_side([total.value for total in totals]) for totals in sums]
             bias = here.initial(panel.dtype, finished[0].lanes, 0, tile.width)
             here.store([Sum(vector + bias, row, 0, tile.width) for row, vector in zip(rows, finished)])
 
+    def _add_dot_products(self, sums: Sums, rows: list[Pointer], panel: Pointer, column_stride: Index) -> None:
+        code = panel.function
+        lanes = self.tile.lanes
+        with self._segments(code) as (offset, segment):
+            for first, real in vectors(code, self.depth, lanes):
+                weights = panel + (first + segment * self.depth)
+                columns = [(weights + column_stride * column).load(lanes, real) for column in range(self.tile.width)]
+                for row, totals in zip(rows, sums):
+                    left = (row + (first + offset)).load(lanes, real)
+                    for total, right in zip(totals, columns):
+                        total.value = left.multiply_add(right, total.value)
 
-def _side_by_side(parts: Sequence[Register]) -> Register:
+
+def side_by_side(parts: Sequence[Register]) -> Register:
     """A short vector whose lanes are the sums of each part's lanes, and then repeats up to a power of two."""
     count = 1 << (len(parts) - 1).bit_length()
     halves = [part.shuffle(range(part.lanes // 2)) + part.shuffle(range(part.lanes // 2, part.lanes)) for part in parts]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -49,8 +50,7 @@ def pack(task: CpuTask, matrices: View, width: int) -> View:
 
 def pack_columns(task: CpuTask, matrices: View) -> View:
     """(..., depth, columns) as (..., 1, columns, depth), the one panel of a narrow product."""
-    axes = len(matrices.shape) - 2
-    columns = matrices.transposed([*range(axes), axes + 1, axes]).with_unit_axis(axes)
+    columns = matrices.flipped().with_unit_axis(len(matrices.shape) - 2)
     return task.dense(columns) if (array := columns.array) is None else task.constant(array)
 
 
@@ -68,8 +68,27 @@ def pack_panels(
     """Emits the packing of some panels of the matrix at `source`. Lanes past its columns hold anything."""
     depth, columns = map(kernel.size, layout.shape[-2:])
     row_stride, column_stride = map(kernel.size, layout.strides[-2:])
-    lanes = kernel.target.lanes(layout.dtype)
+    packing = _Packing(kernel, source, destination, width, depth, columns, row_stride, column_stride)
     if layout.strides[-2] == 1 and layout.strides[-1] != 1:
+        packing.by_columns(first, last)
+    else:
+        packing.by_rows(first, last)
+
+
+class _Packing(NamedTuple):
+    kernel: Kernel
+    source: Pointer
+    destination: Pointer
+    width: int
+    depth: Index
+    columns: Index
+    row_stride: Index
+    column_stride: Index
+
+    def by_columns(self, first: Index, last: Index) -> None:
+        """For a transposed matrix: squares of it are turned in registers."""
+        kernel, source, destination, width, depth, columns, _, column_stride = self
+        lanes = kernel.target.lanes(source.dtype)
         whole = depth // lanes * lanes
         with kernel.loop(first, last) as panel, kernel.loop(0, width, lanes) as lane:
             lines = [source + (panel * width + lane + i).at_most(columns - 1) * column_stride for i in range(lanes)]
@@ -79,12 +98,15 @@ def pack_panels(
                     (place + (row + i) * width).store(vector)
             with kernel.loop(whole, depth) as row:
                 (place + row * width).store(join([line[row] for line in lines]))
-        return
-    for panel, real in panels(kernel, first, last, columns, width):
-        with kernel.loop(0, depth) as row:
-            for number, present in enumerate(lane_counts(real, width // lanes, lanes)):
-                # A strided load reads an element even for no lanes: the one before its start, which must be real.
-                column = panel * width + least(number * lanes, real)
-                start = source + (row * row_stride + column * column_stride)
-                place = destination + ((panel * depth + row) * width + number * lanes)
-                place.store(start.load_strided(lanes, column_stride, present))
+
+    def by_rows(self, first: Index, last: Index) -> None:
+        kernel, source, destination, width, depth, columns, row_stride, column_stride = self
+        lanes = kernel.target.lanes(source.dtype)
+        for panel, real in panels(kernel, first, last, columns, width):
+            with kernel.loop(0, depth) as row:
+                for number, present in enumerate(lane_counts(real, width // lanes, lanes)):
+                    # A strided load reads an element even for no lanes: the one before its start, which must be real.
+                    column = panel * width + least(number * lanes, real)
+                    start = source + (row * row_stride + column * column_stride)
+                    place = destination + ((panel * depth + row) * width + number * lanes)
+                    place.store(start.load_strided(lanes, column_stride, present))

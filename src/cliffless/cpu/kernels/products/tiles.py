@@ -10,7 +10,9 @@ from cliffless.cpu.kernels.loops import tall_count
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph.formula import DType
 
-_FMA_LATENCY, _FMAS_PER_CYCLE, _LOADS_PER_CYCLE = 4, 2, 2
+_FMA_LATENCY = 4
+_FMAS_PER_CYCLE = 2
+_LOADS_PER_CYCLE = 2
 _TALLEST_NARROW_TILE = 8  # each row takes a register for its address
 
 
@@ -67,13 +69,14 @@ class NarrowTile(Tile):
     def cycles(self, rows: int, columns: int, depth: int) -> float:
         whole, rest = divmod(depth // self.segments, self.lanes)
         step = max(self.rows * columns / _FMAS_PER_CYCLE, (self.rows + columns) / _LOADS_PER_CYCLE, _FMA_LATENCY) + 1
-        return math.ceil(rows / self.rows) * (
-            self.segments * (whole + 2 * bool(rest)) * step + self.rows * (columns + 2) * 1.5
-        )
+        multiplying = self.segments * (whole + 2 * bool(rest)) * step
+        adding_lanes = self.rows * (columns + 2) * 1.5
+        return math.ceil(rows / self.rows) * (multiplying + adding_lanes)
 
 
 def narrow_tile(target: Target, dtype: DType, columns: int, segments: int) -> NarrowTile | None:
-    lanes, rows = target.lanes(dtype), min((target.registers - 1) // max(columns, 1) - 1, _TALLEST_NARROW_TILE)
+    lanes = target.lanes(dtype)
+    rows = min((target.registers - 1) // max(columns, 1) - 1, _TALLEST_NARROW_TILE)
     return NarrowTile(rows, columns, lanes, segments) if 0 < columns < lanes and rows > 1 else None
 
 
