@@ -83,7 +83,8 @@ def driver(backend: Backend) -> Routine:
         tracing = registers[abi.TRACE] > 0
         trace = code.pointer_to(registers[abi.TRACE], np.int64)
         with code.when(tracing):
-            trace[0], trace[1] = a, system.nanoseconds(code)
+            trace[0] = a
+            trace[1] = system.nanoseconds(code)
         launcher.launch(registers[abi.CODE] + tail[0].to(np.int64), tail + 1, registers[b])
         position.value += c + 1
         with code.when(tracing):

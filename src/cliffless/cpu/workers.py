@@ -25,7 +25,8 @@ from cliffless.runtime import abi
 _GENERATION = 8
 _LEASE, _ASLEEP = 1, 2  # a lease is generation << 32 | first worker << 16 | seat, or 0
 _KERNEL, _REGISTERS, _ARGUMENTS, _CHUNKS, _CHUNKS_PER_CLAIM, _SEATS = range(16, 22)
-_UNFINISHED, _CALLER_ASLEEP = 32, 33
+_UNFINISHED = 32
+_CALLER_ASLEEP = 33
 _RANGES, _RANGE_WORDS = 48, 16  # a range is generation << 32 | end << 16 | next
 _FIELD = 0xFFFF
 
@@ -173,8 +174,11 @@ class Team:
         job = _record(self._pool, self._first.value)
         per_claim = (chunks - 1) // _FIELD + 1
         claims = (chunks + per_claim - 1) // per_claim
-        job[_KERNEL], job[_REGISTERS], job[_ARGUMENTS] = kernel, registers.address, arguments.address
-        job[_CHUNKS], job[_CHUNKS_PER_CLAIM] = chunks, per_claim
+        job[_KERNEL] = kernel
+        job[_REGISTERS] = registers.address
+        job[_ARGUMENTS] = arguments.address
+        job[_CHUNKS] = chunks
+        job[_CHUNKS_PER_CLAIM] = per_claim
         (job + _SEATS).atomic_store(seats)
         (job + _UNFINISHED).atomic_store(claims)
         with code.loop(0, seats) as turn:

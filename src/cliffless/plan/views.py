@@ -98,7 +98,8 @@ class View:
         taken: Dim = 1
         for size in reversed(shape):
             if len(runs) > 1 and taken == runs[0][0]:
-                runs, taken = runs[1:], 1
+                runs = runs[1:]
+                taken = 1
             strides.append(runs[0][1] * taken)
             taken = taken * size
         return None if len(runs) > 1 else replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
@@ -132,7 +133,8 @@ class View:
 
     def with_unit_axis(self, axis: int) -> View:
         stride = self.strides[axis] * self.shape[axis] if axis < len(self.shape) else 1
-        shape, strides = list(self.shape), list(self.strides)
+        shape = list(self.shape)
+        strides = list(self.strides)
         shape.insert(axis, 1)
         strides.insert(axis, stride)
         return replace(self, shape=tuple(shape), strides=tuple(strides))

@@ -54,7 +54,8 @@ def _chains(builder: Rewriter, end: Value, kind: type[p.Primitive], required: Co
         if builder.reads[value] != reads[value] or not (node := builder.producer(value)):
             continue
         if isinstance(node.primitive, kind):
-            links, reached = [], {value}
+            links = []
+            reached = {value}
             for other in reversed(ancestors.values()):
                 if not reached.isdisjoint(other.inputs):
                     links.append(other)
@@ -161,7 +162,9 @@ def _in_groups(builder: Rewriter, inputs: list[Value], required: Container[Dim])
 def _attend(
     builder: Rewriter, node: Node, before: _Chain, after: _Chain, required: Container[Dim], *, transposed: bool
 ) -> Value | None:
-    product, softmax, dtype = before.head, after.head, node.output.dtype
+    product = before.head
+    softmax = after.head
+    dtype = node.output.dtype
     links = [*before.links, softmax, *after.links]
     if not product.output.dtype == softmax.output.dtype == dtype or product.inputs[1].constant is not None:
         return None
@@ -170,7 +173,8 @@ def _attend(
     if (factors := _in_one_frame(builder, product.output, links, [query, key, node.inputs[1]])) is None:
         return None
     operands: list[Value] = []
-    start, scale = formulas.operand(0, dtype), formulas.literal(query_scale * key_scale, dtype)
+    start = formulas.operand(0, dtype)
+    scale = formulas.literal(query_scale * key_scale, dtype)
     scores = _formula(before, start if scale.number == 1 else formulas.apply("mul", start, scale), operands)
     weights = _formula(after, start, operands)
 
@@ -179,7 +183,9 @@ def _attend(
     inputs = [builder.with_rank(builder.reshape(x, ()) if x.rank > rank else x, rank) for x in (*factors, *operands)]
     head_axes = int(rank > 3 or (rank == 3 and transposed))
     if grouped := _in_groups(builder, inputs, required):
-        inputs, shape, head_axes = grouped, (shape[0], *grouped[1].shape[1:3], *shape[2:]), 2
+        inputs = grouped
+        shape = (shape[0], *grouped[1].shape[1:3], *shape[2:])
+        head_axes = 2
     order = list(range(len(shape)))
     order.insert(len(shape) - 2 - head_axes, order.pop(-2))
     result = builder.emit(p.Attention(scores, weights, head_axes), inputs, [shape[axis] for axis in order], dtype)

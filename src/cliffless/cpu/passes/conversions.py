@@ -12,7 +12,8 @@ def _delay(builder: Rewriter, node: Node) -> Value | None:
         made := builder.made_by(node.inputs[0], p.Map, only_here=True)
     ):
         return None
-    conversion, order = made[1], node.primitive.order
+    conversion = made[1]
+    order = node.primitive.order
     if builder.producer(conversion.inputs[0]) or any(value.constant is None for value in conversion.inputs[1:]):
         return None
     builder.sources = conversion.sources

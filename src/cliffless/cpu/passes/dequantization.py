@@ -72,7 +72,9 @@ def _commutes(node: Node, source: Stored) -> bool:
 
 
 def _sink_through_move(builder: Rewriter, node: Node, source: Stored) -> Value | None:
-    shape, (data, scale, zero), others = node.output.shape, source, list(node.inputs[1:])
+    shape = node.output.shape
+    data, scale, zero = source
+    others = list(node.inputs[1:])
     if isinstance(node.primitive, p.Transpose):
         scale, zero = (builder.transpose(each, node.primitive.order) for each in (scale, zero))
     elif source.is_uniform:
@@ -106,7 +108,9 @@ def _shift(first: Value, second: Value) -> int:
 
 def quantized(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Value:
     """Between equal scales only the zero point moves. The parts of a concatenation are quantised one by one."""
-    size, origin, source = step_size(scale), number(zero), stored(builder, x)
+    size = step_size(scale)
+    origin = number(zero)
+    source = stored(builder, x)
     if size is None or origin is None or zero.dtype.itemsize > 2:
         return builder.quantize(x, scale, zero)
     if source and source.data.dtype.itemsize <= 2 and number(source.scale) == size and source.is_uniform:

@@ -108,7 +108,8 @@ def _requantize(builder: Rewriter, node: Node) -> Value | None:
     while found := _with_constant(builder, x, "min", "max"):
         operation, x, bound = found
         clamps.append((operation, bound))
-    result, limits = _scaled_sums(builder, x, scale, zero), np.iinfo(zero.dtype)
+    result = _scaled_sums(builder, x, scale, zero)
+    limits = np.iinfo(zero.dtype)
     if result is None:
         if not clamps or not stored(builder, x):
             return None

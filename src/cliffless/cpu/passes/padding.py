@@ -11,7 +11,8 @@ from cliffless.passes.rewriting import Rewriter, rewrite
 def _expand(builder: Rewriter, node: Node) -> Value | None:
     if not isinstance(node.primitive, p.Pad):
         return None
-    x, fill = node.inputs[0], builder.with_rank(node.inputs[1], node.output.rank)
+    x = node.inputs[0]
+    fill = builder.with_rank(node.inputs[1], node.output.rank)
     for axis in reversed(range(x.rank)):
         borders = []
         for width in node.primitive.before[axis], node.primitive.after[axis]:

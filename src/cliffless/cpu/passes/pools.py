@@ -11,7 +11,8 @@ def _reach(primitive: p.Primitive) -> int | None:
     """For a max pool that keeps the image's size and is centred and square, how far it looks each way."""
     if not isinstance(primitive, p.Pool) or primitive.operation != "max":
         return None
-    window, reach = primitive.window, primitive.window.size[0] // 2
+    window = primitive.window
+    reach = primitive.window.size[0] // 2
     centred = {*window.before, *window.after} == {reach} and set(window.size) == {2 * reach + 1}
     return reach if centred and {*window.strides, *window.dilations} == {1} and reach > 1 else None
 
@@ -41,7 +42,8 @@ def cascade_max_pools(graph: Graph) -> Graph:
         for reach in siblings[node.output][: siblings[node.output].index(wanted) + 1]:
             if (image, reach) not in pooled:
                 pooled[image, reach] = widen(builder, result, reach - done)
-            result, done = pooled[image, reach], reach
+            result = pooled[image, reach]
+            done = reach
         return result
 
     return rewrite(graph, cascade)

@@ -27,7 +27,8 @@ def saturated(builder: Builder, steps: Value, zero: Value) -> Value:
 def _expand(builder: Rewriter, node: Node) -> Value | None:
     if isinstance(node.primitive, p.Quantize):
         x, scale, zero = node.inputs
-        steps, limits = builder.divide(x, scale), np.iinfo(zero.dtype)
+        steps = builder.divide(x, scale)
+        limits = np.iinfo(zero.dtype)
         if zero.dtype.itemsize < 4:
             return saturated(builder, whole_steps(builder, steps), zero)
         moved = builder.add(builder.cast(builder.map("round", steps), np.float64), builder.cast(zero, np.float64))

@@ -141,7 +141,8 @@ class Microkernel:
             segment: Index = 0
             for count, stride in self.segments:
                 index = loops.enter_context(code.loop(0, count))
-                offset, segment = index * stride + offset, index + segment * count
+                offset = index * stride + offset
+                segment = index + segment * count
             yield offset, segment
 
     def _accumulate(
@@ -181,7 +182,8 @@ class Microkernel:
     def _at_word(self, row: Pointer, word: Register) -> Pointer:
         """A row's word by its number in the whole depth."""
         if self.segments:
-            segment, word = word // self.depth, word % self.depth
+            segment = word // self.depth
+            word = word % self.depth
             for count, stride in reversed(self.segments):
                 row += segment % count * stride
                 segment //= count
