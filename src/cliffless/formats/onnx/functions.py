@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.context import Context
@@ -15,6 +15,8 @@ from cliffless.graph.model import Value
 if TYPE_CHECKING:
     import onnx
     from onnx.defs import OpSchema
+
+Slot = TypeVar("Slot")
 
 
 def has_body(schema: OpSchema | None) -> bool:
@@ -93,21 +95,31 @@ def _kind_proto(kind: Kind) -> onnx.TypeProto:
     return make(_kind_proto(kind.element))
 
 
-def bound_kinds(b: Context, schema: OpSchema | None, inputs: Sequence[Value | None]) -> list[Kind | None]:
+def bound_kinds(
+    b: Context, schema: OpSchema | None, typed_like: Sequence[int | None], inputs: Sequence[Value | None]
+) -> list[Kind | None]:
     """For each output, the kind that it shares with an input whose storage does not tell its kind.
 
+    The schema says which input that is, and `typed_like` where ONNX has no schema.
     It refuses handles where the operator takes none, since arithmetic on them would be meaningless.
     """
     marked = {index: b.kinds[value] for index, value in enumerate(inputs) if value is not None and value in b.kinds}
-    formal = schema.inputs if schema else []
+    for index, kind in marked.items():
+        allowed = _slot(schema.inputs, index).types if schema and schema.inputs else ()
+        if kind.storage == "int64" and not any(_same_family(kind, each) for each in allowed):
+            b.fail(f"input {index} cannot be of type {kind}")
+    outputs = range(len(b.wanted))
+    if schema is None:
+        return [None if (like := _slot(typed_like, index)) is None else marked.get(like) for index in outputs]
     shared: dict[str, Kind] = {}
     for index, kind in marked.items():
-        slot = formal[min(index, len(formal) - 1)] if formal else None
-        if kind.storage == "int64" and (slot is None or not any(_same_family(kind, each) for each in slot.types)):
-            b.fail(f"input {index} cannot be of type {kind}")
-        shared.setdefault(slot.type_str if slot else "", kind)
-    names = [each.type_str for each in schema.outputs] if schema else [""]
-    return [shared.get(names[min(index, len(names) - 1)]) for index in range(len(b.wanted))]
+        shared.setdefault(_slot(schema.inputs, index).type_str, kind)
+    return [shared.get(_slot(schema.outputs, index).type_str) for index in outputs]
+
+
+def _slot(slots: Sequence[Slot], index: int) -> Slot:
+    """The last slot repeats."""
+    return slots[min(index, len(slots) - 1)]
 
 
 def _same_family(kind: Kind, allowed: str) -> bool:

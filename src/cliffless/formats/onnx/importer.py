@@ -134,6 +134,8 @@ class Importer:
         if function := self._functions.get((*key, operation.overload)):
             inner = replace(frame, prefix=f"{frame.prefix}{operation.name}/")
             return self._call(function, inputs, attributes, inner)
+        # ONNX leaves names with two leading underscores to tools, for their own notes.
+        attributes = {name: attribute for name, attribute in attributes.items() if not name.startswith("__")}
         definition = DEFINITIONS.get(key)
         if definition is None:
             schema = find_schema(*key, b.version)
@@ -141,10 +143,14 @@ class Importer:
                 b.unsupported(f"its definition needs {operation.operator}, which is not supported")
             function = standard_function(b, schema, operation, inputs, attributes)
             return self._call(function, inputs, attributes, replace(frame, source=b.sources[0]))
-        options = {name: self._attribute(attribute, scope, frame) for name, attribute in attributes.items()}
+        options = {
+            name: self._attribute(attribute, scope, frame)
+            for name, attribute in attributes.items()
+            if not definition.ignores(name)
+        }
         if definition.takes_strings or not any(value in b.kinds for value in inputs):
             return definition(b, inputs, options)
-        kinds = bound_kinds(b, find_schema(*key, b.version), inputs)
+        kinds = bound_kinds(b, find_schema(*key, b.version), definition.typed_like, inputs)
         results = definition(b, inputs, options)
         if definition.sets_kinds:
             return results

@@ -45,6 +45,10 @@ class Definition:
     sets_kinds: bool  # whether it gives its outputs their ONNX types itself
     takes_strings: bool  # for an operator that has no schema in ONNX to say so
     attributes_of: Callable[..., Any] | None  # a function whose keyword parameters it passes on
+    # For an operator that has no schema in ONNX: the input whose type each output has, or None for a type of its own.
+    # The last entry stands for any further outputs.
+    typed_like: tuple[int | None, ...]
+    ignores_unknown_attributes: bool  # as ONNX Runtime does for the few operators whose attributes it does not check
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -54,6 +58,10 @@ class Definition:
     def _keywords(self) -> dict[str, inspect.Parameter]:
         passed_on = inspect.signature(self.attributes_of).parameters.values() if self.attributes_of else []
         return {each.name: each for each in (*self._parameters, *passed_on) if each.kind == each.KEYWORD_ONLY}
+
+    def ignores(self, attribute: str) -> bool:
+        """The name must match exactly, so that a stray `Axis` is not taken for `axis`."""
+        return self.ignores_unknown_attributes and attribute not in self._keywords
 
     def __call__(
         self, b: Context, inputs: Sequence[Value | None], attributes: Mapping[str, tuple[int, object]]
@@ -101,10 +109,14 @@ def operator(
     sets_kinds: bool = False,
     takes_strings: bool = False,
     attributes_of: Callable[..., Any] | None = None,
+    typed_like: tuple[int | None, ...] = (0,),
+    ignores_unknown_attributes: bool = False,
 ) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
         for name in names:
-            DEFINITIONS[domain, name] = Definition(build, host, sets_kinds, takes_strings, attributes_of)
+            DEFINITIONS[domain, name] = Definition(
+                build, host, sets_kinds, takes_strings, attributes_of, typed_like, ignores_unknown_attributes
+            )
         return build
 
     return register

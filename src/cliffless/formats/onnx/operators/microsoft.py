@@ -5,16 +5,25 @@ from __future__ import annotations
 from typing import Any
 
 from cliffless.formats.layers import activations, movement
+from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.context import Context, Floats
 from cliffless.formats.onnx.operators.convolutions import conv
 from cliffless.formats.onnx.operators.indexing import triangle
 from cliffless.formats.onnx.operators.normalizations import normalize_layer
 from cliffless.formats.onnx.operators.products import gemm, scaled, swap_last_axes
 from cliffless.formats.onnx.operators.recurrent import named_activations
-from cliffless.formats.onnx.registry import MICROSOFT, operator
+from cliffless.formats.onnx.registry import DEFINITIONS, MICROSOFT, operator
 from cliffless.graph.formula import INT32
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
+
+# The operators that may follow the product in FusedGemm, with the attributes that each takes.
+_GEMM_ACTIVATIONS = {
+    **dict.fromkeys(("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"), ()),
+    **dict.fromkeys(("Celu", "Elu", "LeakyRelu", "ThresholdedRelu"), ("alpha",)),
+    **dict.fromkeys(("Affine", "HardSigmoid", "ParametricSoftplus", "ScaledTanh"), ("alpha", "beta")),
+    "Selu": ("alpha", "gamma"),
+}
 
 operator("Trilu", domain=MICROSOFT)(triangle)
 
@@ -64,13 +73,23 @@ def fused_gemm(
     y: Value,
     bias: Value | None,
     *,
-    activation: str,
+    activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     **product: Any,
-) -> Value:
-    alphas, betas = ([] if given is None else [given] for given in (activation_alpha, activation_beta))
-    return named_activations(b, [activation], alphas, betas)[0](gemm(b, x, y, bias, **product))
+) -> Value | list[Value | None]:
+    result = gemm(b, x, y, bias, **product)
+    if not activation:
+        return result
+    definition = DEFINITIONS["", b.choice("activation", activation, _GEMM_ACTIVATIONS)]
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    attributes = {
+        name: (messages.AttributeProto.FLOAT, given[name])
+        for name in _GEMM_ACTIVATIONS[activation]
+        if given[name] is not None
+    }
+    return definition(b, [result], attributes)
 
 
 @operator("FusedConv", domain=MICROSOFT, attributes_of=conv)
@@ -104,21 +123,21 @@ def _skip_normalization(
     return [result, *statistics, total] if statistics else [result, None, None, total]
 
 
-@operator("SkipLayerNormalization", domain=MICROSOFT)
+@operator("SkipLayerNormalization", domain=MICROSOFT, typed_like=(0, None, None, 0))
 def skip_layer_normalization(
     b: Context, x: Value, skip: Value, scale: Value, shift: Value | None, bias: Value | None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
     return _skip_normalization(b, b.add(_biased(b, x, bias), skip), scale, shift, epsilon, centered=True)
 
 
-@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT, typed_like=(0, None, None, 0))
 def skip_rms_normalization(
     b: Context, x: Value, skip: Value, scale: Value, bias: Value | None, *, epsilon: float = 1e-12
 ) -> list[Value | None]:
     return _skip_normalization(b, b.add(_biased(b, x, bias), skip), scale, None, epsilon, centered=False)
 
 
-@operator("EmbedLayerNormalization", domain=MICROSOFT)
+@operator("EmbedLayerNormalization", domain=MICROSOFT, typed_like=(2, None, 2))
 def embed_layer_normalization(
     b: Context,
     tokens: Value,

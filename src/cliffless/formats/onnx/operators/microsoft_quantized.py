@@ -151,7 +151,7 @@ def gemm(
     return result if scale is None else quantized(b, result, scale, zero, x)
 
 
-@operator("MatMulIntegerToFloat", domain=MICROSOFT)
+@operator("MatMulIntegerToFloat", domain=MICROSOFT, typed_like=(2,))
 def matmul_integer_to_float(
     b: Context,
     x: Value,

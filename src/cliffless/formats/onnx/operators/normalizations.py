@@ -8,6 +8,8 @@ from functools import reduce
 from cliffless.formats.layers import activations, arithmetic, movement
 from cliffless.formats.layers.movement import along
 from cliffless.formats.onnx.context import Context
+from cliffless.formats.onnx.kinds import CODES, element_kind
+from cliffless.formats.onnx.operators.casts import convert
 from cliffless.formats.onnx.registry import operator
 from cliffless.graph import sizes
 from cliffless.graph.model import Value
@@ -116,22 +118,36 @@ def group_normalization(
 
 
 def normalize_layer(
-    b: Context, x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float, *, centered: bool = True
+    b: Context,
+    x: Value,
+    scale: Value,
+    bias: Value | None,
+    axis: int,
+    epsilon: float,
+    *,
+    centered: bool = True,
+    stash_type: int = CODES["float"],
 ) -> list[Value]:
-    """The result, the mean and the inverse standard deviation."""
+    """The result, and if they are wanted the mean that was subtracted and the inverse standard deviation.
+
+    `stash_type` is the type of those two.
+    """
     axis = b.axis(axis, x.rank)
     unit = b.reshape(b.normalize(_merged_from(b, x, axis), epsilon, centered=centered), x.shape)
     result = b.multiply(b.cast(unit, scale.dtype), scale)
     result = b.assume_shape(result if bias is None else b.add(result, bias), x.shape)
     if not any(b.wanted[1:3]):
         return [result]
-    mean = b.reduce("mean", x, range(axis, x.rank))
-    deviation = b.subtract(x, mean) if centered else x
-    variance = b.reduce("mean", b.multiply(deviation, deviation), range(axis, x.rank))
-    return [result, b.cast(mean, "float32"), b.cast(b.divide(1, b.map("sqrt", b.add(variance, epsilon))), "float32")]
+    axes = range(axis, x.rank)
+    mean = b.reduce("mean", x, axes) if centered else constant(0, x.dtype)
+    deviation = b.subtract(x, mean)
+    variance = b.reduce("mean", b.multiply(deviation, deviation), axes)
+    statistics = b.broadcast(mean, variance.shape), b.divide(1, b.map("sqrt", b.add(variance, epsilon)))
+    return [result, *(convert(b, each, element_kind(stash_type)) for each in statistics)]
 
 
-@operator("LayerNormalization")
+# Before operator set 17 it is ONNX Runtime's own.
+@operator("LayerNormalization", typed_like=(1, None), ignores_unknown_attributes=True)
 def layer_normalization(
     b: Context,
     x: Value,
@@ -142,14 +158,15 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> list[Value]:
-    return normalize_layer(b, x, scale, bias, axis, epsilon)
+    return normalize_layer(b, x, scale, bias, axis, epsilon, stash_type=stash_type)
 
 
-@operator("RMSNormalization", "SimplifiedLayerNormalization")
+@operator("RMSNormalization")
+@operator("SimplifiedLayerNormalization", typed_like=(1, None), ignores_unknown_attributes=True)
 def rms_normalization(
     b: Context, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Value]:
-    return normalize_layer(b, x, scale, None, axis, epsilon, centered=False)[::2]
+    return normalize_layer(b, x, scale, None, axis, epsilon, centered=False, stash_type=stash_type)[::2]
 
 
 @operator("LpNormalization")

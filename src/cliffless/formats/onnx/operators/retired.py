@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from cliffless.formats.layers import activations
 from cliffless.formats.layers.movement import along
 from cliffless.formats.onnx.context import Context, Floats, Ints
@@ -10,33 +12,35 @@ from cliffless.formats.onnx.registry import operator
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 
+_retired = partial(operator, ignores_unknown_attributes=True)
 
-@operator("Affine")
+
+@_retired("Affine")
 def affine(b: Context, x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
     return b.add(b.multiply(x, alpha), beta)
 
 
-@operator("Scale")
+@_retired("Scale")
 def scale_by(b: Context, x: Value, *, scale: float = 1.0) -> Value:
     return b.multiply(x, scale)
 
 
-@operator("ImageScaler")
+@_retired("ImageScaler")
 def scale_image(b: Context, x: Value, *, bias: Floats = (0.0,), scale: float = 1.0) -> Value:
     return b.add(b.multiply(x, scale), along(b, constant(bias, x.dtype), 1, x.rank))
 
 
-@operator("ScaledTanh")
+@_retired("ScaledTanh")
 def scaled_tanh(b: Context, x: Value, *, alpha: float, beta: float) -> Value:
     return b.multiply(b.map("tanh", b.multiply(x, beta)), alpha)
 
 
-@operator("ParametricSoftplus")
+@_retired("ParametricSoftplus")
 def parametric_softplus(b: Context, x: Value, *, alpha: float, beta: float) -> Value:
     return b.multiply(activations.softplus(b, b.multiply(x, beta)), alpha)
 
 
-@operator("Crop")
+@_retired("Crop")
 def crop(b: Context, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
     """`scale`, despite its name, is the height and the width to keep."""
     (left, top, right, bottom), (_, _, height, width) = border, x.shape
@@ -44,6 +48,6 @@ def crop(b: Context, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
     return b.slice(b.slice(x, 2, top, rows), 3, left, columns)
 
 
-@operator("DynamicSlice")
+@_retired("DynamicSlice")
 def dynamic_slice(b: Context, x: Value, starts: Value, ends: Value, axes: Value | None) -> Value:
     return slice_node(b, x, starts, ends, axes, None)

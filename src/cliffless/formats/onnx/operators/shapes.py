@@ -15,7 +15,7 @@ from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim, Size
 
 
-@operator("Constant", host="for strings", sets_kinds=True)
+@operator("Constant", host="for strings", sets_kinds=True, ignores_unknown_attributes=True)
 def constant_node(
     b: Context,
     *,
