@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ml_dtypes import int4, uint4
+from ml_dtypes import float4_e2m1fn, float8_e4m3fn, int4, uint4
 
 from tests.formats.onnx.support import assert_agrees, floats, run, single, whole
 
@@ -169,6 +169,16 @@ MICROSOFT = [
         fed=(1,),
         block_size=16,
     ),
+    *(
+        microsoft("GatherBlockQuantized", floats(20, 40).astype(kind), [19, -2, 3, 20], scales, fed=(1,), **options)
+        for kind, scales, options in (
+            (float8_e4m3fn, floats(20, 3), {"block_size": 16}),
+            (float8_e4m3fn, floats(1, 1), {"block_size": 0}),
+            (float4_e2m1fn, floats(20, 1), {"block_size": 0}),
+            (float4_e2m1fn, floats(1, 40), {"block_size": 0, "quantize_axis": 0}),
+            (int4, floats(2, 40), {"block_size": 16, "quantize_axis": 0}),
+        )
+    ),
     microsoft(
         "QEmbedLayerNormalization",
         whole(0, 9, 2, 5, dtype=np.int32),
@@ -275,6 +285,18 @@ MICROSOFT = [
     microsoft("QuickGelu", TOKENS),
     microsoft("FusedMatMul", TOKENS, floats(7, 2, 12), fed=(0, 1), alpha=0.5, transB=1, transBatchB=1),
     microsoft("FusedGemm", TOKENS[0], floats(12, 3), floats(3), activation="LeakyRelu", activation_alpha=0.2),
+    *(
+        microsoft(
+            "FusedGemm",
+            TOKENS[0],
+            floats(12, 3),
+            activation=name,
+            activation_alpha=0.5,
+            activation_beta=0.3,
+            activation_gamma=2.0,
+        )
+        for name in ("Selu", "Celu", "ParametricSoftplus", "ScaledTanh", "HardSigmoid", "ThresholdedRelu", "Softsign")
+    ),
     microsoft(
         "FusedConv",
         IMAGE,
@@ -312,6 +334,39 @@ MICROSOFT = [
         bits=4,
         block_size=16,
     ),
+    microsoft(
+        "MatMulNBits",
+        floats(2, 48),
+        whole(0, 256, 6, 3, 8, dtype=np.uint8),
+        floats(6, 3),
+        whole(0, 16, 6, 3).astype(f32),
+        whole(0, 3, 48, dtype=np.int32),
+        K=48,
+        N=6,
+        block_size=16,
+    ),
+    *(
+        microsoft(
+            "MatMulNBits",
+            floats(2, 48),
+            whole(0, 256, rows, 3, 8, dtype=np.uint8),
+            floats(rows, 3),
+            None,
+            None,
+            floats(6),
+            fed=fed,
+            K=48,
+            N=6,
+            block_size=16,
+        )
+        for rows, fed in ((0, (0,)), (0, (0, 1, 2)), (6, (0, 1, 2)))
+    ),
+    microsoft("Gelu", TOKENS),
+    microsoft("Trilu", TOKENS, 1, upper=0),
+    microsoft("TransposeMatMul", TOKENS, floats(7, 12), transB=1),
+    microsoft("GridSample", IMAGE, floats(2, 3, 5, 2), fed=(0, 1)),
+    microsoft("QuantizeLinear", IMAGE, *QUANTIZED),
+    microsoft("DequantizeLinear", BYTES, *QUANTIZED),
     microsoft("QLinearAdd", BYTES, *QUANTIZED, BYTES[0, 0], *OTHER, f32(0.1139), np.uint8(128)),
     microsoft("QLinearMul", BYTES, *QUANTIZED, BYTES[0, 0], *OTHER, f32(0.3139), np.uint8(128)),
     microsoft("QLinearSigmoid", BYTES, *QUANTIZED, f32(1 / 256), np.uint8(0)),
@@ -410,6 +465,16 @@ CLASSICAL = [
 @pytest.mark.parametrize(("operator", "inputs", "options"), STANDARD + MICROSOFT + CLASSICAL)
 def test_operator_agrees_with_onnx_runtime(operator, inputs, options):
     assert_agrees(*single(operator, *inputs, **options))
+
+
+def test_packed_zero_points_follow_the_groups_of_rows_as_unpacked_ones_do():
+    weights = floats(2, 32), whole(0, 256, 2, 2, 8, dtype=np.uint8), floats(2, 2)
+    groups = whole(0, 2, 32, dtype=np.int32)
+    packed, unpacked = (
+        run(*single("com.microsoft.MatMulNBits", *weights, zeros, groups, K=32, N=2, block_size=16))
+        for zeros in (np.uint8([[0x21], [0xF3]]), f32([[1, 2], [3, 15]]))
+    )
+    np.testing.assert_array_equal(packed, unpacked)
 
 
 def test_random_numbers_follow_their_distribution_and_their_seed():

@@ -54,7 +54,7 @@ def attend(
     factor = b.divide(1, b.map("sqrt", b.real(query.shape[3], query))) if scale is None else scale
     scores = b.multiply(b.matmul(query, b.transpose(key, (0, 1, 3, 2))), factor)
     capped = b.multiply(b.map("tanh", b.divide(scores, softcap)), softcap) if softcap > 0 else scores
-    biased = b.assume_shape(b.add(capped, reduce(b.add, biases)), scores.shape) if biases else capped
+    biased = b.assume_shape(reduce(b.add, biases, capped), scores.shape)
     weights = b.softmax(biased, -1)
     return b.matmul(weights, value), [scores, capped, biased, weights]
 

@@ -21,7 +21,7 @@ _POSITIVE_QUANTILES = [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 
 _LEVELS = {0: _FLOAT_LEVELS, 1: [*_NEGATIVE_QUANTILES, 0, *_POSITIVE_QUANTILES]}
 
 
-def _unpacked(b: Context, packed: Value, bits: int) -> Value:
+def unpack_fields(b: Context, packed: Value, bits: int) -> Value:
     """The fields of the bytes along the last axis, lowest first."""
     if bits not in (2, 4, 8) or packed.dtype != np.uint8:
         b.unsupported(f"expected uint8 data of 2, 4 or 8 bits, got {packed} of {bits}")
@@ -46,16 +46,31 @@ def matmul_n_bits(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Value:
-    """The weights are widened to floats."""
-    if groups is not None or weight_prepacked:
-        b.unsupported("neither the deprecated input g_idx nor weights packed for a GPU are supported")
+    """The weights are widened to floats. Empty weights stand for a projection that was left out, and give zeros."""
+    if weight_prepacked:
+        b.unsupported("weight_prepacked is not supported: export the model without packing its weights for a GPU")
     blocks = sizes.ceil_divide(k, block_size)
-    codes = b.reshape(_unpacked(b, packed, bits), (n, blocks, block_size))
-    if zeros is not None and zeros.dtype == np.uint8:
-        zeros = b.slice(_unpacked(b, b.reshape(zeros, (n, -1)), bits), 1, 0, blocks)
-    middle = 2 ** (bits - 1) if zeros is None else b.reshape(b.cast(zeros, x.dtype), (n, blocks, 1))
-    weights = b.multiply(b.subtract(b.cast(codes, x.dtype), middle), b.reshape(scales, (n, blocks, 1)))
-    result = b.matmul(x, swap_last_axes(b, b.slice(b.reshape(weights, (n, blocks * block_size)), 1, 0, k)))
+
+    def per_weight(per_block: Value) -> Value:
+        """Shaped to broadcast over the codes. `groups` gives each row of the weights a block other than its own."""
+        if groups is None:
+            return b.reshape(per_block, (n, blocks, 1))
+        chosen = b.pad(groups, [0], [blocks * block_size - groups.count])
+        return b.gather(b.reshape(per_block, (n, blocks)), b.reshape(chosen, (blocks, block_size)), 1)
+
+    def product() -> list[Value]:
+        codes = b.reshape(unpack_fields(b, packed, bits), (n, blocks, block_size))
+        points = zeros
+        if zeros is not None and zeros.dtype == np.uint8:
+            points = b.slice(unpack_fields(b, b.reshape(zeros, (n, -1)), bits), 1, 0, blocks)
+        middle = 2 ** (bits - 1) if points is None else per_weight(b.cast(points, x.dtype))
+        weights = b.multiply(b.subtract(b.cast(codes, x.dtype), middle), per_weight(scales))
+        return [b.matmul(x, swap_last_axes(b, b.slice(b.reshape(weights, (n, blocks * block_size)), 1, 0, k)))]
+
+    def nothing() -> list[Value]:
+        return [b.broadcast(constant(0, x.dtype), (*x.shape[:-1], n))]
+
+    (result,) = b.branch(b.map("equal", b.scalar(packed.count), 0), nothing, product)
     return result if bias is None else b.add(result, bias)
 
 
@@ -76,7 +91,7 @@ def matmul_by_levels(
     """Blocks run on across rows, and a byte's high half comes first. The weights are widened to floats."""
     if quant_type not in _LEVELS:
         b.unsupported(f"quant_type must be 0 (FP4) or 1 (NF4), got {quant_type}")
-    pairs = _unpacked(b, b.reshape(packed, (sizes.ceil_divide(n * k, 2), 1)), 4)
+    pairs = unpack_fields(b, b.reshape(packed, (sizes.ceil_divide(n * k, 2), 1)), 4)
     codes = b.slice(b.reshape(movement.reverse(b, pairs, 1), [-1]), 0, 0, n * k)
     units = b.gather(constant(_LEVELS[quant_type], x.dtype), codes, 0)
     weights = b.reshape(
@@ -100,15 +115,24 @@ def gather_blocks(
 ) -> Value:
     """Only the rows that are taken are widened. An index out of range gives zeros."""
     axis, blocked = b.axis(gather_axis, table.rank), b.axis(quantize_axis, table.rank)
-    if axis == blocked or block_size < 1:
-        b.unsupported("blocks must have a size, and cannot lie along the axis that is gathered")
+    is_packed = b.kind(table).name == "uint8"  # along its last axis
+    if block_size < 0 or (block_size == 0 and table.dtype.kind != "f"):
+        b.fail(f"block_size must be positive, or 0 for a table of floats, got {block_size}")
+    if is_packed and axis == blocked and bits < 8:
+        b.fail("gather_axis and quantize_axis must differ where a byte holds several codes")
     wanted, size = b.reshape(b.cast(indices, INT64), [indices.count]), table.shape[axis]
     rows = b.clip(wanted, b.scalar(-size), b.scalar(size - 1))
-    codes, factors = (b.gather(each, rows, axis) for each in (table, scales))
-    middles = zeros and b.gather(zeros, rows, axis)
-    if b.kind(table).name == "uint8":  # which packs its codes along the last axis
-        codes = _unpacked(b, codes, bits)
-        middles = b.slice(_unpacked(b, middles, bits), -1, 0, factors.shape[-1]) if middles else None
+    scale_rows = b.map("select", b.map("less", rows, 0), b.add(rows, b.scalar(size)), rows)
+    if axis == blocked:  # each row takes the scale of its block, and is then a block of its own
+        scale_rows = b.divide(scale_rows, block_size or b.scalar(size))
+        block_size = 1
+    if table.dtype.kind == "f" and scales.shape[axis] == 1:  # all rows share their scales
+        scale_rows = b.multiply(scale_rows, 0)
+    codes, factors = b.gather(table, rows, axis), b.gather(scales, scale_rows, axis)
+    middles = zeros and b.gather(zeros, scale_rows, axis)
+    if is_packed:
+        codes = unpack_fields(b, codes, bits)
+        middles = b.slice(unpack_fields(b, middles, bits), -1, 0, factors.shape[-1]) if middles else None
         middles = middles or constant(2 ** (bits - 1), np.uint8)
     real = dequantize_linear(b, codes, factors, middles, axis=blocked, block_size=block_size)
     real = b.map("select", movement.along(b, b.map("equal", rows, wanted), axis, real.rank), real, 0)
