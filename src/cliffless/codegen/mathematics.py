@@ -1,7 +1,8 @@
 """Exponentials, logarithms and their relatives on vectors.
 
 float32 uses minimax fits, each within 4e-7 of the true value, relatively, unless it says otherwise.
-Results below 2e-38 are 0. `exp` and the activations also take float64, for which they call the C library.
+Results below 2e-38 are 0. A denormal argument counts either as 0 or as itself.
+`exp` and the activations also take float64, for which they call the C library.
 """
 
 from __future__ import annotations
@@ -30,11 +31,19 @@ _TAIL = (
     1.35539895e-06,
 )
 _LN2_HIGH = 0.693145751953125  # few enough bits that multiples of it are exact
+_SMALLEST_NORMAL = 2.0**-126
 _ROUNDER = 1.5 * 2**23  # adding it leaves a float's nearest integer in the low bits
+
+
+def _flushed(x: Register) -> Register:
+    """Zero for a denormal. The C library tells one by its bits and scales it up, which fails while they read as 0."""
+    is_tiny = x.intrinsic("fabs") < float(np.finfo(x.dtype).smallest_normal)
+    return is_tiny.select(x.like(0).intrinsic("copysign", x), x)
 
 
 def library(name: str, *arguments: Register) -> Register:
     """A function of the C library, lane by lane."""
+    arguments = tuple(map(_flushed, arguments))
     result = first = arguments[0]
     name += "f" if first.dtype == np.float32 else ""
     for lane in range(first.lanes):
@@ -124,11 +133,11 @@ def _logarithm(x: Register, dtype: DTypeLike, terms: int) -> Register:
     mantissa = (bits - (exponent << 23)).bitcast(np.float32).to(dtype)
     ratio = (mantissa - 1) / (mantissa + 1)
     series = polynomial(ratio * ratio, [2 / odd for odd in range(1, 2 * terms, 2)]) * ratio
-    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    # Denormals are excluded by size. LLVM may turn `x > 0` into a test of the bits, which they would pass.
+    is_ordinary = (x >= _SMALLEST_NORMAL) & (x < math.inf)
+    special = (x < 0).select(math.nan, (x < _SMALLEST_NORMAL).select(-math.inf, x))
     # Adding an infinity or a NaN to the finite series gives that, so a special case can stand in for the exponent.
-    return (
-        ((x > 0) & (x < math.inf)).select(exponent.to(np.float32), special).to(dtype).multiply_add(math.log(2), series)
-    )
+    return is_ordinary.select(exponent.to(np.float32), special).to(dtype).multiply_add(math.log(2), series)
 
 
 def log(x: Register) -> Register:
