@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,8 @@ COORDINATES = (
     "asymmetric",
     "tf_crop_and_resize",
 )
+_SHORT_FRACTION = 1024  # a float scale that is a ratio of numbers up to this is taken to be meant exactly
+_TIE_TOLERANCE = 1e-6  # within which ONNX Runtime takes a float32 place for a tie
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,20 @@ class Method:
     outside_value: float = 0.0  # for what a crop takes from beyond the image
 
 
+class Ratio(NamedTuple):
+    """A scale that is known exactly, as two scalars that hold whole numbers."""
+
+    numerator: Value
+    denominator: Value
+
+
 @dataclass(frozen=True)
 class Target:
     """The new size of one axis."""
 
     axis: int
     size: Dim
-    scale: Value | None = None  # a float32 scalar; the ratio of the sizes if None
+    scale: Value | Ratio | None = None  # a Value is a float32 scalar; None is the ratio of the sizes
     region: tuple[Value, Value] | None = None  # a crop's two ends, from 0 to 1
 
 
@@ -65,13 +75,15 @@ def resize(b: Builder, x: Value, targets: Sequence[Target], method: Method) -> V
     for target in sorted(targets, key=lambda target: -target.axis):  # the last pass then blends whole rows
         size = x.shape[target.axis]
         b.require(sizes.maximum(sizes.less(0, size), sizes.equal(target.size, 0)), "cannot resize an empty axis")
-        real = x.dtype if x.dtype.kind == "f" else FLOAT32
-        scale = b.divide(_real(b, target.size, real), _real(b, size, real))
-        scale = scale if target.scale is None else b.cast(target.scale, real)
+        ratio = _exact_scale(b, target, size)
+        if method.mode == "nearest" and ratio is not None and target.region is None:
+            x = _take(b, x, _exact_nearest(b, target.size, size, ratio, method), target.axis)
+            continue
+        real = FLOAT32 if method.mode == "nearest" else x.dtype
+        scale = _real_scale(b, target, size, real)
         places = _source_places(b, target, size, scale, method.coordinates)
         if method.mode == "nearest":
-            nearest = b.cast(_rounded(b, places, scale, method.rounding), INT64)
-            x = b.gather(x, b.clip(nearest, 0, b.scalar(size - 1)), target.axis)
+            x = _take(b, x, b.cast(_rounded(b, places, scale, method.rounding), INT64), target.axis)
         else:
             x = b.resample(x, target.axis, *_taps(b, places, size, scale, method))
         if target.region is not None:
@@ -88,12 +100,41 @@ def _real(b: Builder, dim: Dim, dtype: DType) -> Value:
     return b.cast(b.scalar(dim), dtype)
 
 
+def _take(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    return b.gather(x, b.clip(indices, 0, b.scalar(x.shape[axis] - 1)), axis)
+
+
+def _exact_scale(b: Builder, target: Target, size: Dim) -> Ratio | None:
+    """None for a float such as 0.3, which has itself been rounded, and for one that comes from data."""
+    if not isinstance(target.scale, Value):
+        return target.scale or Ratio(b.scalar(target.size), b.scalar(size))
+    if target.scale.constant is None:
+        return None
+    numerator, denominator = target.scale.constant.item().as_integer_ratio()
+    is_short = max(numerator, denominator) <= _SHORT_FRACTION
+    return Ratio(b.scalar(numerator), b.scalar(denominator)) if is_short else None
+
+
+def _real_scale(b: Builder, target: Target, size: Dim, dtype: DType) -> Value:
+    if isinstance(target.scale, Value):
+        return b.cast(target.scale, dtype)
+    numerator, denominator = target.scale or (b.scalar(target.size), b.scalar(size))
+    return b.divide(b.cast(numerator, dtype), b.cast(denominator, dtype))
+
+
+def _scales_by(scale: Value | Ratio, factor: int) -> bool:
+    if isinstance(scale, Value):
+        return scale.constant is not None and bool(scale.constant == factor)
+    numerator, denominator = (part.constant for part in scale)
+    return numerator is not None and denominator is not None and bool(numerator == factor * denominator)
+
+
 def _repetition(target: Target, size: Dim, method: Method) -> int | None:
     """The factor, if resizing this axis just repeats each element so many times."""
     factor = 1 if target.size == size else sizes.exact_quotient(target.size, size)
     if not isinstance(factor, int) or factor < 1:
         return None
-    if target.scale is not None and (target.scale.constant is None or target.scale.constant != factor):
+    if target.scale is not None and not _scales_by(target.scale, factor):
         return None
     if target.region is not None:
         return 1 if factor == 1 and [end.constant for end in target.region] == [0, 1] else None
@@ -114,6 +155,46 @@ def _repetition(target: Target, size: Dim, method: Method) -> int | None:
     return factor if rounded["floor" if method.rounding == BY_DIRECTION else method.rounding] == [0, 0] else None
 
 
+def _exact_nearest(b: Builder, new_size: Dim, size: Dim, scale: Ratio, method: Method) -> Value:
+    """The input element nearest to each output element, with no tie missed.
+
+    All is worked out in whole numbers until one last division. They are held in float64, which divides in vectors.
+    """
+    scale = Ratio(*(b.cast(part, np.float64) for part in scale))
+    places, unit = _exact_places(b, new_size, size, scale, method.coordinates)
+    just_under_one = b.subtract(unit, 1)
+    bias: Value | int
+    if method.rounding == BY_DIRECTION:
+        bias = b.map("select", b.map("less", scale.numerator, scale.denominator), just_under_one, 0)
+    elif method.rounding in ("floor", "ceil"):
+        bias = just_under_one if method.rounding == "ceil" else 0
+    else:
+        bias = b.multiply(unit if method.rounding == "round_prefer_ceil" else just_under_one, 0.5)
+    # The cast truncates, which differs from rounding down only below 0, where indices are clipped.
+    return b.cast(b.divide(b.add(places, bias), unit), INT64)
+
+
+def _exact_places(b: Builder, new_size: Dim, size: Dim, scale: Ratio, coordinates: str) -> tuple[Value, Value]:
+    """`_source_places` as whole numerators and their one denominator."""
+    real = scale.numerator.dtype
+    index = b.cast(b.iota(new_size), real)
+    if coordinates == "align_corners":
+        return b.multiply(index, _real(b, size - 1, real)), _real(b, sizes.maximum(new_size - 1, 1), real)
+    if coordinates == "asymmetric":
+        return b.multiply(index, scale.denominator), scale.numerator
+    centres = b.multiply(b.add(b.multiply(index, 2), 1), scale.denominator)
+    places = b.subtract(centres, scale.numerator)
+    if coordinates == "tf_half_pixel_for_nn":
+        places = b.map("select", b.map("equal", *scale), places, centres)
+    elif coordinates == "half_pixel_symmetric":
+        whole = b.multiply(_real(b, size, real), scale.numerator)
+        covered = b.multiply(_real(b, new_size, real), scale.denominator)
+        places = b.add(places, b.subtract(whole, covered))
+    elif coordinates == "pytorch_half_pixel":
+        places = b.map("select", b.map("less_equal", b.scalar(new_size), 1), 0, places)
+    return places, b.multiply(scale.numerator, 2)
+
+
 def _source_places(b: Builder, target: Target, size: Dim, scale: Value, coordinates: str) -> Value:
     """Where each output element lies on the input's axis."""
     real = scale.dtype
@@ -122,18 +203,20 @@ def _source_places(b: Builder, target: Target, size: Dim, scale: Value, coordina
     if target.region is not None:
         start, end = (b.cast(value, real) for value in target.region)
         spread = b.divide(b.multiply(b.multiply(index, b.subtract(end, start)), last), steps)
-        middle = b.multiply(b.multiply(b.add(start, end), 0.5), last)
-        return b.map("select", is_single, middle, b.add(b.multiply(start, last), spread))
+        places = b.add(b.multiply(start, last), spread)
+        # Rounding must not move the last place off the crop's end, which may be the image's edge.
+        places = b.map("select", b.map("equal", index, steps), b.multiply(end, last), places)
+        return b.map("select", is_single, b.multiply(b.multiply(b.add(start, end), 0.5), last), places)
     if coordinates == "align_corners":
         return b.divide(b.multiply(index, last), steps)
     if coordinates == "asymmetric":
         return b.divide(index, scale)
+    if coordinates == "half_pixel_symmetric":  # measured from the middle, so that only the division rounds
+        from_middle = b.subtract(b.add(index, 0.5), b.multiply(_real(b, target.size, real), 0.5))
+        return b.add(b.divide(from_middle, scale), b.multiply(last, 0.5))
     centres = b.divide(b.add(index, 0.5), scale)
-    if coordinates == "tf_half_pixel_for_nn":
-        return centres
-    if coordinates == "half_pixel_symmetric":
-        lost = b.subtract(_real(b, size, real), b.divide(_real(b, target.size, real), scale))
-        centres = b.add(centres, b.multiply(lost, 0.5))
+    if coordinates == "tf_half_pixel_for_nn":  # an axis that keeps its size is not shifted
+        return b.map("select", b.map("equal", scale, 1), index, centres)
     places = b.subtract(centres, 0.5)
     return b.map("select", is_single, 0, places) if coordinates == "pytorch_half_pixel" else places
 
@@ -141,9 +224,15 @@ def _source_places(b: Builder, target: Target, size: Dim, scale: Value, coordina
 def _rounded(b: Builder, places: Value, scale: Value, rounding: str) -> Value:
     if rounding == BY_DIRECTION:
         return b.map("select", b.map("less", scale, 1), b.map("ceil", places), b.map("floor", places))
-    if rounding == "round_prefer_floor":
-        return b.map("ceil", b.subtract(places, 0.5))
-    return b.map("floor", b.add(places, 0.5)) if rounding == "round_prefer_ceil" else b.map(rounding, places)
+    if rounding in ("floor", "ceil"):
+        return b.map(rounding, places)
+    below = b.map("floor", places)
+    past_half = b.subtract(b.subtract(places, below), 0.5)
+    if rounding == "round_prefer_ceil":
+        goes_up = b.map("less_equal", -_TIE_TOLERANCE, past_half)
+    else:
+        goes_up = b.map("less", _TIE_TOLERANCE, past_half)
+    return b.add(below, b.cast(goes_up, places.dtype))
 
 
 def cubic_weights(b: Builder, distance: Value, a: float) -> Value:

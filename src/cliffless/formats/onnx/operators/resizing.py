@@ -11,7 +11,7 @@ import numpy as np
 
 from cliffless.formats.layers import resize as layer
 from cliffless.formats.layers.movement import pick
-from cliffless.formats.layers.resize import Method, Target
+from cliffless.formats.layers.resize import Method, Ratio, Target
 from cliffless.formats.onnx.context import Context, Floats, Ints
 from cliffless.formats.onnx.registry import operator
 from cliffless.graph import sizes
@@ -44,11 +44,19 @@ def _by_sizes(b: Context, x: Value, axes: Sequence[int], given: Value, policy: s
     wanted = b.dims(b.assume_shape(given, (len(axes),)))
     if b.choice("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller")) == "stretch":
         return [Target(axis, size) for axis, size in zip(axes, wanted)]
-    old = [b.cast(b.scalar(x.shape[axis]), FLOAT32) for axis in axes]
-    ratios = [b.divide(b.real(size, before), before) for size, before in zip(wanted, old)]
-    scale = reduce(lambda first, second: b.map("min" if policy == "not_larger" else "max", first, second), ratios)
-    new = [b.read_sizes(b.cast(b.add(b.multiply(before, scale), 0.5), INT64))[0] for before in old]
-    return [Target(axis, size, scale) for axis, size in zip(axes, new)]
+
+    def preferred(first: Ratio, second: Ratio) -> Ratio:
+        cross = b.multiply(first.numerator, second.denominator), b.multiply(second.numerator, first.denominator)
+        keeps_first = b.map("less", *cross) if policy == "not_larger" else b.map("less", *reversed(cross))
+        return Ratio(*(b.map("select", keeps_first, *pair) for pair in zip(first, second)))
+
+    def scaled(size: Dim) -> Dim:
+        """Halves round up."""
+        exact = b.multiply(b.scalar(size), scale.numerator)
+        return b.read_sizes(b.divide(b.add(exact, b.divide(scale.denominator, 2)), scale.denominator))[0]
+
+    scale = reduce(preferred, [Ratio(b.scalar(size), b.scalar(x.shape[axis])) for axis, size in zip(axes, wanted)])
+    return [Target(axis, scaled(x.shape[axis]), scale) for axis in axes]
 
 
 @operator("Upsample")
