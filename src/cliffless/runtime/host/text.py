@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import numpy as np
 
 from cliffless.errors import InputError
+from cliffless.runtime.host import patterns
 from cliffless.runtime.host.objects import Objects, keep_strings, string_array
 from cliffless.runtime.program import Array
 
@@ -37,21 +37,20 @@ def string_split(objects: Objects, x: Array, *, delimiter: str, most: int) -> tu
 
 
 def tokenize(
-    objects: Objects, x: Array, *, pattern: str, separators: list[str], shortest: int, marked: bool, filler: str
+    objects: Objects,
+    x: Array,
+    *,
+    pattern: str,
+    separators: list[str],
+    shortest: int,
+    marked: bool,
+    filler: str,
+    dialect: str = "python",
 ) -> Array:
     """Each string's matches of `pattern`, or else its parts between the `separators`, which apply in turn."""
-
-    def between(text: str, separator: str) -> list[str]:
-        edges = [0, *(edge for match in re.finditer(separator, text, re.ASCII) for edge in match.span()), len(text)]
-        return [text[start:end] for start, end in zip(edges[::2], edges[1::2])]
-
-    rows = []
-    for text in string_array(objects, x).flat:
-        tokens = [match[0] for match in re.finditer(pattern, text, re.ASCII)] if pattern else [text]
-        for separator in separators:
-            tokens = [part for token in tokens for part in between(token, separator)]
-        rows.append([token for token in tokens if len(token) >= max(shortest, 1)])
-    if marked:
+    split = patterns.tokenizer(dialect, pattern, separators, max(shortest, 1))
+    rows = [split(text) for text in string_array(objects, x).flat]
+    if marked and (any(rows) or dialect == "python"):
         rows = [["\2", *row, "\3"] for row in rows]
     width = max(map(len, rows), default=0)
     return keep_strings(
@@ -66,9 +65,9 @@ def string_normalize(objects: Objects, x: Array, *, case: str, case_sensitive: b
     return keep_strings(objects, kept or [""], (*x.shape[:-1], -1))
 
 
-def regex_match(objects: Objects, x: Array, *, pattern: str) -> Array:
-    matches = re.compile(pattern, re.ASCII).fullmatch  # ONNX's dialect, RE2, keeps \w and \d to ASCII
-    return np.array([matches(text) is not None for text in string_array(objects, x).flat], bool).reshape(x.shape)
+def regex_match(objects: Objects, x: Array, *, pattern: str, dialect: str = "python") -> Array:
+    matches = patterns.full_matcher(dialect, pattern)
+    return np.array([matches(text) for text in string_array(objects, x).flat], bool).reshape(x.shape)
 
 
 def format_numbers(objects: Objects, x: Array, *, dtype: str) -> Array:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from cliffless.formats.onnx.context import Context, Floats, Ints, Strings
-from cliffless.formats.onnx.kinds import STRING
+from cliffless.formats.onnx.kinds import STRING, text
 from cliffless.formats.onnx.registry import MICROSOFT, operator
 from cliffless.graph.formula import BOOL, FLOAT32, INT64
 from cliffless.graph.model import Value
@@ -54,20 +54,38 @@ def string_normalizer(
     return b.as_kind(b.host("string_normalize", [x], [(INT64, (*x.shape[:-1], None))], **options)[0], STRING)
 
 
-def _check_pattern(b: Context, pattern: str) -> None:
+def _dialect(b: Context, patterns: Strings) -> str:
+    """RE2's, as ONNX specifies. Patterns that RE2 refuses still run if Python's `re` can read them."""
+    try:
+        import re2
+    except ImportError:
+        b.unsupported("its regular expressions need RE2: run `pip install google-re2`")
+    options = re2.Options()
+    options.log_errors = False
+    for pattern in patterns:
+        try:
+            re2.compile(pattern, options)
+        except re2.error as error:
+            if not all(map(_python_reads, patterns)):
+                b.fail(f"RE2 cannot read the pattern {pattern!r}: {text(error.args[0])}")
+            return "python"
+    return "re2"
+
+
+def _python_reads(pattern: str) -> bool:
+    if "[:" in pattern:  # it would take a POSIX class for a list of characters
+        return False
     try:
         re.compile(pattern, re.ASCII)
-    except (re.error, RecursionError) as error:
-        b.unsupported(f"Python's `re` cannot read the pattern {pattern!r}: {error}")
-    if "[:" in pattern:
-        b.unsupported(f"POSIX character classes, as in {pattern!r}, are not supported")
+    except (re.error, ValueError, OverflowError, RecursionError):
+        return False
+    return True
 
 
 @operator("RegexFullMatch", host="always")
 def regex_full_match(b: Context, x: Value, *, pattern: str = "") -> Value:
     _expect_strings(b, x)
-    _check_pattern(b, pattern)
-    return b.host("regex_match", [x], [(BOOL, x.shape)], pattern=pattern)[0]
+    return b.host("regex_match", [x], [(BOOL, x.shape)], pattern=pattern, dialect=_dialect(b, [pattern]))[0]
 
 
 @operator("Tokenizer", domain=MICROSOFT, host="always", sets_kinds=True, takes_strings=True)
@@ -77,9 +95,9 @@ def tokenizer(
     _expect_strings(b, x)
     if bool(separators) == bool(tokenexp):
         b.fail("it needs either separators or tokenexp")
-    for pattern in (tokenexp, *separators):
-        _check_pattern(b, pattern)
-    patterns = {"pattern": "(?s)." if tokenexp == "." else tokenexp, "separators": list(separators)}
+    if tokenexp == "." or list(separators) == [""]:  # both ask for single characters
+        tokenexp, separators = "(?s).", ()
+    patterns = {"pattern": tokenexp, "separators": list(separators), "dialect": _dialect(b, [tokenexp, *separators])}
     options = {"shortest": mincharnum, "marked": bool(mark), "filler": pad_value}
     return b.as_kind(b.host("tokenize", [x], [(INT64, (*x.shape, None))], **patterns, **options)[0], STRING)
 
