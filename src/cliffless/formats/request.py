@@ -28,6 +28,7 @@ class Request:
     # A looser variant: each free axis is exactly its number here if that is 0 or 1, and otherwise at least that.
     least_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     nominal_length: int = NOMINAL_TOKENS  # of a free axis that is neither the first nor an image's, and has no hint
+    overridden: frozenset[str] = frozenset()  # inputs that are fed, though they have a default
 
     def with_needs(self, error: VariantNeededError) -> tuple[list[str], list[str]]:
         """The inputs whose values, and those whose shapes, a variant must fix: this one's, and the error's."""

@@ -23,7 +23,7 @@ class IOBinding:
     """Inputs and outputs for `InferenceSession.run_with_iobinding`. Bound inputs are read at each call."""
 
     def __init__(self, session: Any):
-        self._input_names = [port.name for port in session.get_inputs()]
+        self._input_names = [port.name for port in (*session.get_inputs(), *session.get_overridable_initializers())]
         self._output_names = [port.name for port in session.get_outputs()]
         self._inputs: dict[str, Any] = {}
         self._destinations: dict[str, OrtValue | None] = {}

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from cliffless.codegen.targets import Target
@@ -35,12 +35,18 @@ def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> M
             f"{source.name} holds compiled machine code, which is loaded only from a path that ends in .cliff."
             " If you trust it, give it such a name"
         )
-    path = Path(source.path) if source.path else None
     request = Request(
-        path, settings.extra_outputs, settings.shape_hints, variant.values, variant.shapes, settings.subgraph
+        path=Path(source.path) if source.path else None,
+        extra_outputs=settings.extra_outputs,
+        shape_hints=settings.shape_hints,
+        fixed_values=variant.values,
+        fixed_shapes=variant.shapes,
+        least_shapes=variant.least_shapes,
+        subgraph=settings.subgraph,
+        overridden=frozenset(settings.overridden),
     )
     try:
-        model = read_model(data, replace(request, least_shapes=variant.least_shapes))
+        model = read_model(data, request)
     except VariantNeededError as need:
         if set(need.values) <= set(variant.values) and set(need.shapes) <= {*variant.shapes, *variant.values}:
             raise ModelError(f"{source.name}: {need.reason}, and its inputs do not settle that") from need
@@ -59,9 +65,10 @@ def _check_hints(model: Model, settings: Settings) -> None:
             raise InputError(f"the shape hint {subject} fits no input. The model has {listed}")
 
 
-def external_files(model: Model) -> list[str]:
-    files = model.metadata.get("external_files")
-    return [str(file) for file in files] if isinstance(files, list | tuple) else []
+def external_digests(model: Model) -> dict[str, str]:
+    """The digest of each file beside the model, as the reader saw it."""
+    digests = model.metadata.get("external_digests")
+    return digests if isinstance(digests, dict) else {}
 
 
 def compile_with_progress(

@@ -20,12 +20,18 @@ from cliffless.session import loading
 from cliffless.session.binding import IOBinding
 from cliffless.session.options import RunOptions, SessionOptions, Settings, thread_count
 from cliffless.session.providers import CPU_PROVIDER, ProviderOptions, Providers, check_providers
-from cliffless.session.runners import Runner, Variants, make_runner
+from cliffless.session.runners import Overrides, Runner, Variants, make_runner
 from cliffless.session.source import ModelArgument, Source
 from cliffless.session.values import ModelMetadata, NodeArg, OrtValue
 
 if TYPE_CHECKING:
     from cliffless.session.profiling import Profile
+
+
+def _open_runner(
+    source: Source, settings: Settings, cache: Cache, threads: int, overridden: tuple[str, ...]
+) -> Runner | Variants:
+    return make_runner(partial(loading.load, source, settings._replace(overridden=overridden), cache), threads)
 
 
 class InferenceSession:
@@ -54,10 +60,9 @@ class InferenceSession:
     # Private names are mangled, since programs subclass this and add names of their own.
     def __open(self, source: Source, options: SessionOptions, compiled: bytes | None = None) -> None:
         threads = thread_count(options)
-        runner: Runner | Variants
+        open_runner = partial(_open_runner, source, Settings.of(options), Cache(enabled=options.enable_cache), threads)
         if compiled is None:
-            load = partial(loading.load, source, Settings.of(options), Cache(enabled=options.enable_cache))
-            runner = make_runner(load, threads)
+            runner = open_runner(())
             if isinstance(runner, Variants):
                 source.data = source.read()  # later calls compile, and the file may be gone by then
         else:
@@ -68,6 +73,8 @@ class InferenceSession:
         self._model_path = source.path  # private in onnxruntime too, but libraries built on it read this
         self.__runner: Runner | Variants | None = runner
         self.__inputs, self.__outputs, self.__metadata = runner.inputs, runner.outputs, runner.metadata
+        overridable = runner.metadata.get("overridable")
+        self.__overrides = Overrides(overridable, open_runner) if overridable else None
         self.__positions = {port["name"]: index for index, port in enumerate(runner.outputs)}
         self.__profile: Profile | None = None
         self.__write_profile: Callable[[], str | None] = str
@@ -87,6 +94,8 @@ class InferenceSession:
                 raise InputError(f"run_options must be cliffless.RunOptions, got {type(run_options).__name__}")
             check_not_stopped(run_options)
         positions = None if output_names is None else self.__positions_of(output_names)
+        if (overrides := self.__overrides) is not None:
+            runner = overrides.runner_for(input_feed) or runner
         results = runner.run(input_feed, self.__profile, run_options)
         return list(map(results.__getitem__, positions)) if positions else results
 
@@ -114,8 +123,8 @@ class InferenceSession:
         return [NodeArg(port) for port in self.__outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """Always empty: initializers are compiled in."""
-        return []
+        """The inputs that have a default. A call may feed them, or leave them out."""
+        return [NodeArg(port) for port in self.__metadata.get("overridable", ())]
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(self.__metadata)
@@ -164,7 +173,7 @@ class InferenceSession:
 
     def close(self) -> None:
         """Frees the code, the weights and the working memory, once the calls in progress have returned."""
-        self.__runner = None
+        self.__runner = self.__overrides = None
         self.__source = copy.copy(self.__source)
         self.__source.data = None
         self.end_profiling()

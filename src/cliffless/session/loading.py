@@ -52,6 +52,11 @@ def read_compiled(source: Source) -> Program:
 
 
 def _open_compiled(source: Source, settings: Settings) -> Program:
+    if settings.overridden:
+        raise InputError(
+            f"input {settings.overridden[0]!r} cannot be fed, since its default is compiled into {source.name}."
+            " Open the ONNX model instead, or remove that initializer from it and compile it again"
+        )
     program = read_compiled(source)
     require_runnable(program, source.name)
     missing = set(settings.extra_outputs) - {port["name"] for port in program.outputs}
@@ -84,9 +89,18 @@ def _look_up(key: str, source: Source, cache: Cache) -> Program | Need | None:
     if not (note := cache.load_note(key)):
         return None
     if "need" in note:
-        return Need(*note["need"])
+        return _pinning_files(Need(*note["need"]), source)
     digests = source.external_digests(note["external_files"])
-    return cache.load_program(make_key(key, digests)) if digests else None
+    if digests and (program := cache.load_program(make_key(key, digests))):
+        source.pin(digests)
+    return program
+
+
+def _pinning_files(need: Need, source: Source) -> Need:
+    """Variants are compiled by later calls, which must find the external data as it is now."""
+    for file in need.metadata.get("external_files", ()):
+        source.pin(source.external_digests([file]) or {})  # a missing file is an error of the variant that reads it
+    return need
 
 
 def _compile(
@@ -98,15 +112,13 @@ def _compile(
     model = compiling.read(source, settings, variant)
     if isinstance(model, Need):
         cache.store_note(key, {"need": model})
-        return model, 0
-    files = compiling.external_files(model)
-    digests = source.external_digests(files)
+        return _pinning_files(model, source), 0
+    digests = compiling.external_digests(model)
+    source.pin(digests)
     program = compiling.compile_with_progress(model, settings, source).program
     size = len(program.weights)
-    if files:
-        if not digests:
-            return program, size
-        cache.store_note(key, {"external_files": files})
+    if digests:
+        cache.store_note(key, {"external_files": list(digests)})
         key = make_key(key, digests)
     cache.store_program(key, program)
     # The mapped copy is the one that other processes share.

@@ -136,6 +136,7 @@ class Settings(NamedTuple):
     shape_hints: dict[str, tuple[int, ...]]  # "" stands for any input
     disabled: tuple[str, ...]
     subgraph: int = 0  # of a TFLite file
+    overridden: tuple[str, ...] = ()  # inputs that are fed, though they have a default
 
     @classmethod
     def of(cls, options: SessionOptions) -> Settings:

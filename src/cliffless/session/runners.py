@@ -13,6 +13,7 @@ import numpy as np
 from cliffless.runtime import boundary
 from cliffless.runtime.context import Stop
 from cliffless.runtime.executor import Executor
+from cliffless.runtime.host import patterns
 from cliffless.runtime.program import Array, Json, Program
 from cliffless.session.inputs import as_array, check_names, with_checked_shape
 from cliffless.session.loading import NO_VARIANT, Need, Variant
@@ -28,6 +29,7 @@ _HIGHEST_BOUND = 1024
 
 class Runner:
     def __init__(self, program: Program, threads: int):
+        patterns.require_library(program.events)
         self.executor = Executor(program, threads)
         self.inputs, self.outputs, self.metadata = program.inputs, program.outputs, program.metadata
         self._checks = [self._quick_check(port) for port in program.inputs]
@@ -97,6 +99,23 @@ def narrow(variant: Variant, need: Need, ports: list[Json], feed: Feed) -> Varia
     return Variant(variant.values | {name: arrays[name].copy() for name in need.values}, shapes, least)
 
 
+class _Recent:
+    """The runners that calls have asked for most recently. Any number of threads may use it."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[object, Runner | Variants] = OrderedDict()
+
+    def get(self, key: object, make: Callable[[], Runner | Variants]) -> Runner | Variants:
+        # A runner in use never leaves the table, or a call in another thread would load it again.
+        if (runner := self._known.get(key)) is None:
+            runner = self._known.setdefault(key, make())
+        with suppress(KeyError):  # other threads may have pushed it out
+            self._known.move_to_end(key)
+            while len(self._known) > _MOST_VARIANTS:
+                self._known.popitem(last=False)
+        return runner
+
+
 class Variants:
     """Loads a program for each variant that a call brings, and keeps the most recent ones."""
 
@@ -104,20 +123,33 @@ class Variants:
         self.inputs, self.outputs = inputs, need.outputs
         self.metadata: Json = need.metadata
         self._need, self._load, self._threads, self._variant = need, load, threads, variant
-        self._known: OrderedDict[object, Runner | Variants] = OrderedDict()
+        self._recent = _Recent()
 
     def run(self, feed: Feed, profile: Profile | None, stop: Stop | None) -> list[Any]:
         variant = narrow(self._variant, self._need, self.inputs, feed)
         values = [(array.shape, array.tobytes()) for array in variant.values.values()]
         key = (*values, *variant.shapes.items(), *variant.least_shapes.items())
-        # A variant in use never leaves the table, or a call in another thread would load it again.
-        if (runner := self._known.get(key)) is None:
-            runner = self._known.setdefault(key, make_runner(self._load, self._threads, variant, self.inputs))
-        with suppress(KeyError):  # other threads may have pushed it out
-            self._known.move_to_end(key)
-            while len(self._known) > _MOST_VARIANTS:
-                self._known.popitem(last=False)
+        runner = self._recent.get(key, lambda: make_runner(self._load, self._threads, variant, self.inputs))
         return runner.run(feed, profile, stop)
+
+
+class Overrides:
+    """The runners for calls that feed inputs which have defaults.
+
+    The usual program has every default folded in as a constant. Each set of them that is fed gets its own program.
+    """
+
+    def __init__(self, ports: list[Json], open_runner: Callable[[tuple[str, ...]], Runner | Variants]):
+        self._names = frozenset(port["name"] for port in ports)
+        self._open_runner = open_runner
+        self._recent = _Recent()
+
+    def runner_for(self, feed: Feed) -> Runner | Variants | None:
+        """None if the feed leaves every default alone."""
+        if not isinstance(feed, Mapping) or self._names.isdisjoint(feed):
+            return None
+        overridden = tuple(sorted(self._names.intersection(feed)))
+        return self._recent.get(overridden, lambda: self._open_runner(overridden))
 
 
 def make_runner(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from typing import TypeAlias
@@ -44,6 +44,7 @@ class Source:
     def __init__(self, path: str | None, data: bytes | None = None):
         self.path, self.data = path, data
         self.name = path or "the model"
+        self._pinned: dict[str, str] = {}
         if self.is_compiled:
             self.digest = ""
         else:
@@ -87,11 +88,18 @@ class Source:
             if self.path is not None and self.data is not None and file_digest(self.path) == self.digest:
                 self.data = None
 
-    def external_digests(self, files: list[str]) -> list[str] | None:
-        """The digests of the files beside the model, or None if one cannot be read."""
+    def external_digests(self, files: list[str]) -> dict[str, str] | None:
+        """The digests of files beside the model, pinned or else as they are now. None if one cannot be read."""
         if self.path is None:
             return None
+        folder = os.path.dirname(self.path)
         try:
-            return [file_digest(os.path.join(os.path.dirname(self.path), file)) for file in files]
+            return {file: self._pinned.get(file) or file_digest(os.path.join(folder, file)) for file in files}
         except ModelError:
             return None
+
+    def pin(self, digests: Mapping[str, str]) -> None:
+        """Holds the model to these contents of its external files, so that all its programs have the same weights."""
+        for file, digest in digests.items():
+            if self._pinned.setdefault(file, digest) != digest:
+                raise ModelError(f"{self.name}: its external data {file!r} changed after it was opened; open it again")

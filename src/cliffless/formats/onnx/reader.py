@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
@@ -10,9 +11,17 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from cliffless.errors import CliffError, InputError, ModelError
 from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.context import Context
+from cliffless.formats.onnx.external import external_files
 from cliffless.formats.onnx.importer import Frame, Importer, Scope
 from cliffless.formats.onnx.kinds import Kind, declared_kind, declared_shape, text
-from cliffless.formats.onnx.structure import Body, canonical_domain, read_function, read_graph, read_opsets
+from cliffless.formats.onnx.structure import (
+    Body,
+    canonical_domain,
+    read_function,
+    read_graph,
+    read_initializers,
+    read_opsets,
+)
 from cliffless.formats.onnx.survey import survey
 from cliffless.formats.onnx.tensors import TensorReader
 from cliffless.formats.request import Request, VariantNeededError
@@ -26,7 +35,8 @@ def read(data: bytes, request: Request) -> Model:
     declared = {text(value.name): value.type for value in (*proto.graph.value_info, *proto.graph.output)}
     own_outputs = [text(value.name) for value in proto.graph.output]
     extra = [name for name in dict.fromkeys(request.extra_outputs) if name not in own_outputs]
-    body, opsets = read_graph(proto.graph, extra), read_opsets(proto.opset_import)
+    body = read_graph(proto.graph, extra, overridden=request.overridden)
+    opsets = read_opsets(proto.opset_import)
     for name in extra:
         if name in body.outer:
             raise InputError(f"extra output {name!r} is not a value of the model's main graph")
@@ -41,6 +51,9 @@ def read(data: bytes, request: Request) -> Model:
     except VariantNeededError as error:
         outputs = [_declared_port(name, declared.get(name, messages.TypeProto())) for name in body.outputs]
         metadata = _metadata(proto, tensors)
+        # The variants will read on from here, so the files that are still unread count too.
+        bodies = [body, *(function.body for function in functions.values())]
+        metadata["external_files"] = external_files(tensor for each in bodies for tensor in each.tensors())
         raise VariantNeededError(*request.with_needs(error), error.reason, ports, outputs, metadata) from None
     outputs = [_output_port(name, value, b.kind(value), declared) for name, value in zip(body.outputs, results)]
     results = [b.cast(value, np.float16) if b.kind(value).name == "float16" else value for value in results]
@@ -108,7 +121,7 @@ def _open_inputs(b: Context, ports: Sequence[Port], kinds: dict[str, Kind], requ
 
 
 def _metadata(proto: messages.ModelProto, tensors: TensorReader) -> dict[str, object]:
-    """What ONNX Runtime's `ModelMetadata` has, and the other files that were read."""
+    """What ONNX Runtime's `ModelMetadata` has, the other files that were read, and the inputs with defaults."""
     return {
         "producer_name": text(proto.producer_name),
         "graph_name": text(proto.graph.name),
@@ -117,5 +130,14 @@ def _metadata(proto: messages.ModelProto, tensors: TensorReader) -> dict[str, ob
         "graph_description": text(proto.graph.doc_string),
         "version": proto.model_version if proto.HasField("model_version") else sizes.INT64_MAX,
         "custom_metadata_map": {text(entry.key): text(entry.value) for entry in proto.metadata_props},
-        "external_files": list(tensors.external_files),
+        "external_files": list(tensors.external.digests),
+        "external_digests": tensors.external.digests,
+        "overridable": [asdict(port) for port in _overridable_ports(proto)],
     }
+
+
+def _overridable_ports(proto: messages.ModelProto) -> list[Port]:
+    if proto.ir_version < 4:  # every initializer had to be listed as an input then, and is a constant all the same
+        return []
+    defaults = read_initializers(proto.graph)
+    return [_declared_port(name, value.type) for value in proto.graph.input if (name := text(value.name)) in defaults]

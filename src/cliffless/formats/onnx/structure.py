@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from cliffless.errors import ModelError
@@ -48,6 +48,18 @@ class Body:
             return self
         return replace(self, outputs=outputs, operations=_needed(self.operations, outputs)[0])
 
+    def tensors(self) -> Iterator[messages.TensorProto]:
+        """Every tensor that it stores, in its attributes and subgraphs too."""
+        stored = list(self.initializers.values())
+        for operation in self.operations:
+            for attribute in operation.attributes.values():
+                if attribute.body is not None:
+                    yield from attribute.body.tensors()
+                elif attribute.proto.type in (attribute.proto.TENSOR, attribute.proto.SPARSE_TENSOR):
+                    stored += attribute.proto.t, attribute.proto.sparse_tensor
+        for tensor in stored:
+            yield from [tensor] if isinstance(tensor, messages.TensorProto) else [tensor.values, tensor.indices]
+
 
 @dataclass(frozen=True, eq=False)
 class Function:
@@ -64,9 +76,16 @@ def read_opsets(imports: Iterable[messages.OperatorSetIdProto]) -> dict[str, int
     return {canonical_domain(entry.domain): entry.version for entry in imports}
 
 
-def read_graph(graph: messages.GraphProto, extra_outputs: Sequence[str] = (), depth: int = 0) -> Body:
+def read_initializers(graph: messages.GraphProto) -> dict[str, StoredTensor]:
     initializers: dict[str, StoredTensor] = {text(tensor.name): tensor for tensor in graph.initializer}
-    initializers |= {text(tensor.values.name): tensor for tensor in graph.sparse_initializer}
+    return initializers | {text(tensor.values.name): tensor for tensor in graph.sparse_initializer}
+
+
+def read_graph(
+    graph: messages.GraphProto, extra_outputs: Sequence[str] = (), depth: int = 0, overridden: Collection[str] = ()
+) -> Body:
+    """An input that has an initializer is a constant, unless it is `overridden`."""
+    initializers = {name: tensor for name, tensor in read_initializers(graph).items() if name not in overridden}
     declared = {text(value.name): value.type for value in graph.input if text(value.name) not in initializers}
     inputs = tuple(name for value in graph.input if (name := text(value.name)) in declared)
     outputs = (*(text(value.name) for value in graph.output), *extra_outputs)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from cliffless.errors import ModelError
 from cliffless.formats.onnx import messages
+from cliffless.formats.onnx.external import ExternalData
 from cliffless.formats.onnx.kinds import STRING, Kind, element_kind, text
 from cliffless.graph.formula import Array, DType
 from cliffless.graph.recorder import MOST_AXES
@@ -52,8 +52,7 @@ def _listed(tensor: messages.TensorProto, kind: Kind, packed_length: int | None)
 
 class TensorReader:
     def __init__(self, model_path: Path | None):
-        self._model_path = model_path
-        self.external_files: dict[str, Array] = {}  # mapped, so that weights are not copied
+        self.external = ExternalData(model_path)
         self._sparse_bytes = 0
 
     def read(self, tensor: messages.TensorProto | messages.SparseTensorProto) -> tuple[Array, Kind]:
@@ -76,7 +75,7 @@ class TensorReader:
         length = (math.prod(shape) * bits + 7) // 8
         raw: bytes | Array | None = None
         if tensor.data_location == messages.TensorProto.EXTERNAL:
-            raw = self._external(tensor, length)
+            raw = self.external.read(tensor, length)
         elif tensor.HasField("raw_data"):
             raw = tensor.raw_data
         if raw is None:
@@ -104,35 +103,3 @@ class TensorReader:
             values
         )
         return dense, kind
-
-    def _external(self, tensor: messages.TensorProto, length: int) -> Array:
-        entries = {entry.key: text(entry.value) for entry in tensor.external_data}
-        location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
-        if int(entries.get("length") or length) != length:
-            raise ValueError(f"expected {length} bytes, but its external data has {entries['length']}")
-        relative = PurePosixPath(os.path.normpath(location.replace("\\", "/")))
-        if str(relative) not in self.external_files:
-            try:
-                file = self._beside_model(relative)
-                is_empty = not file.stat().st_size
-                mapped = np.zeros(0, np.uint8) if is_empty else np.asarray(np.memmap(file, np.uint8, "r"))
-            except (OSError, RuntimeError) as error:  # a loop of links is a RuntimeError
-                raise ValueError(f"cannot read its external data in {location!r}: {error}") from error
-            self.external_files[str(relative)] = mapped
-        data = self.external_files[str(relative)]
-        if not 0 <= offset <= len(data) - length:
-            where = f"past the end of {location!r}, which has {len(data)}"
-            raise ValueError(f"its {length} bytes at offset {offset} lie {where}: download that file again")
-        return data[offset : offset + length]
-
-    def _beside_model(self, relative: PurePosixPath) -> Path:
-        if self._model_path is None:
-            raise ValueError(f"its data is in the file {str(relative)!r}: open the model by its path, not as bytes")
-        # In a model hub's cache the model and its data are both links into one folder of blobs.
-        folders = self._model_path.parent.resolve(), self._model_path.resolve().parent
-        file = (self._model_path.parent / relative).resolve()
-        if relative.is_absolute() or ".." in relative.parts or not any(map(file.is_relative_to, folders)):
-            raise ValueError(f"its external data {str(relative)!r} is outside the model's folder: move it there")
-        if not file.is_file():
-            raise ValueError(f"its external data file {str(relative)!r} is missing: put it beside the model")
-        return file

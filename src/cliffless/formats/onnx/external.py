@@ -1,0 +1,88 @@
+"""The files beside a model that hold its tensors."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from cliffless.formats.onnx import messages
+from cliffless.formats.onnx.kinds import text
+from cliffless.graph.formula import Array
+
+
+class ExternalData:
+    """Reads each file once, into memory, so that its digest describes exactly the bytes that are compiled.
+
+    A mapping would follow a file that is rewritten meanwhile, and would kill the process if the file got shorter.
+    """
+
+    def __init__(self, model_path: Path | None):
+        self._model_path = model_path
+        self._contents: dict[str, Array] = {}
+        self.digests: dict[str, str] = {}  # SHA-256, by the path from the model's folder
+
+    def read(self, tensor: messages.TensorProto, length: int) -> Array:
+        entries = _entries(tensor)
+        location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
+        if int(entries.get("length") or length) != length:
+            raise ValueError(f"expected {length} bytes, but its external data has {entries['length']}")
+        name = _normalised(location)
+        if name not in self._contents:
+            try:
+                content = _read_whole(self._beside_model(name))
+            except (OSError, RuntimeError, MemoryError) as error:  # a loop of links is a RuntimeError
+                raise ValueError(f"cannot read its external data in {location!r}: {error}") from error
+            self._contents[name] = content
+            self.digests[name] = hashlib.sha256(content.data).hexdigest()
+        data = self._contents[name]
+        if not 0 <= offset <= len(data) - length:
+            where = f"past the end of {location!r}, which has {len(data)}"
+            raise ValueError(f"its {length} bytes at offset {offset} lie {where}: download that file again")
+        return data[offset : offset + length]
+
+    def _beside_model(self, name: str) -> Path:
+        if self._model_path is None:
+            raise ValueError(f"its data is in the file {name!r}: open the model by its path, not as bytes")
+        # In a model hub's cache the model and its data are both links into one folder of blobs.
+        folders = self._model_path.parent.resolve(), self._model_path.resolve().parent
+        file = (self._model_path.parent / name).resolve()
+        if not _stays_in_folder(name) or not any(map(file.is_relative_to, folders)):
+            raise ValueError(f"its external data {name!r} is outside the model's folder: move it there")
+        if not file.is_file():
+            raise ValueError(f"its external data file {name!r} is missing: put it beside the model")
+        return file
+
+
+def external_files(tensors: Iterable[messages.TensorProto]) -> list[str]:
+    """The files in the model's folder that these tensors name."""
+    external = (tensor for tensor in tensors if tensor.data_location == messages.TensorProto.EXTERNAL)
+    names = dict.fromkeys(_normalised(_entries(tensor).get("location", "")) for tensor in external)
+    return [name for name in names if _stays_in_folder(name)]
+
+
+def _stays_in_folder(name: str) -> bool:
+    path = PurePosixPath(name)
+    return not path.is_absolute() and ".." not in path.parts and "\0" not in name
+
+
+def _entries(tensor: messages.TensorProto) -> dict[str, str]:
+    return {entry.key: text(entry.value) for entry in tensor.external_data}
+
+
+def _normalised(location: str) -> str:
+    return str(PurePosixPath(os.path.normpath(location.replace("\\", "/"))))
+
+
+def _read_whole(path: Path) -> Array:
+    with path.open("rb") as file:
+        before = os.fstat(file.fileno())
+        content = np.fromfile(file, np.uint8, before.st_size)
+        after = os.fstat(file.fileno())
+    if (len(content), before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise ValueError(f"its external data file {path.name!r} changed while it was read: open the model again")
+    content.flags.writeable = False
+    return content
