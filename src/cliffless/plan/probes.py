@@ -43,7 +43,10 @@ class Probes:
         """Its value at each shape, as floats, which do not overflow."""
         total: Array = np.zeros(len(self.possible))
         for monomial, coefficient in sizes.terms_of(dim):
-            total += reduce(np.multiply, map(self._atom, monomial), np.array(float(coefficient)))
+            term = np.full(len(total), float(coefficient))
+            for atom in monomial:
+                term *= self._atom(atom)
+            total += term
         return total
 
     def _atom(self, atom: Atom) -> Array:
