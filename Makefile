@@ -3,15 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test bench lint wheel clean
+.PHONY: demo test test-cpus bench lint wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/cliffless run zoo:mobilenetv2
 	$(BIN)/cliffless bench zoo:mobilenetv2
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+	$(PYTEST) $(PYTEST_FLAGS)
+
+# Repeats as other x86 CPUs the tests that `make test` found to depend on the CPU. Without that run, it repeats all.
+test-cpus: $(VENV)/installed-dev
+	$(PYTEST) --host-dependent --cpu avx2 $(PYTEST_FLAGS)
+	$(PYTEST) --host-dependent --cpu avx512-vnni $(PYTEST_FLAGS)
 
 # TRAINED may name a folder of the trained models that docs/performance.md lists.
 bench: $(VENV)/installed-dev

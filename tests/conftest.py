@@ -7,6 +7,8 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 
+pytest_plugins = ["tests.hosts.emulation", "tests.hosts.selection"]
+
 
 @pytest.fixture(scope="session")
 def shared():

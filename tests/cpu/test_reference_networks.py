@@ -11,8 +11,8 @@ from cliffless.cpu import backend
 from cliffless.cpu.targets import AVX2
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
-from cliffless.runtime.program import Image
 from tests.building import kernels_of
+from tests.cpu.planning import no_machine_code
 
 KERNELS = {
     "mobilenetv2": {"banded": 14, "depthwise": 3, "direct": 1, "map": 1, "pointwise": 16, "reduce": 1},
@@ -49,13 +49,8 @@ SHAPES = {
 @cache
 def planned(name, disabled=frozenset()):
     """The network's plan for AVX2, without the time that LLVM would take or the memory that weights would."""
-
-    def no_image(routines, *_):
-        return Image(b"", {routine.name: [0, 0] for routine in routines}, {})
-
     data = zoo.path(name).read_bytes()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend, "build_image", no_image)
+    with no_machine_code(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "_gather_weights", lambda weights: weights.usual.size / len(data))
         return pipeline.compile_model(read_model(data, Request()), backend.CpuBackend(AVX2, disabled))
 

@@ -19,6 +19,7 @@ from cliffless.plan.steps import THREADS, Fault, Hint
 from cliffless.plan.views import View
 from cliffless.runtime.native import LoadedImage, address_of
 from cliffless.runtime.systems import system
+from tests.hosts.selection import note_dependence
 
 KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
 
@@ -27,7 +28,7 @@ def on_host(target):
     """The target's lanes and tiles, in this machine's instructions."""
     host = host_target()
     features = host.features if target.vector_bytes == host.vector_bytes else ()  # they come in the host's width
-    return replace(target, triple=host.triple, cpu=host.cpu, features=features)
+    return replace(target, name=f"{target.name} on the host", triple=host.triple, cpu=host.cpu, features=features)
 
 
 every_target = pytest.mark.parametrize("target", [on_host(target) for target in TARGETS.values()], ids=list(TARGETS))
@@ -56,6 +57,9 @@ class Compiled:
     """A node's steps from the named algorithm, or without a name the whole choice. Each call binds the sizes."""
 
     def __init__(self, node, name, target, gap=0, views=None):
+        takes_bytes = any(value.dtype in (np.int8, np.uint8) for value in node.inputs)
+        if target.name == host_target().name or takes_bytes:  # `on_host` passes the host's dot products on
+            note_dependence()
         self.node = node
         self.inputs = views or [
             spaced(value.shape, value.dtype, gap) if value.constant is None else View.of_constant(value.constant)

@@ -1,19 +1,24 @@
 """Quantised layers run on bytes, and each is within one step of its exact value."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
 
 import cliffless
+from cliffless.cpu.targets import AVX2, AVX512
 from cliffless.graph import primitives as p
 from cliffless.graph.builder import Builder
 from cliffless.graph.recorder import constant
 from tests.building import BATCH, HEIGHT, WIDTH, compiled, kernels_of, run, tensor, window
 from tests.cpu.kernels.weights.test_formats import noise
+from tests.cpu.planning import no_machine_code
 from tests.interpreter import interpret
 
 CHANNELS = 40
+VNNI = replace(AVX512, features=("avx512vnni",))
 
 
 class Layer(Builder):
@@ -100,16 +105,29 @@ def float_tensors(compilation):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_stays_in_integers_and_rounds_as_exact_arithmetic_does(name, dtype):
-    kernels, layer = LAYERS[name]
-    compilation = compiled(graph_of(layer, dtype), disabled=["winograd"])  # whether that wins depends on the CPU
+    _, layer = LAYERS[name]
+    compilation = compiled(graph_of(layer, dtype))
     x = noise((2, 13, 19, CHANNELS), dtype, seed=1)
-    assert [kernel for kernel in kernels_of(compilation) if kernel in kernels or name != "mean"] == kernels
     assert not float_tensors(compilation)
     (result,), (exact,) = run(compilation, x), interpret(graph_of(layer, dtype, np.float64), [x])
     assert len(np.unique(exact)) > 1
     errors = np.abs(result.astype(int) - exact)
     assert errors.max() <= 1
     assert errors.mean() < (0.1 if name == "average pool" else 0.01)  # only a tie can round the other way
+
+
+@pytest.mark.parametrize("target", [AVX2, VNNI], ids=["avx2", "vnni"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_needs_no_step_beside_its_own_kernels(name, dtype, target):
+    kernels, layer = LAYERS[name]
+    # VNNI multiplies signed bytes. The unsigned weights here do not fit those once their zero points are taken off,
+    # so a product takes the zero points' share from each row's sum.
+    if target is VNNI and dtype == np.uint8 and kernels in (["pointwise"], ["matmul"]):
+        kernels = ["reduce", *kernels]
+    with no_machine_code():
+        found = kernels_of(compiled(graph_of(layer, dtype), target, disabled=["winograd"]))
+    assert [kernel for kernel in found if kernel in kernels or name != "mean"] == kernels
 
 
 def test_a_residual_block_is_one_step_for_each_convolution():

@@ -181,9 +181,13 @@ def test_weights_that_are_often_large_are_widened_instead():
 
 
 def emulated_quads(byte):
+    def bytes_of(words, dtype):
+        """By shifts, on which LLVM spends far less time than on shuffles."""
+        signed = [words.bitcast(np.int32) << (24 - 8 * place) >> 24 for place in range(4)]
+        return signed if dtype == np.int8 else [each & 0xFF for each in signed]
+
     def add_quads(total, left, right):
-        products = left.bitcast(byte).to(np.int32) * right.bitcast(np.int8).to(np.int32)
-        return sum((products.shuffle(range(first, products.lanes, 4)) for first in range(4)), total)
+        return sum((x * y for x, y in zip(bytes_of(left, byte), bytes_of(right, np.int8))), total)
 
     return add_quads
 
