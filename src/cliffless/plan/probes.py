@@ -34,7 +34,9 @@ class Probes:
     def __init__(self, dims: Sequence[Dim], counts: Sequence[Dim]):
         symbols = _symbols_in([*dims, *counts])
         picks = _picks(len(symbols))
-        self._known = {atom: _LENGTHS[row].clip(atom.low, atom.high) for atom, row in zip(symbols, picks)}
+        self._known: dict[Atom, Array] = {
+            atom: _LENGTHS[row].clip(atom.low, atom.high) for atom, row in zip(symbols, picks)
+        }
         self.possible = np.ones(picks.shape[1], bool)  # where every tensor has a sensible count
         for elements in map(self.evaluate, counts):
             self.possible &= (elements > 0) & (elements <= _MOST_ELEMENTS)

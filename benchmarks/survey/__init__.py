@@ -1,0 +1,1 @@
+"""A survey of single layers at random sizes. Each module beside `cases` and `__main__` declares some families."""
