@@ -101,6 +101,13 @@ def test_a_huge_angle_does_not_change_its_neighbours(target):
     np.testing.assert_array_equal(alone[x == mixed], beside[x == mixed])
 
 
+def test_a_kernel_that_always_calls_the_c_library_is_marked_slow():
+    b = Builder()
+    (step,) = Compiled(fused_node(b, b.map("exp", tensor(WIDTH, dtype=np.float64))), "map", host_target()).steps
+    assert step.slow
+    assert "C library" in step.reason
+
+
 @two_targets
 def test_gelu_is_within_its_bound_and_exact_in_its_tails(target):
     x = np.concatenate([SWEEP, np.float32([np.inf, np.nan])])

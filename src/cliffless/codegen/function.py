@@ -66,6 +66,7 @@ class Function:
         self.parameters = [Register(self, f"%p{index}", INT64) for index in range(parameters)]
         self.declarations: dict[str, None] = {}
         self._callees: dict[Routine, None] = {}
+        self._usual_calls: dict[str, None] = {}  # the names of what is called outside `rarely`
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._exits: list[str] = []
@@ -127,6 +128,14 @@ class Function:
         yield
         self._enter(after, coming_from=f"br label %{after}")
 
+    @contextmanager
+    def rarely(self, condition: Register) -> Iterator[None]:
+        """As `when`, for a case that ordinary inputs never reach. `library_calls` leaves out what only it calls."""
+        usual_calls = dict(self._usual_calls)
+        with self.when(condition):
+            yield
+        self._usual_calls = usual_calls
+
     def either(self, condition: Register) -> Iterator[bool]:
         """An if and its else: `for holds in function.either(condition)` emits each side in turn."""
         first, second, after = self._label(), self._label(), self._label()
@@ -179,6 +188,7 @@ class Function:
     def _call_text(self, name: str, result: str, arguments: Sequence[Argument], variadic: bool = False) -> str:
         types = f"{arguments[0].type}, ..." if variadic else ", ".join(argument.type for argument in arguments)
         self.declarations[f"declare {result} @{name}({types})"] = None
+        self._usual_calls[name] = None
         return f"call {result} ({types}) @{name}({', '.join(map(str, arguments))})"
 
     def call(
@@ -193,10 +203,9 @@ class Function:
         self.emit(self._call_text(name, "void", arguments))
 
     def library_calls(self) -> list[str]:
-        """The functions of the C library that this one calls."""
+        """The functions of the C library that this one calls on ordinary inputs."""
         own = {routine.name for routine in self._callees}
-        names = [declaration.partition("@")[2].partition("(")[0] for declaration in self.declarations]
-        return [name for name in names if not name.startswith("llvm.") and name not in own]
+        return [name for name in self._usual_calls if not name.startswith("llvm.") and name not in own]
 
     def _words(self, arguments: Sequence[Index | Pointer]) -> list[Register]:
         return [argument.address if isinstance(argument, Pointer) else self.index(argument) for argument in arguments]

@@ -33,7 +33,7 @@ def _for_any_angle(name: str, x: Register, usual: Register) -> Register:
     code, result = x.function, Variable(usual.to(np.float32))
     is_huge = x.intrinsic("fabs") > _LARGEST_ANGLE
     any_huge = is_huge if x.lanes == 1 else code.call(f"llvm.vector.reduce.or.v{x.lanes}i1", [is_huge], BOOL)
-    with code.when(any_huge):
+    with code.rarely(any_huge):
         angles = code.stack(np.float32, x.lanes)
         angles.store(x)
         with code.loop(0, x.lanes) as lane:
