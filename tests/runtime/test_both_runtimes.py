@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from cliffless import InputError
+from cliffless.runtime.memory import CALLS_IN_PERIOD
 from tests.cli.commands import command, saved
 from tests.runtime import machines
 from tests.runtime.both_runtimes import open_session
@@ -186,3 +187,34 @@ def test_a_call_that_cannot_fit_leaves_the_arena_to_later_ones(built):
         print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     """
     assert int(in_new_process(script, built(ARENA_AND_OUTPUT), CLIFFLESS_MEMORY_LIMIT=str(16 * MIB))) < 50
+
+
+def test_what_a_long_run_of_calls_has_not_needed_is_given_back(built):
+    script = f"""
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+        session, huge = open_session(sys.argv[1]), np.ones(2**24, np.float32)
+        before = resident()
+        for _ in range(2):
+            assert session.run(huge, [0])[0][0] == 2**24
+            print(resident() - before)
+            assert all(session.run([1, 2], [1])[0][0] == 4 for _ in range({2 * CALLS_IN_PERIOD}))
+            print(resident() - before)
+    """
+    megabytes = list(map(int, in_new_process(script, built(ARENA_AND_OUTPUT)).split()))
+    assert min(megabytes[::2]) >= 60
+    assert max(megabytes[1::2]) <= 4
+
+
+def test_sizes_that_come_in_turn_take_no_page_faults(built):
+    script = f"""
+        import ctypes, resource
+        ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)
+        session, x = open_session(sys.argv[1]), np.ones(2**20, np.float32)
+        session.run(x, [0])
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for call in range({4 * CALLS_IN_PERIOD}):
+            session.run(x[: 2**20 if call % 77 == 0 else 1 + call], [0])
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """
+    assert int(in_new_process(script, built(ARENA_AND_OUTPUT))) < 50

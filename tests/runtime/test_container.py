@@ -165,3 +165,25 @@ def test_a_mutated_description_with_a_right_checksum_raises_only_our_errors(prog
         except CliffError:
             refused += 1
     assert refused > 0.3 * FUZZ_CASES
+
+
+def with_spare_weights(program, size):
+    return program._replace(weights=memoryview(bytes(program.weights) + b"\1" * size), spare_bytes=size)
+
+
+def resident_bytes_of(path):
+    mapping = Path("/proc/self/smaps").read_text().partition(str(path))[2]
+    return 1024 * int(mapping.partition("Rss:")[2].split()[0])
+
+
+def test_loading_leaves_spare_weights_out_of_memory(program, tmp_path):
+    session = open_as(tmp_path, content(with_spare_weights(program, 2**25 + 64)))
+    session.run(None, {"x": noise(1, 3, 8, 8)})
+    assert 0 < resident_bytes_of(tmp_path / "model.cliff") < 2**23
+
+
+def test_the_checksum_covers_spare_weights(program, tmp_path):
+    data = bytearray(content(with_spare_weights(program, 2**20)))
+    data[len(program.weights) + 2**19] ^= 2
+    with pytest.raises(ModelError, match="checksum"):
+        open_as(tmp_path, data)

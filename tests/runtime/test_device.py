@@ -16,7 +16,8 @@ class Separate(device.Cpu):
     def allocate(self, size, old):
         memory = super().allocate(size, None)
         if old:
-            memory.owner[: old.size] = old.owner
+            kept = min(old.size, memory.size)
+            memory.owner[:kept] = old.owner[:kept]
         return memory
 
     def copy_in(self, array):

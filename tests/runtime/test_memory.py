@@ -1,11 +1,12 @@
-"""Host steps under the memory limit. Its other rules are in test_both_runtimes.py."""
+"""Host steps under the memory limit, and giving memory back. The other rules are in test_both_runtimes.py."""
 
 import numpy as np
 import pytest
 
-from cliffless import InferenceSession, InputError
+from cliffless import InferenceSession, InputError, RunOptions
+from cliffless.runtime.memory import CALLS_IN_PERIOD, KEPT_BYTES
 from tests.runtime.machines import MIB
-from tests.session.support import executor_of, model
+from tests.session.support import executor_of, model, options
 
 
 def ones(mebibytes):
@@ -55,3 +56,71 @@ def test_a_sequence_counts_what_it_holds():
     assert session.run(None, {"trips": 8, "x": ones(1)})[0][0] == 1
     with refused():
         session.run(None, {"trips": 20, "x": ones(1)})
+
+
+SUMS = model("""(float[N] x) => (float[1] y) {
+    axis = Constant<value = int64 {0}>()  sums = CumSum(x, axis)  y = ReduceMax(sums)
+}""")
+
+
+def held(executor):
+    return sum(context.blocks.total for context in executor._idle)
+
+
+def shrinking(devices):
+    run_options = RunOptions()
+    run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", devices)
+    return run_options
+
+
+@pytest.mark.parametrize(
+    ("devices", "shrinks"), [("cpu:0", True), ("gpu:0;cpu:0", True), ("gpu:0", False), ("", False)]
+)
+def test_a_call_may_ask_for_the_arena_to_be_given_back(devices, shrinks):
+    session = InferenceSession(SUMS)
+    assert session.run(None, {"x": ones(8)}, shrinking(devices))[0] == 2**21
+    assert (held(executor_of(session)) == 0) == shrinks
+    assert session.run(None, {"x": ones(8)})[0] == 2**21
+
+
+def test_a_session_without_an_arena_keeps_only_a_small_one():
+    session = InferenceSession(SUMS, options(enable_cpu_mem_arena=False, shape_hint=[2**21]))
+    assert held(executor_of(session)) == 0
+    session.run(None, {"x": ones(8)})
+    assert held(executor_of(session)) == 0
+    session.run(None, {"x": np.ones(9, np.float32)})
+    assert 0 < held(executor_of(session)) <= KEPT_BYTES
+
+
+def test_the_arenas_of_a_burst_go_once_calls_come_one_at_a_time():
+    session = InferenceSession(SUMS)
+    executor, x, busy = executor_of(session), ones(2), []
+    for _ in range(4):
+        session.run(None, {"x": x})
+        busy.append(executor._idle.pop())  # as a call in progress holds it
+    executor._idle.extend(busy)
+    for _ in range(2 * CALLS_IN_PERIOD):
+        session.run(None, {"x": x})
+    assert executor._idle == busy[-1:]
+
+
+def test_the_blocks_of_a_loop_shrink_and_grow_again():
+    session = InferenceSession(loop("t = Add(s, x)"))
+    for _ in range(2):
+        assert session.run(None, {"trips": 3, "x": ones(4)})[0][-1] == 4
+        for call in range(2 * CALLS_IN_PERIOD):
+            assert session.run(None, {"trips": call % 4, "x": np.float32([1, 2])})[0][1] == 2 + 2 * (call % 4)
+        assert held(executor_of(session)) < KEPT_BYTES
+
+
+def test_a_variant_that_calls_no_longer_bring_gives_its_arena_back():
+    text = """(float[N, M] x, int64[1] axes) => (float[?] y) {
+        axis = Constant<value = int64 {0}>()  sums = CumSum(x, axis)  y = ReduceSum<keepdims=0>(sums, axes)
+    }"""
+    session = InferenceSession(model(text))
+    session.run(None, {"x": ones(4).reshape(1024, -1), "axes": [0]})
+    (first,) = session._InferenceSession__runner._recent._known.values()
+    assert held(first.executor) >= 4 * MIB
+    for _ in range(2 * CALLS_IN_PERIOD):
+        session.run(None, {"x": np.ones((2, 2), np.float32), "axes": [1]})
+    assert held(first.executor) == 0

@@ -114,5 +114,6 @@ def compile_model(
         steps=sequencer.steps,
         metadata=model.metadata,
         weights=_gather_weights(sequencer.weights),
+        spare_bytes=sequencer.weights.spare.size,
     )
     return Compilation(program, graph, driver(backend), kernels, sequencer.arenas, sequencer.conditions)

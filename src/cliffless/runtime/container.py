@@ -29,7 +29,8 @@ _CHECKED_FROM = 12
 _PLAIN_FIELDS = {"abi": int, "target": dict, "metadata": dict} | dict.fromkeys(
     ("inputs", "outputs", "events", "steps"), list
 )
-_PLATFORM_FIELDS = ("device", "system")  # files of the first release lack them, and get `Program`'s defaults
+_LATER_FIELDS = {"device": str, "system": str, "spare_bytes": int}  # first-release files get `Program`'s defaults
+_PIECE_BYTES = 2**18  # read at a time, so that they are checked while they are in the CPU's cache
 _MAPPED_FROM = system.HUGE_PAGE // 4  # a smaller file is not worth sharing, so it is copied
 
 
@@ -46,7 +47,7 @@ def encode(program: Program) -> list[memoryview]:
     for name, section in sections.items():
         places[name] = [end, section.nbytes]
         end += section.nbytes
-    description = {name: getattr(program, name) for name in (*_PLAIN_FIELDS, *_PLATFORM_FIELDS)} | {
+    description = {name: getattr(program, name) for name in (*_PLAIN_FIELDS, *_LATER_FIELDS)} | {
         "written_by": __version__,
         "sections": places,
         "image": {"symbols": program.image.symbols, "imports": program.image.imports},
@@ -64,7 +65,7 @@ def read(descriptor: int, name: str) -> Program:
     """Maps a file that was just opened. Checking it also takes the page faults that the first call would."""
     size = os.fstat(descriptor).st_size
     if size >= _MAPPED_FROM:
-        return _decode(system.map_file(descriptor, size), name)
+        return _decode(system.map_file(descriptor, size), name, descriptor)
     with open(descriptor, "rb", buffering=0, closefd=False) as file:
         return from_bytes(file.read(), name)
 
@@ -75,7 +76,20 @@ def from_bytes(data: bytes, name: str) -> Program:
     return _decode(memoryview(memory)[: len(data)], name)
 
 
-def _decode(content: memoryview, name: str) -> Program:
+def _checksum(content: memoryview, spare_bytes: int, weights_end: int, descriptor: int | None) -> int:
+    """Spare weights are read from the file rather than through its mapping, which would make them resident."""
+    if descriptor is None or not 0 < spare_bytes <= weights_end - _PREFIX.size:
+        return zlib.crc32(content[_CHECKED_FROM:])
+    start = weights_end - spare_bytes
+    checksum = zlib.crc32(content[_CHECKED_FROM:start])
+    for offset in range(start, weights_end, _PIECE_BYTES):
+        checksum = zlib.crc32(os.pread(descriptor, min(_PIECE_BYTES, weights_end - offset), offset), checksum)
+    return zlib.crc32(content[weights_end:], checksum)
+
+
+def _decode(content: memoryview, name: str, descriptor: int | None = None) -> Program:
+    """`descriptor` is the file that `content` maps, if it does."""
+
     def damaged(reason: str) -> ModelError:
         return ModelError(f"{name} is damaged: {reason}. Copy it again, or make it anew with `cliffless compile`")
 
@@ -86,14 +100,19 @@ def _decode(content: memoryview, name: str) -> Program:
     _, checksum, version, size, start = _PREFIX.unpack_from(content)
     if size != len(content):
         raise damaged(f"it should have {size:,} bytes, and has {len(content):,}")
-    if zlib.crc32(content[_CHECKED_FROM:]) != checksum:
-        raise damaged("its checksum does not match")
-    if version > FORMAT_VERSION:
-        raise _too_new(name, "format", version, FORMAT_VERSION)
+
+    def verify(spare_bytes: int = 0, weights_end: int = 0) -> None:
+        if _checksum(content, spare_bytes, weights_end, descriptor) != checksum:
+            raise damaged("its checksum does not match")
+        if version > FORMAT_VERSION:
+            raise _too_new(name, "format", version, FORMAT_VERSION)
+
     try:
         program = _program(json.loads(bytes(content[start:])), content[:start])
     except (ValueError, LookupError, TypeError, RecursionError) as error:
+        verify()  # either of these faults would be the cause
         raise damaged(f"its description cannot be read ({error})") from error
+    verify(program.spare_bytes, _PREFIX.size + len(program.weights))
     if program.abi > abi.ABI_VERSION:
         raise _too_new(name, "runtime interface", program.abi, abi.ABI_VERSION)
     return program
@@ -116,7 +135,7 @@ def _program(description: Json, content: memoryview) -> Program:
     def image(name: str) -> Image:
         return Image(bytes(section(name)), dict(description[name]["symbols"]), dict(description[name]["imports"]))
 
-    fields = _PLAIN_FIELDS | {name: str for name in _PLATFORM_FIELDS if name in description}
+    fields = _PLAIN_FIELDS | {name: kind for name, kind in _LATER_FIELDS.items() if name in description}
     for name, kind in fields.items():
         if not isinstance(description[name], kind):
             raise TypeError(f"{name!r} has the wrong type")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from struct import Struct
 from typing import Any, Protocol, TypeAlias
@@ -14,7 +14,7 @@ import numpy as np
 from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi, host
 from cliffless.runtime.device import Device, Memory
-from cliffless.runtime.memory import Blocks
+from cliffless.runtime.memory import CALLS_IN_PERIOD, Blocks
 from cliffless.runtime.native import DATA_POINTER, address_of
 from cliffless.runtime.program import Array, Json, Program
 
@@ -47,10 +47,18 @@ class Context:
     """Used by one call at a time, and kept for later ones."""
 
     def __init__(
-        self, program: Program, enter: Callable[[int], int], fixed: dict[int, int], device: Device, limit: int
+        self,
+        program: Program,
+        enter: Callable[[int], int],
+        host_steps: Mapping[int, host.Step],
+        fixed: dict[int, int],
+        device: Device,
+        limit: int,
     ):
+        """`host_steps` are by the index of their event. `fixed` holds the registers that all calls share."""
         self._program = program
         self._enter = enter
+        self._host_steps = host_steps
         self._device = device
         self.blocks = Blocks(device, limit)
         self.registers = memoryview(bytearray(program.registers)).cast("q")
@@ -67,6 +75,11 @@ class Context:
             if event["kind"] == "outputs"
         }
         self._host_results: dict[int, Memory] = {}  # by the register that points to each
+        self._block_registers = {
+            event["pointer"]: event["capacity"] for event in program.events if event["kind"] == "memory"
+        }
+        self.calls_left = CALLS_IN_PERIOD  # until its period ends
+        self.last_call = 0  # by the executor's count
 
     def run(
         self, inputs: Sequence[Array], objects: list[Any], spans: list[Span] | None = None, stop: Stop | None = None
@@ -115,6 +128,14 @@ class Context:
             self._answer(status, [], None)
         self.blocks.prepare()
 
+    def end_period(self) -> None:
+        """Gives back the memory that the period's calls have not needed."""
+        registers = self.registers
+        for pointer, capacity in self._block_registers.items():
+            registers[pointer] = self.blocks.trim(registers[pointer])
+            registers[capacity] = -1
+        self.calls_left = CALLS_IN_PERIOD
+
     def _trace(self, spans: list[Span]) -> int:
         trace = np.empty((_TRACE_SPANS, 3), np.int64)
         self.registers[abi.TRACE] = start = trace.ctypes.data
@@ -140,7 +161,7 @@ class Context:
             return
         start = time.monotonic_ns()
         try:
-            self._host_step(event, objects)
+            self._host_step(self._host_steps[status], event, objects)
         except (CliffError, ValueError, LookupError, ArithmeticError, MemoryError) as error:
             name, operator = (self._program.steps[event["step"]]["nodes"] or [("", event["function"])])[0]
             raise InputError(f"node {name!r} ({operator}): {error}") from error
@@ -156,10 +177,10 @@ class Context:
         self.blocks.count_arrays(math.prod(shape) * dtype.itemsize)
         return self._device.copy_out(self.registers[tensor["pointer"]], dtype, shape)
 
-    def _host_step(self, event: Json, objects: list[Any]) -> None:
+    def _host_step(self, step: host.Step, event: Json, objects: list[Any]) -> None:
         bytes_before, objects_before = self.blocks.array_bytes, len(objects)
         inputs = list(map(self._host_input, event["inputs"]))
-        results = host.call(event["function"], inputs, event["attributes"], objects)
+        results = step(inputs, objects)
         if len(objects) == objects_before:  # otherwise a sequence may keep the inputs until the call ends
             self.blocks.array_bytes = bytes_before
         for tensor, result in zip(event["outputs"], results, strict=True):

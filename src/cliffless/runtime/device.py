@@ -31,7 +31,10 @@ class Device(Protocol):
         """The most bytes that this process could have."""
 
     def allocate(self, size: int, old: Memory | None) -> Memory:
-        """At least `size` bytes, which take the place of `old` and start with its content. Raises `MemoryError`."""
+        """At least `size` bytes, which take the place of `old` and start with its content, as far as it fits.
+
+        Raises `MemoryError`.
+        """
 
     def prepare(self, memory: Memory) -> None:
         """Pays now what a first use of new memory would."""

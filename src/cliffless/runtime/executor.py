@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi, host
 from cliffless.runtime.context import Context, Span, Stop
 from cliffless.runtime.device import DEVICES
-from cliffless.runtime.memory import MOST_PREPARED_BYTES, memory_limit
+from cliffless.runtime.memory import CALLS_IN_PERIOD, KEPT_BYTES, MOST_PREPARED_BYTES, memory_limit
 from cliffless.runtime.native import LoadedImage, address_of, check_array_layout
 from cliffless.runtime.pool import shared_pool
 from cliffless.runtime.program import Array, Program
@@ -37,9 +37,11 @@ class Executor:
         self.program = program
         self._device = DEVICES[program.device]()
         self._weights = self._device.copy_in(np.frombuffer(program.weights, np.uint8))
-        for event in program.events:
-            if event["kind"] == "host":
-                host.find(event["function"])  # so that no call has to import it
+        self._host_steps = {
+            status: host.Step(event["function"], event["attributes"])
+            for status, event in enumerate(program.events)
+            if event["kind"] == "host"
+        }
         self.image = LoadedImage(program.image)
         self._enter = _ENTRY(self.image.function_address("cliffless_run"))
         self._pool = shared_pool(program.abi, program.pool)
@@ -53,10 +55,11 @@ class Executor:
             abi.POOL: self._pool.address,
         }
         self._limit = memory_limit(self._device)
-        self._idle = [self._new_context()]
+        self._idle = [self._new_context()]  # a stack, so that the contexts which calls can do without stay unused
+        self._calls = 0
 
     def _new_context(self) -> Context:
-        return Context(self.program, self._enter, self._fixed, self._device, self._limit)
+        return Context(self.program, self._enter, self._host_steps, self._fixed, self._device, self._limit)
 
     def prepare(self) -> None:
         """Gives the first call the arena that the nominal shapes need, unless that is a wild guess."""
@@ -83,7 +86,7 @@ class Executor:
             except CliffError:
                 if not 0 < context.blocks.excess <= kept_bytes:
                     context.blocks.excess = 0
-                    self._idle.append(context)
+                    self._put_back(context)
                     raise
             # Blocks that earlier calls sized took this one past the memory limit, so it starts again without them.
             context = self._new_context()
@@ -91,5 +94,22 @@ class Executor:
                 trace.spans.clear()
         if trace is not None:
             trace.registers.extend(context.registers)
-        self._idle.append(context)
+        self._put_back(context)
         return outputs
+
+    def _put_back(self, context: Context) -> None:
+        context.last_call = self._calls = self._calls + 1
+        context.calls_left -= 1
+        if not context.calls_left:
+            context.end_period()
+            self._drop_idle(lambda other: self._calls - other.last_call >= CALLS_IN_PERIOD)
+        self._idle.append(context)
+
+    def release_memory(self) -> None:
+        """Gives back the working memory that no call is using."""
+        self._drop_idle(lambda context: context.blocks.total > KEPT_BYTES)
+
+    def _drop_idle(self, is_unwanted: Callable[[Context], bool]) -> None:
+        for context in filter(is_unwanted, self._idle.copy()):
+            with suppress(ValueError):  # another thread has taken it
+                self._idle.remove(context)

@@ -56,3 +56,4 @@ class Program(NamedTuple):
     # another device or system must have a target whose name that release does not know.
     device: str = "cpu"
     system: str = "linux"
+    spare_bytes: int = 0  # the end of `weights`, which no call at the nominal shapes reads

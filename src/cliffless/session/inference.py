@@ -18,7 +18,7 @@ from cliffless.runtime.device import require_runnable
 from cliffless.runtime.program import Json
 from cliffless.session import loading
 from cliffless.session.binding import IOBinding
-from cliffless.session.options import RunOptions, SessionOptions, Settings, thread_count
+from cliffless.session.options import RunOptions, SessionOptions, Settings, asks_for_shrinkage, thread_count
 from cliffless.session.providers import CPU_PROVIDER, ProviderOptions, Providers, check_providers
 from cliffless.session.runners import Overrides, Runner, Variants, make_runner
 from cliffless.session.source import ModelArgument, Source
@@ -75,6 +75,8 @@ class InferenceSession:
         self.__inputs, self.__outputs, self.__metadata = runner.inputs, runner.outputs, runner.metadata
         overridable = runner.metadata.get("overridable")
         self.__overrides = Overrides(overridable, open_runner) if overridable else None
+        if not options.enable_cpu_mem_arena:
+            self.__release_memory()
         self.__positions = {port["name"]: index for index, port in enumerate(runner.outputs)}
         self.__profile: Profile | None = None
         self.__write_profile: Callable[[], str | None] = str
@@ -96,8 +98,17 @@ class InferenceSession:
         positions = None if output_names is None else self.__positions_of(output_names)
         if (overrides := self.__overrides) is not None:
             runner = overrides.runner_for(input_feed) or runner
-        results = runner.run(input_feed, self.__profile, run_options)
+        try:
+            results = runner.run(input_feed, self.__profile, run_options)
+        finally:
+            if not self.__options.enable_cpu_mem_arena or (run_options and asks_for_shrinkage(run_options)):
+                self.__release_memory()
         return list(map(results.__getitem__, positions)) if positions else results
+
+    def __release_memory(self) -> None:
+        for holder in self.__runner, self.__overrides:
+            if holder is not None:
+                holder.release_memory()
 
     def __running(self) -> Runner | Variants:
         if self.__runner is None:

@@ -37,6 +37,7 @@ class SessionOptions:
     - `shape_hint`: the usual shape of the input, or a dict of them by name. It tunes, and restricts nothing.
     - `disabled_algorithms`: names of algorithms not to use, such as "winograd".
     - `enable_cache`: whether to use the disk cache.
+    - `enable_cpu_mem_arena`: whether to keep a call's working memory for later calls.
     - `enable_profiling`, `profile_file_prefix`: see `InferenceSession.end_profiling`.
 
     The other fields are onnxruntime's. They are accepted and have no effect.
@@ -72,10 +73,11 @@ class SessionOptions:
         self.shape_hint: Mapping[str, Sequence[int]] | Sequence[int] | None = None
         self.disabled_algorithms: Iterable[str] = []
         self.enable_cache = True
+        self.enable_cpu_mem_arena = True
         self.enable_profiling = False
         self.profile_file_prefix = "cliffless_profile_"
 
-        self.enable_cpu_mem_arena = self.enable_mem_pattern = self.enable_mem_reuse = True
+        self.enable_mem_pattern = self.enable_mem_reuse = True
         self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
         self.execution_order = ExecutionOrder.DEFAULT
         self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -127,6 +129,12 @@ class RunOptions:
         if key not in self._entries:
             raise InputError(f"these RunOptions have no entry {key!r}")
         return self._entries[key]
+
+
+def asks_for_shrinkage(options: RunOptions) -> bool:
+    """Whether the CPU is among the devices, as in "cpu:0;gpu:0", whose arenas are to be given back after the call."""
+    devices = options._entries.get("memory.enable_memory_arena_shrinkage")
+    return bool(devices) and any(device.partition(":")[0].strip() == "cpu" for device in str(devices).split(";"))
 
 
 class Settings(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -14,6 +14,7 @@ from cliffless.runtime import boundary
 from cliffless.runtime.context import Stop
 from cliffless.runtime.executor import Executor
 from cliffless.runtime.host import patterns
+from cliffless.runtime.memory import CALLS_IN_PERIOD
 from cliffless.runtime.program import Array, Json, Program
 from cliffless.session.inputs import as_array, check_names, with_checked_shape
 from cliffless.session.loading import NO_VARIANT, Need, Variant
@@ -73,6 +74,9 @@ class Runner:
             results[index] = boundary.decode(details, results[index], objects)
         return results
 
+    def release_memory(self) -> None:
+        self.executor.release_memory()
+
     def _convert(self, feed: Feed, objects: list[Any]) -> list[Array]:
         check_names(self.inputs, feed)
         arrays = [as_array(port, feed.get(port["name"]), objects) for port in self.inputs]
@@ -104,6 +108,8 @@ class _Recent:
 
     def __init__(self) -> None:
         self._known: OrderedDict[object, Runner | Variants] = OrderedDict()
+        self._calls = 0
+        self._used: set[object] = set()  # the keys of this period of calls
 
     def get(self, key: object, make: Callable[[], Runner | Variants]) -> Runner | Variants:
         # A runner in use never leaves the table, or a call in another thread would load it again.
@@ -113,7 +119,17 @@ class _Recent:
             self._known.move_to_end(key)
             while len(self._known) > _MOST_VARIANTS:
                 self._known.popitem(last=False)
+        self._used.add(key)
+        self._calls += 1
+        if self._calls >= CALLS_IN_PERIOD:
+            used, self._used, self._calls = self._used, set(), 0
+            self.release_memory(but=used)
         return runner
+
+    def release_memory(self, but: Container[object] = ()) -> None:
+        for key, runner in list(self._known.items()):
+            if key not in but:
+                runner.release_memory()
 
 
 class Variants:
@@ -131,6 +147,9 @@ class Variants:
         key = (*values, *variant.shapes.items(), *variant.least_shapes.items())
         runner = self._recent.get(key, lambda: make_runner(self._load, self._threads, variant, self.inputs))
         return runner.run(feed, profile, stop)
+
+    def release_memory(self) -> None:
+        self._recent.release_memory()
 
 
 class Overrides:
@@ -150,6 +169,9 @@ class Overrides:
             return None
         overridden = tuple(sorted(self._names.intersection(feed)))
         return self._recent.get(overridden, lambda: self._open_runner(overridden))
+
+    def release_memory(self) -> None:
+        self._recent.release_memory()
 
 
 def make_runner(

@@ -38,7 +38,7 @@ void *cliffless_worker(void *record);
 typedef API(session) session;
 typedef API(tensor) tensor;
 
-struct block { void *address; size_t bytes; struct block *next; };
+struct block { void *address; size_t bytes, needed /* in this period of calls */; struct block *next; };
 
 struct API(session) {
     int64_t registers[REGISTER_BYTES / 8];
@@ -47,6 +47,7 @@ struct API(session) {
     struct block *blocks;
     int64_t limit, block_bytes, output_bytes; /* the blocks and the present call's outputs count together */
     int64_t excess; /* by how much the present call went past the limit */
+    int calls; /* in this period */
     char error[512];
 };
 
@@ -129,25 +130,60 @@ static int check_room(session *self, int64_t more) {
                 ": use smaller ones, or raise " LIMIT_VARIABLE, needed, self->limit);
 }
 
-static int grow_block(session *self, const struct event *event) {
-    size_t needed = self->registers[event->needed], unit = needed > HUGE_PAGE / 2 ? HUGE_PAGE : sysconf(_SC_PAGESIZE);
-    size_t bytes = (needed ? needed + unit - 1 : unit) / unit * unit;
+static struct block *block_of(session *self, const struct event *event) {
     struct block *block = self->blocks;
     while (block && block->address != (void *)self->registers[event->pointer]) block = block->next;
+    return block;
+}
+
+static int is_worth_keeping(const struct block *block) {
+    return block->bytes <= 2 * block->needed || block->bytes <= KEPT_BYTES;
+}
+
+static int resize_block(session *self, struct block *block, size_t needed) {
+    size_t unit = needed > HUGE_PAGE / 2 ? HUGE_PAGE : sysconf(_SC_PAGESIZE);
+    size_t bytes = (needed ? needed + unit - 1 : unit) / unit * unit;
+    void *address = block->address ? mremap(block->address, block->bytes, bytes, MREMAP_MAYMOVE)
+                                   : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address == MAP_FAILED) return -1;
+    if (unit == HUGE_PAGE) madvise(address, bytes, MADV_HUGEPAGE);
+    self->block_bytes += bytes - block->bytes;
+    block->address = address;
+    block->bytes = bytes;
+    return 0;
+}
+
+static int grow_block(session *self, const struct event *event) {
+    size_t needed = self->registers[event->needed];
+    struct block *block = block_of(self, event);
     if (!block) {
         if (!(block = calloc(1, sizeof *block))) return fail(self, "out of memory");
         block->next = self->blocks;
         self->blocks = block;
     }
-    if (check_room(self, needed - block->bytes)) return -1;
-    void *address = block->address ? mremap(block->address, block->bytes, bytes, MREMAP_MAYMOVE)
-                                   : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (address == MAP_FAILED) return fail(self, "these inputs need %zu bytes of memory, which were refused", needed);
-    if (unit == HUGE_PAGE) madvise(address, bytes, MADV_HUGEPAGE);
-    self->block_bytes += bytes - block->bytes;
-    self->registers[event->pointer] = (intptr_t)(block->address = address);
-    self->registers[event->capacity] = block->bytes = bytes;
+    if (!block->address || needed > block->bytes) {
+        if (check_room(self, needed - block->bytes)) return -1;
+        if (resize_block(self, block, needed))
+            return fail(self, "these inputs need %zu bytes of memory, which were refused", needed);
+    }
+    block->needed = needed;
+    self->registers[event->pointer] = (intptr_t)block->address;
+    self->registers[event->capacity] = is_worth_keeping(block) ? block->bytes : needed;
     return 0;
+}
+
+/* Shrinks the blocks of which a period's calls needed less than half. The next period starts with no capacity, so
+ * that the driver's requests tell what it needs. */
+static void end_period(session *self) {
+    for (const struct event *event = events; event < events + EVENTS; event++) {
+        struct block *block = event->kind == MEMORY ? block_of(self, event) : NULL;
+        if (!block) continue;
+        if (!is_worth_keeping(block)) resize_block(self, block, block->needed); /* if refused, it stays as it is */
+        self->registers[event->pointer] = (intptr_t)block->address;
+        self->registers[event->capacity] = -1;
+    }
+    for (struct block *block = self->blocks; block; block = block->next) block->needed = 0;
+    self->calls = 0;
 }
 
 static void free_blocks(session *self) {
@@ -173,7 +209,7 @@ static void reset_registers(session *self, int threads) {
 static void prepare(session *self) {
     read_pages(cliffless_image, IMAGE_BYTES);
     read_pages(cliffless_instructions, INSTRUCTION_BYTES);
-    read_pages(cliffless_weights, WEIGHT_BYTES);
+    read_pages(cliffless_weights, USUAL_WEIGHT_BYTES);
     for (const struct port *port = input_ports; port->name; port++)
         memcpy(self->registers + port->first_register + 1, port->nominal.items, 8 * port->nominal.count);
     for (int64_t status; (status = cliffless_run(self->registers)) >= 0 && events[status].kind == MEMORY;) {
@@ -319,7 +355,10 @@ int API(output_shapes)(session *self, const tensor *inputs, tensor *outputs) {
 }
 
 int API(run)(session *self, const tensor *inputs, tensor *outputs) {
-    return self ? call(self, inputs, outputs, 0) : -1;
+    if (!self) return -1;
+    int result = call(self, inputs, outputs, 0);
+    if (++self->calls == CALLS_IN_PERIOD) end_period(self);
+    return result;
 }
 
 const char *API(error)(const session *self) { return self ? self->error : creation_error; }

@@ -12,7 +12,7 @@ import numpy as np
 
 from cliffless.runtime import abi
 from cliffless.runtime.cpu import ARM_FLAGS, X86_FLAGS, required_flags
-from cliffless.runtime.memory import LIMIT_VARIABLE, MOST_PREPARED_BYTES
+from cliffless.runtime.memory import CALLS_IN_PERIOD, KEPT_BYTES, LIMIT_VARIABLE, MOST_PREPARED_BYTES
 from cliffless.runtime.pool import THREADS_VARIABLE
 from cliffless.runtime.program import Image, Json, Program
 from cliffless.runtime.systems import linux
@@ -75,7 +75,8 @@ def _constants(program: Program, prefix: str) -> Iterator[str]:
     yield f"#define REGISTER_BYTES {len(program.registers)}"
     yield f"#define IMAGE_BYTES {len(program.image.code)}"
     yield f"#define INSTRUCTION_BYTES {len(program.instructions)}"
-    yield f"#define WEIGHT_BYTES {len(program.weights)}"
+    yield f"#define USUAL_WEIGHT_BYTES {len(program.weights) - program.spare_bytes}"
+    yield f"#define EVENTS {len(program.events)}"
     yield f"#define TARGET {_string(program.target['name'])}"
     for name, number in vars(abi).items():
         if name.isupper():
@@ -92,6 +93,8 @@ def _rules(program: Program) -> Iterator[str]:
 
     yield f"#define HUGE_PAGE {linux.HUGE_PAGE}"
     yield f"#define MOST_PREPARED_BYTES {MOST_PREPARED_BYTES}"
+    yield f"#define CALLS_IN_PERIOD {CALLS_IN_PERIOD}"
+    yield f"#define KEPT_BYTES {KEPT_BYTES}"
     yield f"#define LIMIT_VARIABLE {_string(LIMIT_VARIABLE)}"
     yield f"#define THREADS_VARIABLE {_string(THREADS_VARIABLE)}"
     yield _array("flag flags", map(flag, sorted(required_flags(program.target))))

@@ -8,6 +8,7 @@ position and its attributes by keyword; one that handles strings, sequences, opt
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -35,15 +36,27 @@ def find(function: str) -> Any:
     return getattr(import_module(f"{__name__}.{_MODULES[function]}"), function)
 
 
+class Step:
+    """A host step with its attributes, ready for any number of calls at once."""
+
+    def __init__(self, function: str, attributes: Mapping[str, Any]):
+        found = find(function)
+        self._function = function
+        self._takes_objects = _MODULES[function] in _WITH_OBJECTS
+        self._perform = found(**attributes) if isinstance(found, type) else partial(found, **attributes)
+
+    def __call__(self, inputs: Sequence[Array], objects: list[Any]) -> list[Array]:
+        try:
+            with np.errstate(all="ignore"):
+                results = self._perform(objects, *inputs) if self._takes_objects else self._perform(*inputs)
+        except InputError:
+            raise
+        except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
+            shapes = ", ".join(f"{array.dtype}{list(array.shape)}" for array in inputs)
+            raise InputError(f"{self._function} cannot take these inputs of {shapes}: {error}") from error
+        return list(map(np.asarray, results)) if isinstance(results, tuple) else [np.asarray(results)]
+
+
 def call(function: str, inputs: Sequence[Array], attributes: Mapping[str, Any], objects: list[Any]) -> list[Array]:
-    step = find(function)
-    leading = [objects] if _MODULES[function] in _WITH_OBJECTS else []
-    try:
-        with np.errstate(all="ignore"):
-            results = step(*leading, *inputs, **attributes)
-    except InputError:
-        raise
-    except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
-        shapes = ", ".join(f"{array.dtype}{list(array.shape)}" for array in inputs)
-        raise InputError(f"{function} cannot take these inputs of {shapes}: {error}") from error
-    return [np.asarray(result) for result in (results if isinstance(results, tuple) else [results])]
+    """Performs a step once."""
+    return Step(function, attributes)(inputs, objects)
