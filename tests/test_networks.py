@@ -1,6 +1,7 @@
 """Whole networks against ONNX Runtime."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
@@ -8,6 +9,7 @@ from PIL import Image
 import cliffless
 from benchmarks.families import FAMILIES
 from cliffless import zoo
+from tests.pictures import several_pictures
 
 TRAINED = {
     "yolox_nano": ("chelsea", [(1, 3, 416, 416)]),
@@ -23,6 +25,22 @@ SEEDED = {
     "yolov4": [(1, 160, 224, 3), (2, 32, 32, 3)],
     "yolov7-face": [(1, 3, 256, 288), (3, 3, 32, 64)],
 }
+PASSING_ON = ("Concat", "DequantizeLinear", "Identity", "QuantizeLinear", "Reshape", "Transpose")
+
+
+def with_logits(path):
+    """The model, with what enters a final softmax or sigmoid as further outputs.
+
+    After those, most scores are so near zero that any wrong answer of the same kind would agree with them.
+    """
+    model = onnx.load(path)
+    final = {output.name for output in model.graph.output}
+    for node in reversed(model.graph.node):
+        if node.output[0] in final and node.op_type in PASSING_ON:
+            final.update(node.input if node.op_type == "Concat" else node.input[:1])
+        elif node.output[0] in final and node.op_type in ("Sigmoid", "Softmax"):
+            model.graph.output.append(onnx.helper.make_tensor_value_info(node.input[0], onnx.TensorProto.FLOAT, None))
+    return model.SerializeToString()
 
 
 def assert_agreement(model, arrays, tolerance):
@@ -60,4 +78,29 @@ def test_trained_models_agree_at_several_sizes(shared, name):
         pixels = np.atleast_3d(image.resize((shape[3], shape[2]))).transpose(2, 0, 1)
         return (np.broadcast_to(pixels, shape) / 255).astype(np.float32)
 
-    assert_agreement(shared / "models" / f"{name}.onnx", map(picture, TRAINED[name][1]), 1e-3)
+    assert_agreement(with_logits(shared / "models" / f"{name}.onnx"), map(picture, TRAINED[name][1]), 3e-4)
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2_int8_qdq", "shufflenet_v2_12_int8"])
+def test_quantised_classifiers_agree_in_their_logits(shared, name):
+    """One rounding that falls the other way moves those of later layers.
+
+    So ONNX Runtime itself, with and without its optimisations, differs on MobileNetV2 by 3 steps, and by 0.8 as a root
+    mean square. The bounds are the next whole steps.
+    """
+    model, pictures = with_logits(shared / "models" / f"{name}.onnx"), several_pictures(shared, 224, 224)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    if name.startswith("shufflenet"):  # without this its sums saturate on AVX2; with it, it cannot load the other
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        pictures = (pictures / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        pictures = pictures.astype(np.float32).transpose(0, 3, 1, 2)
+    logits, expected = (
+        np.concatenate([session.run(None, {session.get_inputs()[0].name: x[None]})[-1] for x in pictures])
+        for session in (cliffless.InferenceSession(model), onnxruntime.InferenceSession(model, options))
+    )
+    step = np.diff(np.unique(expected)).min()
+    errors = np.rint((logits - expected) / step)
+    assert np.diff(expected, axis=0).std(1).min() > 5 * step  # another picture's answer would fail by far
+    assert abs(errors).max() <= 4
+    assert np.sqrt(np.square(errors).mean(1)).max() <= 1
