@@ -8,7 +8,7 @@ from pathlib import Path
 from cliffless.measure.analysis.compare import compare
 from cliffless.measure.engines.engine import parse_engine
 from cliffless.measure.engines.subject import Subject
-from cliffless.measure.settings import Settings
+from cliffless.measure.settings import FinderSettings
 
 PLANTED = Path(__file__).with_name("planted_adapter.py")
 
@@ -24,7 +24,7 @@ def main():
     for case, *engines in cases:
         start = time.monotonic()
         old, new = (Subject(parse_engine(engine), "zoo:mobilenetv2") for engine in engines)
-        result = compare(old, new, Settings(threads=arguments.threads))
+        result = compare(old, new, FinderSettings(threads=arguments.threads))
         verdicts[case, result.verdict] += 1
         pairs, seconds = len(result.sides[0].processes), time.monotonic() - start
         print(f"{case:8}{result.verdict:13}{result.estimate}  {pairs} pairs  {seconds:.1f} s", flush=True)

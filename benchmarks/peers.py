@@ -21,7 +21,7 @@ from cliffless.cpu.targets import host_target
 from cliffless.measure.engines.engine import parse_engine
 from cliffless.measure.engines.sampling import started, take_turns
 from cliffless.measure.engines.subject import Subject
-from cliffless.measure.settings import Settings
+from cliffless.measure.settings import FinderSettings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 ZOO = {
@@ -91,7 +91,7 @@ def arithmetic(subject, folder):
 
 
 def race(subjects, threads, seconds):
-    with started(subjects, Settings(threads=threads), range(len(subjects))) as workers:
+    with started(subjects, FinderSettings(threads=threads), range(len(subjects))) as workers:
         take_turns(workers, seconds, None, patience=8 * seconds)
     *theirs, ours = [[statistics.median(map(sum, turn)) for turn in worker.samples.turns] for worker in workers]
     ratios = [statistics.median(a / b for a, b in zip(ours, times, strict=True)) for times in theirs]

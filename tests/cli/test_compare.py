@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import pytest
 
-from cliffless.measure.analysis.compare import check_outputs
+from cliffless.measure.analysis.agreement import check_outputs
 from cliffless.measure.analysis.statistics import LOOKS
 from cliffless.measure.engines.engine import parse_engine
 from cliffless.measure.engines.subject import Subject
-from cliffless.measure.reports import handover
-from cliffless.measure.settings import Settings
+from cliffless.measure.reports import scripts
+from cliffless.measure.settings import FinderSettings
 from tests.measure.support import ADAPTER, QUICK, assert_keeps_its_keys, cliffless, faulty, stored_report, write_model
 
 
@@ -76,7 +76,7 @@ def test_a_reproducers_script_needs_only_its_engine(tmp_path, engine):
     file = write_model(tmp_path / "model.onnx")
     np.savez(tmp_path / "inputs_0.npz", x=np.zeros((1, 3, 8, 8), np.float32))
     piece = Subject(parse_engine(engine), "model.onnx", inputs=["inputs_0.npz"], file=file)
-    handover.write_scripts([piece, piece], Settings(), tmp_path)
+    scripts.write_scripts([piece, piece], FinderSettings(), tmp_path)
     assert "cliffless" not in (tmp_path / "run.py").read_text()
     assert "median" in subprocess.check_output([sys.executable, tmp_path / "run.py"], text=True)
 
@@ -138,7 +138,7 @@ def test_memory_ranks_layers_by_their_live_memory_or_says_that_it_cannot(model, 
 def test_a_reproducers_commands_keep_the_engines_variables(tmp_path):
     texts = "onnxruntime==1.20.1,env.MODE=a b", "onnxruntime,env.MODE=c"
     pieces = [Subject(parse_engine(text), "model.onnx", file=tmp_path / "model.onnx") for text in texts]
-    old, new = handover.write_scripts(pieces, Settings(), tmp_path)
+    old, new = scripts.write_scripts(pieces, FinderSettings(), tmp_path)
     assert old.startswith("MODE='a b' uv run") and new.startswith("MODE=c python run.py")
 
 

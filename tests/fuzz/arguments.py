@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 
 from cliffless.cli import finder
-from cliffless.measure.analysis.compare import static_twin
+from cliffless.measure.analysis.static import static_twin
 from cliffless.measure.engines.engine import BUILT_IN, parse_engine
 from cliffless.measure.inputs.sizes import other_sizes
 from tests.formats.onnx.support import parse

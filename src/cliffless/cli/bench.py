@@ -1,6 +1,6 @@
 """`cliffless bench`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -30,35 +30,41 @@ def bench(
     html_file: finder.HtmlFile = None,
 ) -> None:
     """Time a model's import, load, first call and steady state, and show its memory."""
-    from cliffless.measure.analysis import bench as measure
+    from cliffless.measure.analysis import bench as benchmark
     from cliffless.measure.analysis.cliffs import find_cliffs
-    from cliffless.measure.engines.process import EngineError
+    from cliffless.measure.engines.errors import EngineError
     from cliffless.measure.reports import machine, page, report, tables
+    from cliffless.measure.reports.bench_tables import bench_tables, cliff_sentence, cliff_tables, profile_tables
 
     subjects = finder.subjects([model], engines, patterns, shapes, inputs)
+    findings_by_side = []
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
-        sides = measure.bench(subjects, settings)
-        notes = machine.pinning_notes(threads) + measure.cold_start_notes(sides)
-        shown, headlines = tables.bench_tables(sides), []
-        contents: list[dict[str, Any]] = []
+        sides = benchmark.bench(subjects, settings)
+        notes = machine.pinning_notes(threads) + benchmark.cold_start_notes(sides)
         for subject, side in zip(subjects, sides):
             if cliffs or json_file or html_file:
                 try:
-                    measure.add_profile(side, subject, settings)
+                    benchmark.add_profile(side, subject, settings)
                 except EngineError as error:
                     notes.append(f"There are no layers, because {error}")
-            contents.append(report.side_content(side))
             if cliffs:
-                findings = contents[-1]["cliffs"] = find_cliffs(subject, side, settings)
-                shown += tables.cliff_tables(side, findings)
-                headlines.append(tables.cliff_sentence(side, findings))
-    failures = measure.over_limits(sides, max_ms, max_mb)
+                findings_by_side.append(find_cliffs(subject, side, settings))
+
+    shown = bench_tables(sides)
+    contents = [report.side_content(side) for side in sides]
+    headlines = []
+    for side, content, findings in zip(sides, contents, findings_by_side):
+        content["cliffs"] = findings
+        shown += cliff_tables(side, findings)
+        headlines.append(cliff_sentence(side, findings))
+    failures = benchmark.over_limits(sides, max_ms, max_mb)
+    headlines += failures
     title = tables.title(sides[0], threads)
-    terminal.show(shown, notes, headlines + failures, title)
+    terminal.show(shown, notes, headlines, title)
     document = report.document("bench", settings, notes, failures=failures, sides=contents)
     if json_file:
         report.write(document, json_file)
     if html_file:
-        shown += [table for side in sides if side.layers for table in tables.profile_tables(side, None)]
-        page.write_page(html_file, title, headlines + failures, sides, shown, document)
+        shown += [table for side in sides if side.layers for table in profile_tables(side, None)]
+        page.write_page(html_file, title, headlines, sides, shown, document)
     raise typer.Exit(1 if failures else 0)

@@ -12,7 +12,7 @@ from cliffless.errors import InputError
 
 if TYPE_CHECKING:
     from cliffless.measure.bisection.history import History
-    from cliffless.measure.bisection.runner import Step
+    from cliffless.measure.bisection.journal import BisectionStep
 
 
 def bisect(
@@ -43,9 +43,12 @@ def bisect(
 
     Exits with 0 if it names a culprit, 125 if it cannot, and 2 on an error.
     """
-    from cliffless.measure.bisection.history import Commits, Releases
+    from cliffless.measure.bisection.commits import Commits
+    from cliffless.measure.bisection.history import Releases
     from cliffless.measure.bisection.runner import Bisection
-    from cliffless.measure.reports import machine, page, report, reproducer, tables
+    from cliffless.measure.reports import machine, page, report, reproducer
+    from cliffless.measure.reports.comparison_tables import comparison_tables
+    from cliffless.measure.reports.tables import TextTable
 
     first, second = (good, bad) if good or bad else (old, new)
     if not first or not second or ((good or bad) and (old or new)):
@@ -54,45 +57,48 @@ def bisect(
         raise InputError("--build and one --engine go with --repo; between releases, the ends name the engine")
     reproducer.check_options(reproducer_folder, seeded_weights)
 
-    def announce(step: Step, resumed: bool) -> None:
+    def announce(step: BisectionStep, resumed: bool) -> None:
         purpose, version, baseline, ratio, verdict = _row(step, history)
-        origin = " (from the interrupted run)" * resumed
+        origin = " (from the interrupted run)" if resumed else ""
         terminal.remark(f"{purpose}: {version} against {baseline}: {verdict} {ratio}{origin}")
 
     found = None
-    with finder.measuring(
-        threads, runs, warmup, duration, timeout, [json_file, html_file], metric, threshold
-    ) as settings:
+    files = [json_file, html_file]
+    with finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold) as settings:
         settings.progress("listing the candidates")
         engine = engines[0] if engines else "cliffless"
         history = Commits(repo, first, second, build, engine, patterns or ()) if repo else Releases(first, second)
         bisection = Bisection(history, model, shapes or (), inputs or (), settings, announce)
         outcome = bisection.run(worse=bool(good))
-        if reproducer_folder and outcome.comparison:
-            subjects = [bisection.subject(outcome.changes[0].before), bisection.subject(outcome.changes[0].after)]
-            found = reproducer.write_reproducer(
-                outcome.comparison, subjects, settings, reproducer_folder, seeded_weights
-            )
+        final = outcome.comparison
+        if reproducer_folder and final:
+            change = outcome.changes[0]
+            subjects = [bisection.subject(change.before), bisection.subject(change.after)]
+            found = reproducer.write_reproducer(final, subjects, settings, reproducer_folder, seeded_weights)
 
-    final = outcome.comparison
-    notes = [f"Skipped {history.title(step.version)}: {step.error}" for step in outcome.steps if step.error]
-    notes += (final.notes if final else []) + machine.pinning_notes(threads)
-    headlines = ([found.summary] if found else []) + outcome.conclusion(history)
     headings = ["step", "version", "against", ">ratio", "verdict"]
-    steps = tables.Table("Steps", headings, [_row(step, history) for step in outcome.steps])
-    terminal.show([steps, *(tables.comparison_tables(final, finder.SHOWN_CHANGES) if final else [])], notes, headlines)
+    steps = TextTable("Steps", headings, [_row(step, history) for step in outcome.steps])
+    shown = [steps]
+    notes = [f"Skipped {history.title(step.version)}: {step.error}" for step in outcome.steps if step.error]
+    if final:
+        shown += comparison_tables(final, finder.SHOWN_CHANGES)
+        notes += final.notes
+    notes += machine.pinning_notes(threads)
+    headlines = [found.summary] if found else []
+    headlines += outcome.conclusion(history)
+    terminal.show(shown, notes, headlines)
     document = report.document("bisect", settings, notes, **outcome.content(history), reproducer=found)
     if json_file:
         report.write(document, json_file)
-    if html_file and (drawn := final or outcome.steps[0].comparison):
-        shown = [steps, *tables.comparison_tables(drawn, None)]
-        page.write_page(
-            html_file, f"{model} from {first} to {second}", headlines, drawn.sides, shown, document, drawn.layers
-        )
+    drawn = final or outcome.steps[0].comparison
+    if html_file and drawn:
+        shown = [steps, *comparison_tables(drawn, None)]
+        title = f"{model} from {first} to {second}"
+        page.write_page(html_file, title, headlines, drawn.sides, shown, document, drawn.layers)
     bisection.finish()
     raise typer.Exit(0 if outcome.culprit else finder.INCONCLUSIVE)
 
 
-def _row(step: Step, history: History) -> list[str]:
+def _row(step: BisectionStep, history: History) -> list[str]:
     result = [str(step.comparison.estimate), step.comparison.verdict] if step.comparison else ["", "skipped"]
     return [step.purpose, history.title(step.version), history.title(step.baseline).split()[0], *result]

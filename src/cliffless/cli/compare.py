@@ -40,9 +40,11 @@ def compare(
 
     Exits with 0 for same or faster, 1 for slower, 125 for inconclusive and 2 on an error.
     """
-    from cliffless.measure.analysis import compare as measure
-    from cliffless.measure.engines.process import scratch_folder
-    from cliffless.measure.reports import machine, page, report, reproducer, saved, tables
+    from cliffless.measure.analysis import compare as comparing
+    from cliffless.measure.analysis.static import static_twin
+    from cliffless.measure.inputs.files import scratch_folder
+    from cliffless.measure.reports import machine, page, report, reproducer, saved
+    from cliffless.measure.reports.comparison_tables import comparison_tables, verdict_sentence
 
     # Some runtimes keep a model in a .json file, so the name decides only where no engine is given.
     from_reports = any(saved.is_report(name) or (name.lower().endswith(".json") and not engines) for name in models)
@@ -55,20 +57,21 @@ def compare(
         )
     reproducer.check_options(reproducer_folder, seeded_weights)
     found = None
-    with contextlib.ExitStack() as stack:
-        files = [json_file, html_file]
-        settings = stack.enter_context(
-            finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold)
-        )
+    files = [json_file, html_file]
+    with (
+        finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold) as settings,
+        contextlib.ExitStack() as stack,
+    ):
         if from_reports:
             before, after = (saved.read(Path(name)) for name in models)
-            result = measure.compare_saved(before.sides[0], after.sides[0], settings)
+            result = comparing.compare_saved(before.sides[0], after.sides[0], settings)
             result.notes += saved.differences(before, after)
         else:
             subjects = finder.subjects(models, engines, patterns, shapes, inputs)
-            old, new = measure.static_twin(subjects[0], scratch_folder(stack)) if static else subjects[0], subjects[-1]
-            result = measure.compare(old, new, settings)
-            measure.add_layers(result, old, new, settings)
+            old = static_twin(subjects[0], scratch_folder(stack)) if static else subjects[0]
+            new = subjects[-1]
+            result = comparing.compare(old, new, settings)
+            comparing.add_layers(result, old, new, settings)
             result.notes += machine.pinning_notes(threads)
             if reproducer_folder:
                 found = reproducer.write_reproducer(result, [old, new], settings, reproducer_folder, seeded_weights)
@@ -78,16 +81,15 @@ def compare(
         cure = "measure both sides in one compare" if from_reports else "try a quieter machine or a longer --duration"
         result.notes.append(f"For a verdict, {cure}, or choose another --threshold.")
     headlines = [found.summary] if found else []
-    headlines.append(tables.verdict_sentence(result))
-    terminal.show(tables.comparison_tables(result, finder.SHOWN_CHANGES), result.notes, headlines)
+    headlines.append(verdict_sentence(result))
+    terminal.show(comparison_tables(result, finder.SHOWN_CHANGES), result.notes, headlines)
     document = report.document("compare", settings, result.notes, **report.comparison_content(result), reproducer=found)
     if json_file:
         report.write(document, json_file)
     if html_file:
-        shown = tables.comparison_tables(result, None)
-        page.write_page(
-            html_file, " against ".join(models), headlines[::-1], result.sides, shown, document, result.layers
-        )
+        shown = comparison_tables(result, None)
+        title = " against ".join(models)
+        page.write_page(html_file, title, headlines[::-1], result.sides, shown, document, result.layers)
     raise typer.Exit(_EXIT_CODES[result.verdict])
 
 

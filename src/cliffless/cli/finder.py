@@ -18,7 +18,7 @@ from cliffless.errors import InputError
 
 if TYPE_CHECKING:
     from cliffless.measure.engines.subject import Subject
-    from cliffless.measure.settings import Settings
+    from cliffless.measure.settings import FinderSettings
 
 INCONCLUSIVE = 125  # which `git bisect run` reads as "skip"
 SHOWN_CHANGES = 10
@@ -105,25 +105,25 @@ def measuring(
     outputs: Sequence[Path | None],
     metric: str = "latency",
     threshold: str = "5%",
-) -> Iterator[Settings]:
+) -> Iterator[FinderSettings]:
     """Check the options before any time is spent, and yield settings whose progress shows on stderr."""
     from cliffless.measure.records import METRICS
-    from cliffless.measure.settings import Settings
+    from cliffless.measure.settings import FinderSettings
 
     chosen = re.sub("[- ]", "_", metric.lower())
     if chosen not in METRICS:
         raise InputError(f"--metric {metric}: expected latency, first-call or memory")
     for file in filter(None, outputs):
-        if file.is_dir() or not file.parent.is_dir():
-            raise InputError(
-                f"cannot write {file}: " + ("it is a folder" if file.is_dir() else "its folder does not exist")
-            )
+        if file.is_dir():
+            raise InputError(f"cannot write {file}: it is a folder")
+        if not file.parent.is_dir():
+            raise InputError(f"cannot write {file}: its folder does not exist")
     least = _fraction(threshold)
     # Workers and builds are ended on the way out, so being terminated must unwind as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with terminal.progress_line() as progress:
-            yield Settings(threads, runs, warmup, duration, timeout, chosen, least, progress)
+            yield FinderSettings(threads, runs, warmup, duration, timeout, chosen, least, progress)
     finally:
         signal.signal(signal.SIGTERM, previous)
 

@@ -29,9 +29,11 @@ def profile(
     html_file: finder.HtmlFile = None,
 ) -> None:
     """Show the time of each layer and operator type, in the first call and in the steady state."""
-    from cliffless.measure.analysis import bench, profiling
-    from cliffless.measure.engines.process import EngineError
+    from cliffless.measure.analysis import bench
+    from cliffless.measure.engines.errors import EngineError
     from cliffless.measure.reports import machine, page, report, tables
+    from cliffless.measure.reports.bench_tables import bench_tables, profile_tables
+    from cliffless.measure.reports.chrome_trace import chrome_trace
 
     subjects = finder.subjects([model], engines, patterns, shapes, inputs)
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file, trace_file]) as settings:
@@ -41,14 +43,15 @@ def profile(
         if not side.layers:
             cure = "an adapter needs a layers() method, and a command a --parse group named layer"
             raise EngineError(f"{side.engine} reports no layers: {cure}")
-    notes, most = machine.pinning_notes(threads), None if every_layer else _SHOWN_LAYERS
+    notes = machine.pinning_notes(threads)
+    most = None if every_layer else _SHOWN_LAYERS
     title = tables.title(sides[0], threads)
-    terminal.show([table for side in sides for table in tables.profile_tables(side, most)], notes, title=title)
+    terminal.show([table for side in sides for table in profile_tables(side, most)], notes, title=title)
     document = report.document("profile", settings, notes, sides=[report.side_content(side) for side in sides])
     if json_file:
         report.write(document, json_file)
     if trace_file:
-        report.write({"traceEvents": profiling.chrome_trace(profiles, [side.engine for side in sides])}, trace_file)
+        report.write(chrome_trace(profiles, [side.engine for side in sides]), trace_file)
     if html_file:
-        shown = [table for side in sides for table in tables.profile_tables(side, None)]
-        page.write_page(html_file, title, [], sides, shown + tables.bench_tables(sides), document)
+        shown = [table for side in sides for table in profile_tables(side, None)]
+        page.write_page(html_file, title, [], sides, shown + bench_tables(sides), document)

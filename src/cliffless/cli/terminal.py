@@ -13,7 +13,7 @@ from cliffless.escaping import printable, printable_lines
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from cliffless.measure.reports.tables import Table
+    from cliffless.measure.reports.tables import TextTable
 
 
 @contextlib.contextmanager
@@ -50,7 +50,7 @@ def _console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
-def show(tables: Sequence[Table], notes: Sequence[str], headlines: Sequence[str] = (), title: str = "") -> None:
+def show(tables: Sequence[TextTable], notes: Sequence[str], headlines: Sequence[str] = (), title: str = "") -> None:
     """Print a title and tables, then notes, then the lines that matter most."""
     import rich.box
     import rich.table

@@ -1,4 +1,8 @@
-"""What is measured, in the form in which reports store it. Times are milliseconds and sizes are MiB."""
+"""What is measured, in the form in which reports store it. Times are milliseconds and memory is in MiB.
+
+A *call* runs the model once. A *pass* is one call at each size of the inputs. A *turn* is the passes that a process
+runs before it leaves the CPU to another. A *side* is one engine on one model, and a comparison has an old and a new.
+"""
 
 from dataclasses import dataclass, field
 from statistics import median
@@ -6,6 +10,7 @@ from statistics import median
 PHASES = ("start", "import", "load", "prepare", "first_call", "steady")
 METRICS = ("latency", "first_call", "memory")
 OUTSIDE = "(outside any layer)"
+"""The name and operator of the row that holds the time which no layer accounts for."""
 
 
 @dataclass
@@ -33,6 +38,10 @@ class Samples:
     @property
     def passes(self) -> list[list[float]]:
         return [times for turn in self.turns for times in turn]
+
+    @property
+    def pass_count(self) -> int:
+        return sum(map(len, self.turns))
 
     def figure(self, metric: str) -> float | None:
         """Return this process's value of one of `METRICS`, if it has one."""
@@ -77,8 +86,15 @@ class Side:
     """In the order in which they ran, with the time outside any layer last."""
     limit_gflops: float | None = None
 
+    @property
+    def passes(self) -> list[list[float]]:
+        return [times for process in self.processes for times in process.passes]
+
     def figures(self, metric: str) -> list[float]:
+        """Return a metric's value in each process that has one."""
         return [value for process in self.processes if (value := process.figure(metric)) is not None]
 
     def figure(self, metric: str) -> float | None:
-        return median(values) if (values := self.figures(metric)) else None
+        """Return a metric's median over the processes."""
+        values = self.figures(metric)
+        return median(values) if values else None

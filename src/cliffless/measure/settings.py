@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
-class Settings:
+class FinderSettings:
     """What is None is chosen by each command."""
 
     threads: int = 1
@@ -22,6 +22,6 @@ class Settings:
         """Return the time to sample for. A number of runs alone is not cut short."""
         return self.duration or (math.inf if self.runs else usual)
 
-    def titled(self, title: str) -> "Settings":
+    def titled(self, title: str) -> "FinderSettings":
         """Return these settings, with a title before each message of progress."""
         return replace(self, progress=lambda text: self.progress(f"{title}: {text}"))

@@ -7,9 +7,10 @@ from cliffless.errors import InputError
 from cliffless.measure.bisection.history import Releases
 from cliffless.measure.engines import releases
 from cliffless.measure.engines.engine import parse_engine
-from cliffless.measure.engines.process import EngineError
-from cliffless.measure.engines.subject import Subject, fresh_worker
-from cliffless.measure.settings import Settings
+from cliffless.measure.engines.errors import EngineError
+from cliffless.measure.engines.subject import Subject
+from cliffless.measure.engines.workers import fresh_worker
+from cliffless.measure.settings import FinderSettings
 from tests.measure.mock_index import offer_from_folder
 from tests.measure.support import write_model
 
@@ -62,7 +63,7 @@ def test_a_silent_fallback_to_another_provider_is_an_error(tmp_path):
     (tmp_path / "onnxruntime.py").write_text(FAKE_RUNTIME)
     engine = parse_engine(f"onnxruntime,provider=CUDAExecutionProvider,env.PYTHONPATH={tmp_path}")
     with pytest.raises(EngineError, match="fell back to CPUExecutionProvider"):
-        with fresh_worker(Subject(engine, str(write_model(tmp_path / "m.onnx"))), Settings()):
+        with fresh_worker(Subject(engine, str(write_model(tmp_path / "m.onnx"))), FinderSettings()):
             pass
 
 

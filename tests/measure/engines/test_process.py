@@ -9,9 +9,11 @@ import psutil
 import pytest
 
 from cliffless.measure.engines.engine import parse_engine
-from cliffless.measure.engines.process import EngineError, supervised
-from cliffless.measure.engines.subject import Subject, fresh_worker
-from cliffless.measure.settings import Settings
+from cliffless.measure.engines.errors import EngineError
+from cliffless.measure.engines.subject import Subject
+from cliffless.measure.engines.supervision import supervised
+from cliffless.measure.engines.workers import fresh_worker
+from cliffless.measure.settings import FinderSettings
 from cliffless.measure.worker import memory
 from tests.measure.support import ADAPTER, QUICK, cliffless, faulty, write_model
 
@@ -60,7 +62,7 @@ def test_a_failing_worker_is_reported(model, fault, words):
 
 def test_a_hung_worker_is_reported_and_ended_with_its_children(model, tmp_path):
     subject = Subject(parse_engine(faulty(f"hang,ids={tmp_path}/ids")), model)
-    with fresh_worker(subject, Settings()) as worker:
+    with fresh_worker(subject, FinderSettings()) as worker:
         # The deadline starts only once the hang has, so that a busy machine cannot trip it early.
         worker.process._process.stdin.write(b'["call", {"order": [0]}]\n')
         worker.process._process.stdin.flush()
@@ -98,7 +100,7 @@ def test_a_windows_worker_ignores_a_proc_that_it_can_see():
 
 def test_workers_are_pinned_and_the_driver_is_not(model):
     before = os.sched_getaffinity(0)
-    with fresh_worker(Subject(parse_engine(ADAPTER), model), Settings()) as worker:
+    with fresh_worker(Subject(parse_engine(ADAPTER), model), FinderSettings()) as worker:
         assert os.sched_getaffinity(worker.process._process.pid) == {min(before)}
         assert os.sched_getaffinity(0) == before
 

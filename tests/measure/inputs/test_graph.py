@@ -9,7 +9,7 @@ from cliffless.measure.engines.engine import parse_engine
 from cliffless.measure.engines.subject import Subject
 from cliffless.measure.inputs import formats
 from cliffless.measure.records import Layer
-from cliffless.measure.settings import Settings
+from cliffless.measure.settings import FinderSettings
 from tests.measure.support import faulty, write_model
 
 
@@ -17,7 +17,7 @@ def test_a_piece_computes_what_it_did_in_the_model_and_carries_external_weights(
     model = onnx.load(write_model(tmp_path / "m.onnx"))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     subject = Subject(parse_engine("onnxruntime"), str(tmp_path / "m.onnx"), ["1,3,8,8", "1,3,12,8"])
-    values, file = inner_values(subject, ["a", "c"], Settings()), tmp_path / "elsewhere" / "piece.onnx"
+    values, file = inner_values(subject, ["a", "c"], FinderSettings()), tmp_path / "elsewhere" / "piece.onnx"
     file.parent.mkdir()
     subject.source.write_piece({"depthwise", "activation"}, values, False, file)
     onnx.checker.check_model(file)
@@ -30,14 +30,14 @@ def test_a_piece_computes_what_it_did_in_the_model_and_carries_external_weights(
 def test_a_layer_that_runs_alone_shows_its_set_up(tmp_path):
     subject = Subject(parse_engine(faulty("unseen")), str(write_model(tmp_path / "m.onnx")), ["1,3,8,8", "1,3,12,8"])
     layers = [Layer(name, "Conv", [name]) for name in ("stem", "depthwise")]
-    assert [extra for _, extra in set_up_alone(subject, layers, Settings(), 1e9)] == pytest.approx([0, 15])
+    assert [extra for _, extra in set_up_alone(subject, layers, FinderSettings(), 1e9)] == pytest.approx([0, 15])
 
 
 def test_a_tflite_piece_computes_what_it_did_in_the_model(shared, tmp_path):
     subject = Subject(parse_engine("litert"), str(shared / "models/resnet8_cifar_float.tflite"))
     source = subject.source
     [entering], [leaving] = source.border({"CONV_2D_1"})
-    values = inner_values(subject, [entering, leaving], Settings())
+    values = inner_values(subject, [entering, leaving], FinderSettings())
     results = []
     for seeded in (False, True):
         source.write_piece({"CONV_2D_1"}, values, seeded, tmp_path / f"{seeded}.tflite")

@@ -11,10 +11,13 @@ import pytest
 
 from cliffless.cli import terminal
 from cliffless.measure.analysis.blame import blame, by_memory
-from cliffless.measure.analysis.cliffs import Finding
 from cliffless.measure.analysis.compare import Comparison
+from cliffless.measure.analysis.findings import Finding
 from cliffless.measure.records import Side
-from cliffless.measure.reports import page, report, saved, tables
+from cliffless.measure.reports import page, report
+from cliffless.measure.reports.bench_tables import bench_tables, cliff_tables, profile_tables
+from cliffless.measure.reports.comparison_tables import comparison_tables
+from cliffless.measure.reports.decoding import decode
 from cliffless.measure.reports.reproducer import Reproducer
 from tests.measure.mock_index import offer_from_folder
 from tests.measure.support import ADAPTER, QUICK, STORED, cliffless, report_keys, stored_report
@@ -49,29 +52,29 @@ def read_comparison(written):
     for name, metric in written["metrics"].items():
         low, high = metric["interval"]
         metrics[name] = metric | {"estimate": {"ratio": metric["ratio"], "low": low, "high": high}}
-    return saved.decode(Comparison, written | {"metrics": metrics})
+    return decode(Comparison, written | {"metrics": metrics})
 
 
 def read_for_display(document):
     """Return a report's sides, its tables and its changed layers."""
     if document["command"] in ("compare", "bisect"):
         comparison = read_comparison(max(stored_comparisons(document), key=lambda each: len(each["layers"])))
-        return comparison.sides, tables.comparison_tables(comparison, None), comparison.layers
-    sides = saved.decode(list[Side], document["sides"])
-    shown = tables.bench_tables(sides)
+        return comparison.sides, comparison_tables(comparison, None), comparison.layers
+    sides = decode(list[Side], document["sides"])
+    shown = bench_tables(sides)
     for side, written in zip(sides, document["sides"]):
         if side.layers:
-            shown += tables.profile_tables(side, None)
+            shown += profile_tables(side, None)
         if "cliffs" in written:
-            shown += tables.cliff_tables(side, saved.decode(list[Finding], written["cliffs"]))
+            shown += cliff_tables(side, decode(list[Finding], written["cliffs"]))
     return sides, shown, []
 
 
 @pytest.mark.parametrize("name", names("bench", "profile"))
 def test_every_figure_of_a_stored_benchmark_is_read_back(name):
     for written in stored_report(name)["sides"]:
-        content = report.side_content(saved.decode(Side, written))
-        content["cliffs"] = saved.decode(list[Finding], written.get("cliffs", []))
+        content = report.side_content(decode(Side, written))
+        content["cliffs"] = decode(list[Finding], written.get("cliffs", []))
         assert_holds(as_json(content), written)
 
 
@@ -81,7 +84,7 @@ def test_every_figure_of_a_stored_comparison_is_read_back(name):
     for written in stored_comparisons(document):
         keys = "verdict", "metric", "ratio", "interval", "metrics", "outputs", "ranked_by", "layers", "sides"
         assert_holds(as_json(report.comparison_content(read_comparison(written))), {key: written[key] for key in keys})
-    assert_holds(as_json(saved.decode(Reproducer | None, document["reproducer"])), document["reproducer"])
+    assert_holds(as_json(decode(Reproducer | None, document["reproducer"])), document["reproducer"])
 
 
 @pytest.mark.parametrize("name", names("compare"))

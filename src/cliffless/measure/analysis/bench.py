@@ -1,52 +1,53 @@
 """Measures engines on one model, phase by phase and layer by layer."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Sequence
 from statistics import median
 
 from cliffless.measure.analysis import profiling
-from cliffless.measure.analysis.profiling import Profile
+from cliffless.measure.analysis.profiling import ProcessProfile
 from cliffless.measure.engines import sampling
-from cliffless.measure.engines.process import RefusedError
-from cliffless.measure.engines.subject import Subject, Worker, fresh_worker
-from cliffless.measure.records import Side
-from cliffless.measure.settings import Settings
+from cliffless.measure.engines.errors import RefusedError
+from cliffless.measure.engines.subject import Subject
+from cliffless.measure.engines.workers import Worker, fresh_worker
+from cliffless.measure.records import Samples, Side
+from cliffless.measure.settings import FinderSettings
 
 _SECONDS = 2.5
-_PROCESSES, _FEWEST_PROCESSES = 5, 3
-_PATIENCE_SECONDS = 15
+_FEWEST_PROCESSES, _PROCESSES = 3, 5
+_PATIENCE_SECONDS = 15  # once starting processes has taken this long, the fewest will do
 
 
-def bench(subjects: Sequence[Subject], settings: Settings, brief: bool = False) -> list[Side]:
+def bench(subjects: Sequence[Subject], settings: FinderSettings, brief: bool = False) -> list[Side]:
     """Share the samples among several fresh processes of each subject, which take turns. `brief` uses one."""
-    sides, start = [subject.side() for subject in subjects], time.monotonic()
+    sides = [subject.side() for subject in subjects]
     processes = 1 if brief else min(_PROCESSES, settings.runs or _PROCESSES)
-    seconds = settings.seconds(_SECONDS) / _PROCESSES
+    seconds = settings.seconds(_SECONDS) / _PROCESSES * len(subjects)
+    start = time.monotonic()
     for index, order in zip(range(processes), sampling.balanced_orders(len(subjects))):
-        starting = time.monotonic() - start - seconds * index * len(subjects)
-        if index >= _FEWEST_PROCESSES and not settings.runs and starting > _PATIENCE_SECONDS:
+        spent_starting = time.monotonic() - start - seconds * index
+        if index >= _FEWEST_PROCESSES and not settings.runs and spent_starting > _PATIENCE_SECONDS:
             break
         settings.progress(f"measuring process {index + 1} of {processes}")
-        runs = len(range(index, settings.runs, processes)) if settings.runs else None
+        runs = math.ceil((settings.runs - index) / processes) if settings.runs else None  # this process's share
         with sampling.started(subjects, settings, order) as workers:
-            sampling.take_turns(workers, seconds * len(subjects), runs)
+            sampling.take_turns(workers, seconds, runs)
             for worker in workers:
                 _time_transfers(worker)
             sampling.record(workers, sides)
     return sides
 
 
-def add_profile(side: Side, subject: Subject, settings: Settings) -> Profile:
+def add_profile(side: Side, subject: Subject, settings: FinderSettings) -> ProcessProfile:
     """Profile one more process, and give `side` its layers."""
     settings.progress(f"profiling the layers of {subject.engine.text}")
     [profile] = profiling.profile_together([subject], settings, settings.seconds(1), [0])
     side.layers = profiling.summarize([profile])
     if any(layer.flops for layer in side.layers):
-        with fresh_worker(subject, settings) as worker, contextlib.suppress(RefusedError):  # then there is no share
-            one_core = worker.ask("peak_gflops", "measuring the core's limit")
-            side.limit_gflops = one_core and one_core * min(settings.threads, os.cpu_count() or 1)
+        side.limit_gflops = _measure_limit(subject, settings)
         for layer in side.layers:
             if layer.flops and layer.ms:
                 layer.gflops = layer.flops / layer.ms / 1e6
@@ -58,37 +59,57 @@ def over_limits(sides: Sequence[Side], most_ms: float | None, most_mb: float | N
     """Return a sentence for each limit that a side is over. A figure that is unknown cannot pass."""
     failures = []
     for side in sides:
-        for metric, limit, what, unit in ("latency", most_ms, "median", "ms"), ("memory", most_mb, "peak", "MB"):
-            figure = side.figure(metric)
-            if limit is not None and figure is None:
-                failures.append(f"{side.engine}: its {metric} is unknown here, so the limit of {limit:g} {unit} fails")
-            elif limit is not None and figure is not None and figure > limit:
-                failures.append(
-                    f"{side.engine}: its {what} of {figure:.4g} {unit} is over the limit of {limit:g} {unit}"
-                )
-    return failures
-
-
-def _time_transfers(worker: Worker) -> None:
-    """These calls come after the timed ones, which use the engine's ordinary way of calling."""
-    if worker.is_command:
-        return
-    repeats = 1 if (worker.samples.figure("latency") or 0) > 100 else 3
-    with contextlib.suppress(RefusedError):  # strings and sequences cannot be bound apart
-        times = [worker.ask("transfers") for _ in range(repeats)]
-        if times[0]:
-            worker.samples.input_ms, worker.samples.output_ms = map(median, zip(*times))
+        failures.append(_over_limit(side, "latency", most_ms, "median", "ms"))
+        failures.append(_over_limit(side, "memory", most_mb, "peak", "MB"))
+    return [failure for failure in failures if failure]
 
 
 def cold_start_notes(sides: Sequence[Side]) -> list[str]:
     """A median over processes hides one that had to compile or to read from disk, so say so."""
     notes = []
     for side in sides:
-        first, *later = (
-            sum(p.phases[name].ms or 0 for name in ("load", "prepare") if name in p.phases) for p in side.processes
-        )
+        first, *later = map(_loading_ms, side.processes)
         if later and first > 3 * median(later) + 100:
             notes.append(
                 f"The first process of {side.engine} took {first:.0f} ms to load, before its caches were filled."
             )
     return notes
+
+
+def _time_transfers(worker: Worker) -> None:
+    """Time handing inputs over and taking outputs back. The timed calls are over, and used the ordinary way."""
+    if worker.is_command:
+        return
+    samples = worker.samples
+    repeats = 1 if (samples.figure("latency") or 0) > 100 else 3
+    with contextlib.suppress(RefusedError):  # strings and sequences cannot be bound apart
+        times = [worker.ask("transfers") for _ in range(repeats)]
+        if times[0]:
+            samples.input_ms = median(inward for inward, _ in times)
+            samples.output_ms = median(outward for _, outward in times)
+
+
+def _measure_limit(subject: Subject, settings: FinderSettings) -> float | None:
+    """Return the GFLOP/s that the engine's threads could reach at most, if it can tell."""
+    with fresh_worker(subject, settings) as worker:
+        try:
+            one_core: float | None = worker.ask("peak_gflops", "measuring the core's limit")
+        except RefusedError:
+            return None
+    cores = min(settings.threads, os.cpu_count() or 1)
+    return one_core * cores if one_core else None
+
+
+def _over_limit(side: Side, metric: str, limit: float | None, statistic: str, unit: str) -> str | None:
+    if limit is None:
+        return None
+    figure = side.figure(metric)
+    if figure is None:
+        return f"{side.engine}: its {metric} is unknown here, so the limit of {limit:g} {unit} fails"
+    if figure > limit:
+        return f"{side.engine}: its {statistic} of {figure:.4g} {unit} is over the limit of {limit:g} {unit}"
+    return None
+
+
+def _loading_ms(process: Samples) -> float:
+    return sum(process.phases[name].ms or 0 for name in ("load", "prepare") if name in process.phases)

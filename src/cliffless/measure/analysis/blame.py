@@ -1,4 +1,4 @@
-"""Matches the layers of two sides through their source nodes, and ranks them by the change that they explain."""
+"""Matches the layers of two sides through the model's nodes, and ranks them by the change that they explain."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -56,49 +56,94 @@ def by_memory(rows: Sequence[Row], verdict: str) -> list[Row]:
     return ranked if moved and verdict in ("slower", "faster") else []
 
 
+class _DisjointSets:
+    """Union-find over the numbers below `count`."""
+
+    def __init__(self, count: int) -> None:
+        self._parent = list(range(count))
+
+    def find(self, index: int) -> int:
+        while self._parent[index] != index:
+            index = self._parent[index]
+        return index
+
+    def join(self, kept: int, other: int) -> None:
+        self._parent[self.find(other)] = self.find(kept)
+
+
 def _groups(old: Sequence[Layer], new: Sequence[Layer]) -> list[tuple[list[Layer], list[Layer]]]:
     """Join layers that share a node, so that a fused layer on one side faces all its parts on the other."""
     layers = [*old, *new]
-    leader = list(range(len(layers)))
-
-    def find(index: int) -> int:
-        while leader[index] != index:
-            index = leader[index]
-        return index
-
     holders: dict[str, list[int]] = defaultdict(list)
     for index, layer in enumerate(layers):
-        # An engine numbers its own steps differently from one release to the next, so they go by their type.
-        inserted = layer.op.startswith(("Reorder", "Memcpy")) or layer.name.partition("_token_")[0] == layer.op
-        for key in layer.nodes or [f"({layer.op})" if inserted else layer.name]:
+        for key in _matching_keys(layer):
             holders[key].append(index)
+    sets = _DisjointSets(len(layers))
     for first, *others in holders.values():
         for other in others:
-            leader[find(other)] = find(first)
+            sets.join(first, other)
+
     # Presumed fusions only adopt layers that would otherwise be alone: a wrong guess must not chain real rows.
-    matched = {find(index) for index in range(len(old))} & {find(index) for index in range(len(old), len(layers))}
+    roots = [sets.find(index) for index in range(len(layers))]
+    matched = set(roots[: len(old)]) & set(roots[len(old) :])
     for index, layer in enumerate(layers):
-        for other in (other for name in layer.absorbed for other in holders.get(name, ())):
-            if find(other) not in matched:
-                leader[find(other)] = find(index)
+        for name in layer.absorbed:
+            for other in holders.get(name, ()):
+                if sets.find(other) not in matched:
+                    sets.join(index, other)
+
     groups: dict[int, tuple[list[Layer], list[Layer]]] = defaultdict(lambda: ([], []))
     for index, layer in enumerate(layers):
-        groups[find(index)][index >= len(old)].append(layer)
+        old_members, new_members = groups[sets.find(index)]
+        (old_members if index < len(old) else new_members).append(layer)
     return list(groups.values())
+
+
+def _matching_keys(layer: Layer) -> list[str]:
+    if layer.nodes:
+        return layer.nodes
+    # An engine numbers its own steps differently from one release to the next, so they go by their type.
+    is_inserted = layer.op.startswith(("Reorder", "Memcpy")) or layer.name.partition("_token_")[0] == layer.op
+    return [f"({layer.op})" if is_inserted else layer.name]
 
 
 def _row(old: list[Layer], new: list[Layer], first_call: bool) -> Row:
     def time(layer: Layer) -> float:
         return layer.first_ms if first_call else layer.ms
 
-    old_ms, new_ms = (sum(map(time, side)) if side else None for side in (old, new))
-    old_kernel, new_kernel = (" + ".join(dict.fromkeys(x.kernel for x in side if x.kernel)) for side in (old, new))
-    main = max(old if len(old) > len(new) else new, key=time)
+    old_ms = sum(map(time, old)) if old else None
+    new_ms = sum(map(time, new)) if new else None
+    old_kernel = _kernels(old)
+    new_kernel = _kernels(new)
+    finer = old if len(old) > len(new) else new  # the side that fused less has the more telling names
+    main = max(finer, key=time)
     nodes = list(dict.fromkeys(name for layer in old + new for name in layer.nodes))
-    count = max(len(old), len(new))
-    name = f"{count} {main.op} steps" if count > 1 and not nodes else main.name
-    match = "outside" if main.op == OUTSIDE else "both" if old and new else "old only" if old else "new only"
-    changed = bool(old_kernel and new_kernel and old_kernel != new_kernel)
-    change = (new_ms or 0) - (old_ms or 0)
-    live = (max((x.live_mb for x in side if x.live_mb is not None), default=None) for side in (old, new))
-    return Row(name, main.op, nodes, old_ms, new_ms, change, None, old_kernel, new_kernel, changed, match, *live)
+    return Row(
+        name=f"{len(finer)} {main.op} steps" if len(finer) > 1 and not nodes else main.name,
+        op=main.op,
+        nodes=nodes,
+        old_ms=old_ms,
+        new_ms=new_ms,
+        change_ms=(new_ms or 0) - (old_ms or 0),
+        share=None,
+        old_kernel=old_kernel,
+        new_kernel=new_kernel,
+        kernel_changed=bool(old_kernel and new_kernel and old_kernel != new_kernel),
+        match="outside" if main.op == OUTSIDE else _match(old, new),
+        old_live_mb=_live_mb(old),
+        new_live_mb=_live_mb(new),
+    )
+
+
+def _match(old: list[Layer], new: list[Layer]) -> str:
+    if old and new:
+        return "both"
+    return "old only" if old else "new only"
+
+
+def _kernels(layers: list[Layer]) -> str:
+    return " + ".join(dict.fromkeys(layer.kernel for layer in layers if layer.kernel))
+
+
+def _live_mb(layers: list[Layer]) -> float | None:
+    return max((layer.live_mb for layer in layers if layer.live_mb is not None), default=None)

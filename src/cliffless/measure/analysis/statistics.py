@@ -26,7 +26,8 @@ class Estimate:
     high: float | None
 
     def __str__(self) -> str:
-        return f"{self.ratio:.3f}x" + (f" ({self.low:.3f} to {self.high:.3f})" if self.low and self.high else "")
+        interval = f" ({self.low:.3f} to {self.high:.3f})" if self.low and self.high else ""
+        return f"{self.ratio:.3f}x{interval}"
 
 
 def summarize(samples: Sequence[float]) -> dict[str, float]:
@@ -57,14 +58,16 @@ def paired(log_ratios: Sequence[float]) -> Estimate:
     From eight pairs on, the outer fifth at each end is trimmed (Tukey and McLaughlin's interval), so that one
     disturbed process neither moves the estimate nor hides a change.
     """
-    values, count = np.sort(log_ratios), len(log_ratios)
+    values = np.sort(log_ratios)
+    count = len(values)
     cut = count // 5 if count >= _TRIM_FROM else 0
     kept = values[cut : count - cut]
     if count < 2:
         return Estimate(math.exp(kept.mean()), None, None)
-    squares = np.clip(values, kept[0], kept[-1]).var() * count
-    error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
-    return _estimate(float(kept.mean()), student_t(ERROR_RATE / len(LOOKS), len(kept) - 1) * error)
+    winsorized = np.clip(values, kept[0], kept[-1])
+    standard_error = math.sqrt(winsorized.var() * count / (len(kept) * (len(kept) - 1)))
+    critical_value = student_t(ERROR_RATE / len(LOOKS), len(kept) - 1)
+    return _estimate(float(kept.mean()), critical_value * standard_error)
 
 
 def unpaired(old: Sequence[float], new: Sequence[float]) -> Estimate:
@@ -74,6 +77,7 @@ def unpaired(old: Sequence[float], new: Sequence[float]) -> Estimate:
     if min(len(old), len(new)) < 2:
         return Estimate(math.exp(centre), None, None)
     variances = [float(side.var(ddof=1)) / len(side) for side in sides]
+    # The Welch-Satterthwaite degrees of freedom.
     spread = sum(variance**2 / (len(side) - 1) for variance, side in zip(variances, sides))
     freedom = max(int(sum(variances) ** 2 / spread), 1) if spread else 1
     return _estimate(centre, student_t(ERROR_RATE, freedom) * math.sqrt(sum(variances)))
@@ -105,6 +109,7 @@ def student_t(outside: float, freedom: int) -> float:
     return math.sqrt(freedom) * math.tan(np.interp(1 - outside, inside / inside[-1], angles))
 
 
-def _estimate(centre: float, reach: float) -> Estimate:
-    reach = min(reach, 100)
-    return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
+def _estimate(centre: float, half_width: float) -> Estimate:
+    """Turn an interval on the log of a ratio into one on the ratio."""
+    half_width = min(half_width, 100)  # or the exponential could overflow
+    return Estimate(math.exp(centre), math.exp(centre - half_width), math.exp(centre + half_width))

@@ -43,9 +43,11 @@ class Search:
     whole: float
     threshold: float
     _ancestors: dict[str, int] = field(default_factory=dict)
+    """For each version, the set of itself and all that came before it."""
 
     def __post_init__(self) -> None:
-        self.threshold = max(self.threshold, math.expm1(abs(math.log(self.whole)) * _SMALLEST_STEP))
+        smallest_step = math.expm1(abs(math.log(self.whole)) * _SMALLEST_STEP)
+        self.threshold = max(self.threshold, smallest_step)
         # A set of versions is an integer with a bit for each, so histories of many thousands stay quick.
         self._bits = {version: 1 << index for index, version in enumerate(self.parents)}
         for version, parents in self.parents.items():
@@ -56,7 +58,8 @@ class Search:
     def changes(self, old: str, new: str) -> list[Change]:
         """Return the first change after `old`, and the next ones for as long as more is left to explain."""
         found = [self._first_change(old, new)]
-        while len(found) < _MOST_CHANGES and (start := found[-1].after) != new:
+        while len(found) < _MOST_CHANGES and found[-1].after != new:
+            start = found[-1].after
             if self.probe(start, new, self.threshold, "remainder").verdict != self.direction:
                 break
             found.append(self._first_change(start, new))
@@ -65,57 +68,84 @@ class Search:
     def has_changed(self, baseline: str, version: str, purpose: str = "candidate") -> bool | None:
         """Return None if the version cannot be built or run, or if noise hides the answer."""
         evidence = self.probe(baseline, version, self.threshold, purpose)
-        if evidence.verdict in ("inconclusive", "skipped"):
-            ends = (evidence.estimate.low, evidence.estimate.high) if evidence.estimate else (None,)
-            return False if all(end and self._part(end) < 1 / 2 for end in ends) else None
-        return evidence.verdict == self.direction
+        if evidence.verdict not in ("inconclusive", "skipped"):
+            return evidence.verdict == self.direction
+        # Noise does not matter if even the far end of the interval is under half of the whole change.
+        estimate = evidence.estimate
+        if estimate and all(end and self._part(end) < 1 / 2 for end in (estimate.low, estimate.high)):
+            return False
+        return None
 
     def _first_change(self, old: str, new: str) -> Change:
-        everything = suspects = self._ancestors[new] & ~self._ancestors.get(old, 0)
+        suspects, first_changed, answers = self._narrow(old, new)
+        if suspects.bit_count() > 1:
+            return Change(None, self._listed(suspects), old, first_changed)
+        before, evidence = self._confirm(old, first_changed)
+        if evidence.verdict == self.direction and evidence.estimate:
+            return Change(first_changed, [first_changed], before, first_changed, evidence.estimate.ratio)
+        # The change crept in, or noise misled a step. Either way, the two answers that met here are refuted.
+        answers.pop(before, None)
+        answers.pop(first_changed, None)
+        return self._range_by_clear_answers(old, new, answers)
+
+    def _narrow(self, old: str, new: str) -> tuple[int, str, dict[str, bool | None]]:
+        """Test versions until none is left. Return the suspects, the first version known to differ, and the answers."""
+        suspects = self._between(old, new)
         first_changed = new
         answers: dict[str, bool | None] = {}
         while untested := [each for each in self._listed(suspects) if each != first_changed and each not in answers]:
-            version = self._middle(untested, suspects, [each for each, answer in answers.items() if answer is None])
+            skipped = [each for each, answer in answers.items() if answer is None]
+            version = self._middle(untested, suspects, skipped)
             answers[version] = self.has_changed(old, version)
             if answers[version]:
-                first_changed, suspects = version, suspects & self._ancestors[version]
-            elif answers[version] is not None:
+                first_changed = version
+                suspects &= self._ancestors[version]
+            elif answers[version] is False:
                 suspects &= ~self._ancestors[version]
-        if suspects.bit_count() > 1:
-            return Change(None, self._listed(suspects), old, first_changed)
+        return suspects, first_changed, answers
 
-        before = next(iter(self.parents[first_changed]), old)
-        evidence = self.probe(before, first_changed, self.threshold, "confirm")
+    def _confirm(self, old: str, culprit: str) -> tuple[str, Evidence]:
+        """Compare the culprit with its first parent. Return the baseline that served, and the outcome."""
+        parent = next(iter(self.parents[culprit]), old)
+        evidence = self.probe(parent, culprit, self.threshold, "confirm")
         if evidence.verdict == "skipped":  # a branch may start from a commit that was never in the range
-            before, evidence = old, self.probe(old, first_changed, self.threshold, "confirm")
-        if evidence.verdict == self.direction and evidence.estimate:
-            return Change(first_changed, [first_changed], before, first_changed, evidence.estimate.ratio)
-        # The change crept in, or noise misled a step. Trust only answers that were clear, and not the two refuted.
+            return old, self.probe(old, culprit, self.threshold, "confirm")
+        return parent, evidence
+
+    def _range_by_clear_answers(self, old: str, new: str, answers: Mapping[str, bool | None]) -> Change:
+        """Narrow the range again, trusting only versions that showed nearly all of the change or nearly none."""
+        suspects = self._between(old, new)
         last = new
         for version, answer in answers.items():
             estimate = self.probe(old, version, self.threshold, "candidate").estimate
-            if estimate and version not in (before, first_changed):
-                if answer and self._part(estimate.ratio) > 0.9:
-                    last, everything = version, everything & self._ancestors[version]
-                elif answer is False and self._part(estimate.ratio) < 0.1:
-                    everything &= ~self._ancestors[version]
-        return Change(None, self._listed(everything), old, last)
+            if estimate and answer and self._part(estimate.ratio) > 0.9:
+                last = version
+                suspects &= self._ancestors[version]
+            elif estimate and answer is False and self._part(estimate.ratio) < 0.1:
+                suspects &= ~self._ancestors[version]
+        return Change(None, self._listed(suspects), old, last)
 
     def _middle(self, untested: list[str], suspects: int, skipped: list[str]) -> str:
         """Choose the version that halves the suspects, as git does, and shun the neighbours of skipped ones."""
         count = suspects.bit_count()
 
+        def distance(one: str, other: str) -> int:
+            return ((self._ancestors[one] ^ self._ancestors[other]) & suspects).bit_count()
+
         def worth(version: str) -> tuple[int, int]:
             below = (self._ancestors[version] & suspects).bit_count()
-            distances = [
-                ((self._ancestors[version] ^ self._ancestors[each]) & suspects).bit_count() for each in skipped
-            ]
-            return min(below, count - below, *(2 * distance for distance in distances)), sum(distances)
+            distances = [distance(version, each) for each in skipped]
+            balance = min(below, count - below, *(2 * each for each in distances))
+            return balance, sum(distances)
 
         return max(untested, key=worth)
+
+    def _between(self, old: str, new: str) -> int:
+        return self._ancestors[new] & ~self._ancestors.get(old, 0)
 
     def _listed(self, versions: int) -> list[str]:
         return [version for version, bit in self._bits.items() if versions & bit]
 
     def _part(self, ratio: float) -> float:
+        """Return how much of the whole change a ratio is."""
         return math.log(ratio) / math.log(self.whole)

@@ -1,4 +1,4 @@
-"""Reads the text of `--engine`."""
+"""An engine, as the text of `--engine` describes it."""
 
 import os
 import re
@@ -22,16 +22,20 @@ _PATH_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
 
 @dataclass(frozen=True)
 class Engine:
-    """Something that can run a model. `kind` is one of `BUILT_IN`, "adapter" or "command"."""
+    """Something that can run a model."""
 
     text: str
+    """What the user typed."""
     kind: str
+    """One of `BUILT_IN`, "adapter" or "command"."""
     package: str = ""
     release: str = ""
+    """The version of `package` to install. Without one, it must be installed already."""
     python: str = ""
     adapter: Path | None = None
     command: str = ""
     patterns: tuple[str, ...] = ()
+    """The regular expressions that find timings in what `command` prints."""
     options: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     folder: Path | None = None
@@ -45,13 +49,16 @@ def parse_engine(text: str, patterns: Sequence[str] = ()) -> Engine:
     head, *pairs = _OPTION_START.split(text.strip())
     options, environment = _split_options(pairs)
     name, python = _split_interpreter(head)
-    if name.endswith(".py"):
-        adapter = user_path(name).absolute()
-        if not os.path.isfile(adapter):
-            raise InputError(f"--engine {text}: there is no adapter file {adapter}")
-        return Engine(text, "adapter", python=python, adapter=adapter, options=options, environment=environment)
+    if not name.endswith(".py"):
+        return _built_in(text, name, python, options, environment)
+    adapter = user_path(name).absolute()
+    if not os.path.isfile(adapter):
+        raise InputError(f"--engine {text}: there is no adapter file {adapter}")
+    return Engine(text, "adapter", python=python, adapter=adapter, options=options, environment=environment)
 
-    name, separator, release = (part.strip() for part in name.partition("=="))
+
+def _built_in(text: str, requirement: str, python: str, options: dict[str, str], environment: dict[str, str]) -> Engine:
+    name, separator, release = (part.strip() for part in requirement.partition("=="))
     name = name.lower().replace("_", "-")
     kind = "onnxruntime" if re.fullmatch(r"onnxruntime(-[a-z0-9]+)*", name) else _KINDS.get(name, name)
     if kind not in BUILT_IN:
@@ -64,15 +71,21 @@ def parse_engine(text: str, patterns: Sequence[str] = ()) -> Engine:
             raise InputError(f"--engine {text}: {release!r} is not a release number such as 1.20.1") from None
     if name == "onnxruntime-gpu":
         options.setdefault("provider", "CUDAExecutionProvider")
-    package, adapter = _PACKAGES.get(name, name), WORKER_FOLDER / f"{kind}_adapter.py"
+    package = _PACKAGES.get(name, name)
+    adapter = WORKER_FOLDER / f"{kind}_adapter.py"
     return Engine(text, kind, package, release, python, adapter, options=options, environment=environment)
 
 
 def _split_interpreter(head: str) -> tuple[str, str]:
-    if "@" not in head or (head.endswith(".py") and ".py@" not in head):
+    """Split NAME@PYTHON. The path of an adapter may hold an @ of its own."""
+    if ".py@" in head:
+        stem, _, python = head.partition(".py@")
+        name = f"{stem}.py"
+    elif "@" in head and not head.endswith(".py"):
+        name, _, python = head.partition("@")
+    else:
         return head, ""
-    cut = head.index(".py@") + 3 if ".py@" in head else head.index("@")
-    name, python = head[:cut], os.path.expanduser(head[cut + 1 :])
+    python = os.path.expanduser(python)
     found = shutil.which(python)
     if not found:
         raise InputError(f"--engine {head}: {python} is not a program; give the path of a Python interpreter")
@@ -80,17 +93,21 @@ def _split_interpreter(head: str) -> tuple[str, str]:
 
 
 def _split_options(pairs: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
-    options, environment = {}, {}
-    for key, _, value in (pair.partition("=") for pair in pairs):
+    """Sort KEY=VALUE pairs into the engine's options and its environment variables."""
+    options = {}
+    environment = {}
+    for pair in pairs:
+        key, _, value = pair.partition("=")
+        variable = key.removeprefix("env.")
         if not key.startswith("env."):
             options[key] = value
-        elif key == "env.":
+        elif not variable:
             raise InputError(f"--engine: env.={value} names no variable; write env.NAME={value}")
-        elif key[4:] in _PATH_VARIABLES:  # relative to where the user is, which a worker may not be
+        elif variable in _PATH_VARIABLES:  # relative to where the user is, which a worker may not be
             folders = (os.path.abspath(user_path(part)) for part in value.split(os.pathsep) if part)
-            environment[key[4:]] = os.pathsep.join(folders)
+            environment[variable] = os.pathsep.join(folders)
         else:
-            environment[key[4:]] = value
+            environment[variable] = value
     return options, environment
 
 
@@ -107,4 +124,5 @@ def _command(text: str, patterns: Sequence[str]) -> Engine:
             raise InputError(f"--parse {pattern!r} is not a regular expression: {error}") from None
         if not groups:
             raise InputError(f"--parse {pattern!r} needs brackets around the number, as in 'took ([0-9.]+) ms'")
-    return Engine(text, "command", command=command, patterns=tuple(patterns), environment=_split_options(pairs)[1])
+    _, environment = _split_options(pairs)
+    return Engine(text, "command", command=command, patterns=tuple(patterns), environment=environment)

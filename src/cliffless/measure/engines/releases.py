@@ -15,7 +15,7 @@ from packaging.version import Version
 from cliffless.errors import UnsupportedError
 from cliffless.folders import cache_folder
 from cliffless.measure.engines.engine import Engine
-from cliffless.measure.engines.process import EngineError
+from cliffless.measure.engines.errors import EngineError
 
 _FIRST_WITH_NUMPY_2 = {"onnxruntime": Version("1.19")}
 

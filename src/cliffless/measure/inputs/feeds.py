@@ -16,10 +16,13 @@ from cliffless.measure.inputs.files import read_arrays, user_path
 
 Array = npt.NDArray[Any]
 Feed = dict[str, Array]
+"""The inputs of one call, by name."""
 Shape = tuple[int, ...]
 
-_IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 64
-_MOST_AXES, _MOST_DIGITS = 32, 15
+_IMAGE_SIDE = 224
+_SEQUENCE_LENGTH = 64
+_MOST_AXES = 32
+_MOST_DIGITS = 15
 _MOST_NOISE_BYTES = 2**32
 _ONNX_TYPE_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
@@ -43,8 +46,10 @@ class InputSpec:
         return len(shape) == len(self.shape) and all(fixed)
 
     def __str__(self) -> str:
-        sizes = ("?" if axis in self.free_axes else str(size) for axis, size in enumerate(self.shape or ()))
-        return f"{self.name} ({self.dtype}, {'any shape' if self.shape is None else 'x'.join(sizes) or 'scalar'})"
+        if self.shape is None:
+            return f"{self.name} ({self.dtype}, any shape)"
+        sizes = ("?" if axis in self.free_axes else str(size) for axis, size in enumerate(self.shape))
+        return f"{self.name} ({self.dtype}, {'x'.join(sizes) or 'scalar'})"
 
 
 def session_inputs(arguments: Iterable[Any]) -> list[InputSpec]:
@@ -61,7 +66,8 @@ def session_inputs(arguments: Iterable[Any]) -> list[InputSpec]:
 def parse_shape(text: str) -> tuple[str | None, Shape]:
     """Read `[NAME=]1,3,224,224`. Sizes may also be joined by `x`, and `NAME=` alone is a scalar."""
     name, separator, sizes = text.rpartition("=")
-    parts = re.split(r"\s*[,xX\u00d7]\s*|\s+", bare) if (bare := sizes.strip("[](), ")) else []
+    sizes = sizes.strip("[](), ")
+    parts = re.split(r"\s*[,xX\u00d7]\s*|\s+", sizes) if sizes else []
     if not all(part.isdecimal() for part in parts) or not (parts or separator):
         raise InputError(
             f"cannot read the shape {text!r}: expected whole numbers, as in 1,3,224,224 or NAME=1,3,224,224"
@@ -69,6 +75,14 @@ def parse_shape(text: str) -> tuple[str | None, Shape]:
     if len(parts) > _MOST_AXES or any(len(part) > _MOST_DIGITS for part in parts):
         raise InputError(f"the shape {text!r} has more than {_MOST_AXES} axes, or a size of over {_MOST_DIGITS} digits")
     return name or None, tuple(map(int, parts))
+
+
+def describe_shapes(shapes: dict[str, list[int]]) -> str:
+    """Show the shapes of one call, with the inputs' names if there are several."""
+    sizes = {name: "x".join(map(str, shape)) or "scalar" for name, shape in shapes.items()}
+    if len(sizes) == 1:
+        return next(iter(sizes.values()))
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def make_feeds(
@@ -87,16 +101,7 @@ def make_feeds(
     for text in inputs:
         for name, array in load_input(text, specs).items():
             given.setdefault(name, []).append(array)
-    from_files = set(given)
-    for text in shapes:
-        chosen, shape = parse_shape(text)
-        spec = _named(chosen, specs, f"--shape {text}") if chosen else _owner_of(shape, specs, text)
-        if not spec.accepts(shape):
-            raise InputError(f"--shape {text} does not fit the input {spec}")
-        if spec.name not in from_files:
-            given.setdefault(spec.name, []).append(shape)
-        elif all(np.shape(array) != shape for array in given[spec.name]):
-            raise InputError(f"--shape {text} is not the shape of the file given for {spec.name}; drop one of the two")
+    _add_shapes(given, shapes, specs)
     turns = max(map(len, given.values()), default=1)
     for name, values in given.items():
         if len(values) not in (1, turns):
@@ -107,14 +112,30 @@ def make_feeds(
     ]
 
 
+def _add_shapes(given: dict[str, list[Array | Shape]], shapes: Sequence[str], specs: Sequence[InputSpec]) -> None:
+    """Give each `--shape` to its input. For an input that has files already, it must only agree with one."""
+    from_files = set(given)
+    for text in shapes:
+        chosen, shape = parse_shape(text)
+        spec = _named(chosen, specs, f"--shape {text}") if chosen else _owner_of(shape, specs, text)
+        if not spec.accepts(shape):
+            raise InputError(f"--shape {text} does not fit the input {spec}")
+        if spec.name not in from_files:
+            given.setdefault(spec.name, []).append(shape)
+        elif all(np.shape(array) != shape for array in given[spec.name]):
+            raise InputError(f"--shape {text} is not the shape of the file given for {spec.name}; drop one of the two")
+
+
 def complete_feed(specs: Sequence[InputSpec], given: dict[str, Array | Shape], seed: int = 0) -> Feed:
     """Return an array for every input, from the arrays and shapes that some of them were given."""
-    rng, feed = np.random.default_rng(seed), {}
     named_sizes: dict[int | str | None, int] = {}
     for spec in specs:
         if spec.name in given:
             value = given[spec.name]
-            named_sizes |= dict(zip(spec.shape or (), value if isinstance(value, tuple) else value.shape))
+            shape = value if isinstance(value, tuple) else value.shape
+            named_sizes.update(zip(spec.shape or (), shape))
+    rng = np.random.default_rng(seed)
+    feed = {}
     for spec in specs:
         value = given[spec.name] if spec.name in given else _usual_shape(spec, named_sizes)
         feed[spec.name] = random_array(spec, value, rng) if isinstance(value, tuple) else value
@@ -144,7 +165,8 @@ def random_array(spec: InputSpec, shape: Shape, rng: np.random.Generator) -> Arr
 def load_input(text: str, specs: Sequence[InputSpec]) -> Feed:
     """Read `[NAME=]FILE`: a .npy, an ONNX tensor (.pb), or a .npz, which without NAME may hold several inputs."""
     name, file = split_input(text, specs)
-    arrays, names = read_arrays(file), [spec.name for spec in specs]
+    arrays = read_arrays(file)
+    names = [spec.name for spec in specs]
     if name is None and len(arrays) == len(names) == 1:
         name = names[0]
     if name is not None:
@@ -164,7 +186,9 @@ def split_input(text: str, specs: Sequence[InputSpec] | None = None) -> tuple[st
     name, separator, file = text.partition("=")
     if not separator or os.path.exists(user_path(text)):
         return None, user_path(text)
-    return name if specs is None else _named(name, specs, f"--input {text}").name, user_path(file)
+    if specs is not None:
+        name = _named(name, specs, f"--input {text}").name
+    return name, user_path(file)
 
 
 def _fitted(array: Array, spec: InputSpec, file: Path) -> Array:

@@ -1,6 +1,8 @@
-"""The paths that users give, and the files of arrays at them."""
+"""The paths that users give, temporary folders, and files of arrays."""
 
+import contextlib
 import os
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +17,11 @@ from cliffless.errors import InputError
 def user_path(text: str | Path) -> Path:
     """Expand `~` as a shell does. `Path.expanduser` raises for an unknown user, where a shell keeps the text."""
     return Path(os.path.expanduser(text))
+
+
+def scratch_folder(stack: contextlib.ExitStack) -> Path:
+    """Return a temporary folder that lasts as long as `stack`."""
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cliffless-", ignore_cleanup_errors=True)))
 
 
 def read_arrays(file: Path) -> dict[str, npt.NDArray[Any]]:

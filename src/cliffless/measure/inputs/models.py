@@ -28,12 +28,16 @@ def resolve_model(text: str) -> Path:
 
 def usual_shapes(text: str) -> list[str]:
     """Return the `--shape` values that stand in when none is given: built-in networks have one."""
-    return [",".join(map(str, zoo.usual_shape(text.removeprefix("zoo:"))))] if text.startswith("zoo:") else []
+    if not text.startswith("zoo:"):
+        return []
+    shape = zoo.usual_shape(text.removeprefix("zoo:"))
+    return [",".join(map(str, shape))]
 
 
-def _convolution_file(layer: descriptor.Convolution) -> Path:
+def _convolution_file(layer: descriptor.Descriptor) -> Path:
     """The file is named by a hash, since a full descriptor may be too long for a name."""
-    file = cache_folder() / "zoo" / f"conv-{hashlib.sha256(str(layer).encode()).hexdigest()[:16]}.onnx"
+    digest = hashlib.sha256(str(layer).encode()).hexdigest()[:16]
+    file = cache_folder() / "zoo" / f"conv-{digest}.onnx"
     if not file.exists():
         partial = file.with_suffix(f".{os.getpid()}")
         try:

@@ -1,6 +1,7 @@
 """TFLite files, through the schema that ai-edge-litert ships. Without that package they are timed but not read."""
 
 import importlib
+import math
 import struct
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from cliffless.measure.inputs.descriptor import Axis, Convolution
+from cliffless.measure.inputs.descriptor import Descriptor, SpatialAxis
 from cliffless.measure.inputs.feeds import Feed, InputSpec
-from cliffless.measure.inputs.graph import ModelGraph, Node, seeded_like
+from cliffless.measure.inputs.graph import ModelGraph, NamedNode
+from cliffless.measure.inputs.seeding import seeded_like
 
 _CALLS_SUBGRAPHS = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}
 _HAS_BIAS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
 _SAME_PADDING = 0
+_ABSENT = -1  # the index of an optional tensor that is left out
 
 
 def read(file: Path) -> "TfliteGraph | None":
@@ -29,31 +32,23 @@ class TfliteGraph(ModelGraph):
     suffix = ".tflite"
 
     def __init__(self, file: Path, schema: Any) -> None:
-        self._schema, self._content = schema, file.read_bytes()
-        self._types = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
-        kinds = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+        self._schema = schema
+        self._content = file.read_bytes()
+        self._types = {code: name.lower() for code, name in _names_by_code(schema.TensorType).items()}
         model = self._copy()
         graph = model.subgraphs[0]
-        names = [(tensor.name or b"").decode(errors="replace") for tensor in graph.tensors]
-        counts = Counter(names)
-        self._names = [name if counts[name] == 1 else f"{name}#{index}" for index, name in enumerate(names)]
-        nodes = []
-        for index, operator in enumerate(graph.operators or ()):
-            code = model.operatorCodes[operator.opcodeIndex]
-            op = kinds.get(max(code.builtinCode, code.deprecatedBuiltinCode), "CUSTOM")
-            inputs, outputs = (
-                tuple(self._names[i] for i in each if i >= 0) for each in (operator.inputs, operator.outputs)
-            )
-            nodes.append(Node(f"{op}_{index}", op, inputs, outputs))
-        self._operators = nodes
-        specs = [self._spec(graph, index) for index in graph.inputs]
-        super().__init__(file, specs, [self._names[index] for index in graph.outputs], nodes)
+        self._names = _distinct_names(graph.tensors)
+        self._operators = self._read_nodes(model)
+        inputs = [self._spec(graph, index) for index in graph.inputs]
+        outputs = [self._names[index] for index in graph.outputs]
+        super().__init__(file, inputs, outputs, self._operators)
 
     def write_static(self, feed: Feed, file: Path) -> None:
         model = self._copy()
         graph = model.subgraphs[0]
         for index in graph.inputs:
-            graph.tensors[index].shape, graph.tensors[index].shapeSignature = feed[self._names[index]].shape, None
+            graph.tensors[index].shape = feed[self._names[index]].shape
+            graph.tensors[index].shapeSignature = None
         self._save(model, file)
 
     def write_probe(self, tensors: Sequence[str], file: Path) -> None:
@@ -77,56 +72,63 @@ class TfliteGraph(ModelGraph):
             return None
         graph = self._copy().subgraphs[0]
         operator = graph.operators[self._operators.index(node)]
-        options, weights = operator.builtinOptions, [int(size) for size in graph.tensors[operator.inputs[1]].shape]
-        batch, *sizes, channels = feed[node.inputs[0]].shape
-        strides, dilations = (options.strideH, options.strideW), (options.dilationHFactor, options.dilationWFactor)
-        axes = []
-        for size, kernel, stride, dilation in zip(sizes, weights[1:3], strides, dilations):
-            reach = (kernel - 1) * dilation + 1
-            output = -(-size // stride) if options.padding == _SAME_PADDING else (size - reach) // stride + 1
-            axes.append(
-                Axis(size, output, kernel, stride, dilation - 1, max((output - 1) * stride + reach - size, 0) // 2)
-            )
-        groups, filters = (channels // weights[3], weights[0]) if node.op == "CONV_2D" else (channels, weights[3])
-        return str(Convolution(groups, batch, channels, filters, tuple(axes)))
+        options = operator.builtinOptions
+        weight_shape = [int(size) for size in graph.tensors[operator.inputs[1]].shape]
+        batch, height, width, channels = feed[node.inputs[0]].shape
+        axes = (
+            _convolution_axis(height, weight_shape[1], options.strideH, options.dilationHFactor, options.padding),
+            _convolution_axis(width, weight_shape[2], options.strideW, options.dilationWFactor, options.padding),
+        )
+        if node.op == "DEPTHWISE_CONV_2D":
+            return str(Descriptor(channels, batch, channels, weight_shape[3], axes))
+        return str(Descriptor(channels // weight_shape[3], batch, channels, weight_shape[0], axes))
+
+    def _read_nodes(self, model: Any) -> list[NamedNode]:
+        """TFLite's operators have no names, so each is called by its type and index."""
+        builtins = _names_by_code(self._schema.BuiltinOperator)
+        nodes = []
+        for index, operator in enumerate(model.subgraphs[0].operators or ()):
+            code = model.operatorCodes[operator.opcodeIndex]
+            op = builtins.get(max(code.builtinCode, code.deprecatedBuiltinCode), "CUSTOM")
+            inputs = tuple(self._names[tensor] for tensor in operator.inputs if tensor >= 0)
+            outputs = tuple(self._names[tensor] for tensor in operator.outputs if tensor >= 0)
+            nodes.append(NamedNode(f"{op}_{index}", op, inputs, outputs))
+        return nodes
 
     def _spec(self, graph: Any, index: int) -> InputSpec:
         tensor = graph.tensors[index]
         sizes = tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature
-        return InputSpec(self._names[index], self._types[tensor.type], () if sizes is None else tuple(map(int, sizes)))
+        shape = () if sizes is None else tuple(map(int, sizes))
+        return InputSpec(self._names[index], self._types[tensor.type], shape)
 
     def _cut(self, entering: Sequence[str], leaving: Sequence[str]) -> Any:
         """Return the model with only what computes `leaving`: no other tensor, weight or metadata stays."""
-        model, names = self._copy(), self.needed_for(leaving, entering)
+        model = self._copy()
         graph = model.subgraphs[0]
-        graph.operators = [each for each, node in zip(graph.operators, self._operators) if node.name in names]
-        graph.inputs, graph.outputs = ([self._names.index(name) for name in each] for each in (entering, leaving))
-        lists = [(graph, "inputs"), (graph, "outputs")]
-        lists += [(each, key) for each in graph.operators for key in ("inputs", "outputs", "intermediates")]
-        places = {-1: -1}
-        for holder, key in lists:
-            if getattr(holder, key) is not None:
-                setattr(holder, key, [places.setdefault(int(i), len(places) - 1) for i in getattr(holder, key)])
-        for index in list(places)[1:]:
-            graph.tensors[index].name = self._names[index].encode()
-        graph.tensors = [graph.tensors[index] for index in list(places)[1:]]
-        if not any(self.by_name[name].op in _CALLS_SUBGRAPHS for name in names):
+        needed = self.needed_for(leaving, entering)
+        graph.operators = [each for each, node in zip(graph.operators, self._operators) if node.name in needed]
+        graph.inputs = [self._names.index(name) for name in entering]
+        graph.outputs = [self._names.index(name) for name in leaving]
+        for tensor, name in zip(graph.tensors, self._names):
+            tensor.name = name.encode()
+        _drop_unused_tensors(graph)
+        if not any(self.by_name[name].op in _CALLS_SUBGRAPHS for name in needed):
             model.subgraphs = [graph]
-        buffers = {0: 0}
-        for tensor in (tensor for each in model.subgraphs for tensor in each.tensors):
-            tensor.buffer = buffers.setdefault(tensor.buffer, len(buffers))
-        model.buffers = [model.buffers[index] for index in buffers]
+        _drop_unused_buffers(model)
         model.signatureDefs = model.metadata = model.metadataBuffer = model.description = None
         return model
 
     def _seed_weights(self, model: Any, biases: Collection[str]) -> None:
         rng = np.random.default_rng(0)
         for tensor in (tensor for graph in model.subgraphs for tensor in graph.tensors):
-            buffer, dtype = model.buffers[tensor.buffer], self._types[tensor.type]
-            indexes = dtype in ("int32", "int64") and (tensor.name or b"").decode(errors="replace") not in biases
-            if buffer.data is not None and not indexes and dtype not in ("bool", "string"):
-                array = np.frombuffer(bytes(buffer.data), dtype if hasattr(np, dtype) else np.uint8)
-                buffer.data = (seeded_like(array, rng) if array.size > 1 else array).view(np.uint8)
+            buffer = model.buffers[tensor.buffer]
+            dtype = self._types[tensor.type]
+            is_index = dtype in ("int32", "int64") and _name_of(tensor) not in biases
+            if buffer.data is None or is_index or dtype in ("bool", "string"):
+                continue
+            array = np.frombuffer(bytes(buffer.data), dtype if hasattr(np, dtype) else np.uint8)
+            if array.size > 1:
+                buffer.data = seeded_like(array, rng).view(np.uint8)
 
     def _copy(self) -> Any:
         model = self._schema.ModelT.InitFromPackedBuf(self._content)
@@ -141,3 +143,49 @@ class TfliteGraph(ModelGraph):
         builder = importlib.import_module("flatbuffers").Builder()
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         file.write_bytes(builder.Output())
+
+
+def _names_by_code(enumeration: Any) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if name.isupper()}
+
+
+def _name_of(tensor: Any) -> str:
+    return (tensor.name or b"").decode(errors="replace")
+
+
+def _distinct_names(tensors: Sequence[Any]) -> list[str]:
+    names = [_name_of(tensor) for tensor in tensors]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name}#{index}" for index, name in enumerate(names)]
+
+
+def _drop_unused_tensors(graph: Any) -> None:
+    new_index: dict[int, int] = {}
+
+    def renumbered(indexes: Any) -> list[int] | None:
+        if indexes is None:
+            return None
+        return [_ABSENT if old == _ABSENT else new_index.setdefault(int(old), len(new_index)) for old in indexes]
+
+    graph.inputs = renumbered(graph.inputs)
+    graph.outputs = renumbered(graph.outputs)
+    for operator in graph.operators:
+        operator.inputs = renumbered(operator.inputs)
+        operator.outputs = renumbered(operator.outputs)
+        operator.intermediates = renumbered(operator.intermediates)
+    graph.tensors = [graph.tensors[old] for old in new_index]
+
+
+def _drop_unused_buffers(model: Any) -> None:
+    new_index = {0: 0}  # the first buffer is always the empty one
+    for graph in model.subgraphs:
+        for tensor in graph.tensors:
+            tensor.buffer = new_index.setdefault(tensor.buffer, len(new_index))
+    model.buffers = [model.buffers[old] for old in new_index]
+
+
+def _convolution_axis(size: int, kernel: int, stride: int, dilation: int, padding: int) -> SpatialAxis:
+    reach = (kernel - 1) * dilation + 1
+    output = math.ceil(size / stride) if padding == _SAME_PADDING else (size - reach) // stride + 1
+    total_pad = max((output - 1) * stride + reach - size, 0)
+    return SpatialAxis(size, output, kernel, stride, dilation - 1, total_pad // 2)

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from cliffless.measure.engines.process import choose_cpus
+from cliffless.measure.engines.cpus import choose_cpus
 from cliffless.version import __version__
 
 

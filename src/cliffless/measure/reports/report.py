@@ -13,18 +13,24 @@ from cliffless.measure.analysis.compare import Comparison
 from cliffless.measure.analysis.statistics import summarize
 from cliffless.measure.records import PHASES, Phase, Side
 from cliffless.measure.reports import machine
-from cliffless.measure.settings import Settings
+from cliffless.measure.settings import FinderSettings
 
-FORMAT, VERSION = "cliffless-report", 1
+FORMAT = "cliffless-report"
+VERSION = 1
 
 
-def document(command: str, settings: Settings, notes: Sequence[str], **content: Any) -> dict[str, Any]:
+def document(command: str, settings: FinderSettings, notes: Sequence[str], **content: Any) -> dict[str, Any]:
     """Return a report around a command's own content."""
-    chosen = {key: value for key, value in vars(settings).items() if key != "progress"}
-    header = {"format": FORMAT, "version": VERSION, "command": command}
-    created = datetime.now(UTC).isoformat(timespec="seconds")
-    context = {"created": created, "settings": chosen, "environment": machine.describe(settings.threads)}
-    return header | content | {"notes": list(notes)} | context
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "command": command,
+        **content,
+        "notes": list(notes),
+        "created": datetime.now(UTC).isoformat(timespec="seconds"),
+        "settings": {key: value for key, value in vars(settings).items() if key != "progress"},
+        "environment": machine.describe(settings.threads),
+    }
 
 
 def comparison_content(comparison: Comparison) -> dict[str, Any]:
@@ -58,35 +64,17 @@ def side_content(side: Side) -> dict[str, Any]:
 
 def summary(side: Side) -> dict[str, Any]:
     """Return the figures that follow from a side's raw samples."""
-
-    def middle(records: Sequence[Any], key: str) -> float | None:
-        values = [getattr(record, key) for record in records if getattr(record, key) is not None]
-        return median(values) if values else None
-
-    passes = [times for process in side.processes for times in process.passes]
-    phases = {}
-    for name in PHASES:
-        if found := [process.phases[name] for process in side.processes if name in process.phases]:
-            phases[name] = {each.name: middle(found, each.name) for each in dataclasses.fields(Phase)}
-    steady = summarize([sum(times) for times in passes])
+    steady = summarize([sum(times) for times in side.passes])
+    phases = _median_phases(side)
     phases.setdefault("steady", {})["ms"] = steady["median"]
-    firsts = [process.first_ms for process in side.processes if process.first_ms]
-    sizes = [
-        {
-            "shapes": shapes,
-            "first_ms": median(first[index] for first in firsts) if firsts else None,
-            **summarize([times[index] for times in passes]),
-        }
-        for index, shapes in enumerate(side.shapes)
-    ]
-    transfers = {key: middle(side.processes, key) for key in ("input_ms", "output_ms")}
     return {
-        "samples": len(passes),
+        "samples": len(side.passes),
         "steady": steady,
         "phases": phases,
-        **transfers,
+        "input_ms": _median_of(side.processes, "input_ms"),
+        "output_ms": _median_of(side.processes, "output_ms"),
         "peak_mb": side.figure("memory"),
-        "per_shape": sizes,
+        "per_shape": [_size_summary(side, index) for index in range(len(side.shapes))],
     }
 
 
@@ -99,3 +87,27 @@ def write(content: Any, file: Path) -> None:
     partial = file.with_name(f".{file.name}.{os.getpid()}")
     partial.write_text(text)
     partial.replace(file)
+
+
+def _median_phases(side: Side) -> dict[str, dict[str, float | None]]:
+    phases = {}
+    for name in PHASES:
+        found = [process.phases[name] for process in side.processes if name in process.phases]
+        if found:
+            phases[name] = {each.name: _median_of(found, each.name) for each in dataclasses.fields(Phase)}
+    return phases
+
+
+def _size_summary(side: Side, index: int) -> dict[str, Any]:
+    first_calls = [process.first_ms[index] for process in side.processes if process.first_ms]
+    return {
+        "shapes": side.shapes[index],
+        "first_ms": median(first_calls) if first_calls else None,
+        **summarize([times[index] for times in side.passes]),
+    }
+
+
+def _median_of(records: Sequence[Any], attribute: str) -> float | None:
+    values = [getattr(record, attribute) for record in records]
+    known = [value for value in values if value is not None]
+    return median(known) if known else None

@@ -1,4 +1,4 @@
-"""Drives an adapter, and takes every timing. Each public method of `Runner` is a request."""
+"""Drives an adapter, and takes every timing. Each public method of `AdapterDriver` is a request."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ import numpy as np
 from . import USER_ADAPTER
 from .memory import megabytes
 
-_SETTLE_STEP, _SETTLE_STEPS = 0.004, 60
+_SETTLE_STEP_SECONDS = 0.004
+_SETTLE_STEPS = 60
 
 
-class Runner:
+class AdapterDriver:
     def __init__(self) -> None:
         self._clock = time.perf_counter
         self._feeds: list[dict[str, Any]] = []
@@ -36,7 +37,8 @@ class Runner:
         spec = importlib.util.spec_from_file_location(name, adapter)
         assert spec and spec.loader
         self._module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        before, start = megabytes(), self._clock()
+        before = megabytes()
+        start = self._clock()
         spec.loader.exec_module(self._module)
         phases = {"start": before, "import": self._phase(start)}
         if not callable(getattr(self._module, "load", None)):
@@ -52,7 +54,8 @@ class Runner:
         def loaded() -> None:
             nonlocal start
             if not phases:
-                phases["load"], start = self._phase(start), self._clock()
+                phases["load"] = self._phase(start)
+                start = self._clock()
 
         settings = SimpleNamespace(threads=threads, profile=profile, options=options, scratch=scratch, loaded=loaded)
         self._engine = self._module.load(model, settings)
@@ -85,7 +88,9 @@ class Runner:
 
     def call(self, order: list[int]) -> list[float]:
         """Run the feeds with these indexes, and return each call's milliseconds."""
-        times, run, clock = [], self._run, self._clock
+        times = []
+        run = self._run  # local names, so that no look-up is timed
+        clock = self._clock
         gc.disable()
         try:
             for index in order:
@@ -111,7 +116,7 @@ class Runner:
     def settle(self) -> None:
         """Return once the engine's threads have stopped spinning, so that they do not slow the other side."""
         for _ in range(_SETTLE_STEPS):
-            if self._spent_in(_SETTLE_STEP) < _SETTLE_STEP / 8:
+            if self._spent_in(_SETTLE_STEP_SECONDS) < _SETTLE_STEP_SECONDS / 8:
                 return
 
     def idle(self, seconds: float) -> float:
@@ -161,6 +166,7 @@ class Runner:
 
 def _flatten(value: Any) -> list[Any]:
     if isinstance(value, (dict, list, tuple)):
-        return [array for item in (value.values() if isinstance(value, dict) else value) for array in _flatten(item)]
+        items = value.values() if isinstance(value, dict) else value
+        return [array for item in items for array in _flatten(item)]
     array = np.array(value)
     return [array] if array.dtype.kind in "biuf" else []

@@ -12,11 +12,11 @@ cliffless = importlib.import_module("cliffless")
 InferenceSession = cliffless.InferenceSession  # which is loaded on first use, and belongs to the import phase
 
 
-def load(model: str, settings: Any) -> Engine:
-    return Engine(model, settings)
+def load(model: str, settings: Any) -> ClifflessEngine:
+    return ClifflessEngine(model, settings)
 
 
-class Engine(SessionEngine):
+class ClifflessEngine(SessionEngine):
     def __init__(self, model: str, settings: Any) -> None:
         if settings.options:
             raise RuntimeError(f"cannot use {', '.join(settings.options)}; this engine takes only env.NAME=VALUE")

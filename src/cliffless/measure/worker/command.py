@@ -1,9 +1,10 @@
-"""Drives a program that prints its own timings. It answers the same requests as an adapter's runner."""
+"""Drives a program that prints its own timings. It answers the same requests as an adapter's driver."""
 
 from __future__ import annotations
 
 import math
 import re
+import statistics
 import subprocess
 from typing import Any
 
@@ -11,14 +12,15 @@ MILLISECONDS = {"s": 1e3, "sec": 1e3, "ms": 1.0, "msec": 1.0, "us": 1e-3, "usec"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class Runner:
+class CommandDriver:
     def __init__(self) -> None:
         self._peak: dict[str, float] = {}
         self._log: list[dict[str, Any]] = []
 
     def start(self, commands: list[str], patterns: list[str]) -> dict[str, Any]:
         """Take one command for each size of a pass."""
-        self._commands, self._patterns = commands, [re.compile(pattern, re.MULTILINE) for pattern in patterns]
+        self._commands = commands
+        self._patterns = [re.compile(pattern, re.MULTILINE) for pattern in patterns]
         return {}
 
     def describe(self) -> dict[str, str]:
@@ -34,40 +36,61 @@ class Runner:
 
     def sample(self, passes: int, untimed: int = 0) -> list[list[float]]:
         """Run each command once. The program decides how many samples that gives."""
-        return [list(times) for times in zip(*(self._execute(command)[1] for command in self._commands))]
+        times_by_size = [self._execute(command)[1] for command in self._commands]
+        return [list(one_pass) for one_pass in zip(*times_by_size)]
 
     def profile(self) -> dict[str, Any]:
         return {"calls": self._log, "trace": None}
 
     def _execute(self, command: str) -> tuple[float | None, list[float]]:
+        """Run a command, and return the milliseconds of its first call and of the later ones."""
         done = subprocess.run(command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         text = _COLOURS.sub("", done.stdout.decode(errors="replace")).replace("\r\n", "\n")
         printed = f"It printed:\n{text[-800:]}" if text.strip() else "It printed nothing."
         if done.returncode:
             raise RuntimeError(f"the command exited with {done.returncode}. {printed}")
-        first, times = None, []
-        layers: dict[str, list[dict[str, Any]]] = {}
-        for match in (match for pattern in self._patterns for match in pattern.finditer(text)):
-            groups = {name: value for name, value in match.groupdict().items() if value is not None}
-            unit = _unit(groups.get("unit", "ms"))
-            took = _milliseconds(match, groups, unit)
-            if "first" in groups:
-                first = _number(groups["first"]) * unit
-            if "mb" in groups:
-                self._peak = {"peak_mb": max(_number(groups["mb"]), self._peak.get("peak_mb", 0))}
-            if took is not None and "layer" in groups:
-                labels: dict[str, Any] = {key: groups[key] for key in ("op", "kernel") if key in groups}
-                layers.setdefault(groups["layer"], []).append({"name": groups["layer"], "ms": took, **labels})
-            elif took is not None:
-                times.append(took)
+        found = _Matches()
+        for pattern in self._patterns:
+            for match in pattern.finditer(text):
+                found.add(match)
+        times = found.times
         if not times:
             raise RuntimeError(f"--parse found no timing in the command's output. {printed}")
         if min(times) == 0:
             raise RuntimeError("the command printed a time of 0; make it do more work, or print more digits")
-        if first is None and len(times) > 1:
-            first = times.pop(0)
-        self._log.append({"ms": sorted(times)[len(times) // 2], "layers": [_middle(each) for each in layers.values()]})
-        return first, times
+        if found.first_ms is None and len(times) > 1:
+            found.first_ms = times.pop(0)
+        if found.megabytes:
+            self._peak["peak_mb"] = max(*found.megabytes, self._peak.get("peak_mb", 0))
+        layers = [_middle(runs) for runs in found.layers.values()]
+        self._log.append({"ms": statistics.median_high(times), "layers": layers})
+        return found.first_ms, times
+
+
+class _Matches:
+    """What the patterns of `--parse` found in one run of a command."""
+
+    def __init__(self) -> None:
+        self.first_ms: float | None = None
+        self.times: list[float] = []
+        self.megabytes: list[float] = []
+        self.layers: dict[str, list[dict[str, Any]]] = {}
+
+    def add(self, match: re.Match[str]) -> None:
+        groups = {name: value for name, value in match.groupdict().items() if value is not None}
+        unit = _unit(groups.get("unit", "ms"))
+        ms = _milliseconds(match, groups, unit)
+        if "first" in groups:
+            self.first_ms = _number(groups["first"]) * unit
+        if "mb" in groups:
+            self.megabytes.append(_number(groups["mb"]))
+        if ms is None:
+            return
+        if "layer" in groups:
+            labels: dict[str, Any] = {key: groups[key] for key in ("op", "kernel") if key in groups}
+            self.layers.setdefault(groups["layer"], []).append({"name": groups["layer"], "ms": ms, **labels})
+        else:
+            self.times.append(ms)
 
 
 def _middle(layers: list[dict[str, Any]]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ def load(model: str, settings: Any) -> Any:
             raise RuntimeError("LiteRT reads only .tflite files, and this is not one")
     if set(settings.options.items()) - {("xnnpack", "true"), ("xnnpack", "false")}:
         raise RuntimeError(f"cannot use {settings.options}; the only option is xnnpack=true|false")
-    engine = Engine(model, settings)
+    engine = LitertEngine(model, settings)
     if settings.profile:
         from .litert_profiler import Profiled
 
@@ -23,7 +23,7 @@ def load(model: str, settings: Any) -> Any:
     return engine
 
 
-class Engine:
+class LitertEngine:
     def __init__(self, model: str, settings: Any) -> None:
         self.delegated = settings.options.get("xnnpack") != "false"
         kinds = interpreter.OpResolverType
@@ -33,9 +33,9 @@ class Engine:
         )
         settings.loaded()
         self.interpreter.allocate_tensors()
-        self.sources = {detail["name"]: detail for detail in self.interpreter.get_input_details()}
-        self.shapes = {name: tuple(detail["shape"]) for name, detail in self.sources.items()}
-        self.results = [detail["index"] for detail in self.interpreter.get_output_details()]
+        self.input_details = {detail["name"]: detail for detail in self.interpreter.get_input_details()}
+        self.shapes = {name: tuple(detail["shape"]) for name, detail in self.input_details.items()}
+        self.output_indexes = [detail["index"] for detail in self.interpreter.get_output_details()]
 
     def describe(self) -> dict[str, str]:
         version = getattr(ai_edge_litert, "__version__", "unknown")
@@ -43,7 +43,8 @@ class Engine:
         return {"version": version, "provider": "XNNPACK" if delegated else "builtin", "location": interpreter.__file__}
 
     def inputs(self) -> list[tuple[str, str, Any]]:
-        return [(name, np.dtype(each["dtype"]).name, each["shape_signature"]) for name, each in self.sources.items()]
+        details = self.input_details.items()
+        return [(name, np.dtype(each["dtype"]).name, each["shape_signature"]) for name, each in details]
 
     def run(self, feed: dict[str, Any]) -> Any:
         self.set_inputs(feed)
@@ -54,14 +55,14 @@ class Engine:
         resized = [name for name, array in feed.items() if array.shape != self.shapes[name]]
         for name in resized:
             self.shapes[name] = feed[name].shape
-            self.interpreter.resize_tensor_input(self.sources[name]["index"], self.shapes[name])
+            self.interpreter.resize_tensor_input(self.input_details[name]["index"], self.shapes[name])
         if resized:
             self.interpreter.allocate_tensors()
         for name, array in feed.items():
-            self.interpreter.set_tensor(self.sources[name]["index"], array)
+            self.interpreter.set_tensor(self.input_details[name]["index"], array)
 
     def invoke(self) -> None:
         self.interpreter.invoke()
 
     def get_outputs(self) -> Any:
-        return [self.interpreter.get_tensor(index) for index in self.results]
+        return [self.interpreter.get_tensor(index) for index in self.output_indexes]

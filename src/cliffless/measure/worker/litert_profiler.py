@@ -11,9 +11,15 @@ from typing import Any
 import ai_edge_litert
 
 _TESTED_RELEASES = ("2.4.",)  # the C interface changes between releases, and a wrong guess would misread memory
-_CPU, _WRITE = 1, 1
-_TENSOR_TYPE_BYTES, _LAYOUT_OFFSET, _LAYOUT_BYTES = 256, 4, 68
-_SPAN, _OPERATOR, _DELEGATED_OPERATORS = 1, 2, (4, 8)
+_CPU_ACCELERATOR = 1
+_LOCK_FOR_WRITING = 1
+_TENSOR_TYPE_BYTES = 256
+_LAYOUT_OFFSET = 4
+_LAYOUT_BYTES = 68
+# The kinds of event.
+_SPAN = 1
+_OPERATOR = 2
+_DELEGATED_OPERATORS = (4, 8)
 _Size = ctypes.c_size_t
 
 
@@ -38,45 +44,34 @@ class Profiled:
         found = glob.glob(os.path.join(glob.escape(os.path.dirname(ai_edge_litert.__file__)), "libLiteRt.*"))
         if not found or not version.startswith(_TESTED_RELEASES) or not plain.delegated or os.name == "nt":
             raise RuntimeError("LiteRT's profiler needs release 2.4 with XNNPACK, on Linux or macOS")
-        self.describe, self.inputs = plain.describe, plain.inputs
+        self.describe = plain.describe
+        self.inputs = plain.inputs
         self._library = ctypes.CDLL(found[0])
         self._environment = self._get("CreateEnvironment", 0, None)
         graph = self._get("CreateModelFromFile", self._environment, os.fsencode(model))
         self._signature = self._get("GetModelSignature", graph, _Size(0))
-        options = self._get("CreateOptions")
-        self._call("SetOptionsHardwareAccelerators", options, _CPU)
-        # LiteRT keeps these pointers.
-        self._texts = {b"runtime_options_string": b"enable_profiling = true\n"}
-        self._texts[b"xnnpack"] = b"num_threads = %d\n" % settings.threads
-        self._keep = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
-        for name, text in self._texts.items():
-            self._call("AddOpaqueOptions", options, self._get("CreateOpaqueOptions", name, text, self._keep))
+        options = self._options(settings.threads)
         self._compiled = self._get("CreateCompiledModel", self._environment, graph, options)
         self._profiler = self._get("CompiledModelGetProfiler", self._compiled)
-        self._names = [
-            ctypes.string_at(self._get("GetSignatureInputName", self._signature, _Size(index))).decode()
-            for index in range(self._count("Input"))
-        ]
+        self._names = self._input_names(plain)
         self._shapes = dict(plain.shapes)
-        signatures = plain.interpreter._get_full_signature_list()
-        tensors = {detail["index"]: name for name, detail in plain.sources.items()}
-        aliases = next(iter(signatures.values()))["inputs"] if signatures else {}
-        self._names = [tensors[aliases[name]] if name in aliases else name for name in self._names]
-        self._sources, self._results = self._buffers("Input"), self._buffers("Output")
+        self._inputs = self._buffers("Input")
+        self._outputs = self._buffers("Output")
 
     def run(self, feed: dict[str, Any]) -> None:
         if any(array.shape != self._shapes[name] for name, array in feed.items()):
             self._resize(feed)
         start = time.perf_counter()
-        for name, buffer in zip(self._names, self._sources):
-            buffer, address = ctypes.c_void_p(buffer), ctypes.c_void_p()
-            self._call("LockTensorBuffer", buffer, ctypes.byref(address), _WRITE)
+        for name, handle in zip(self._names, self._inputs):
+            buffer = ctypes.c_void_p(handle)
+            address = ctypes.c_void_p()
+            self._call("LockTensorBuffer", buffer, ctypes.byref(address), _LOCK_FOR_WRITING)
             room = self._get("GetTensorBufferSize", buffer).value or 0
             ctypes.memmove(address, feed[name].ctypes.data, min(feed[name].nbytes, room))
             self._call("UnlockTensorBuffer", buffer)
         self._call("ResetProfiler", self._profiler)
         self._call("StartProfiler", self._profiler)
-        buffers = _Size(len(self._sources)), self._sources, _Size(len(self._results)), self._results
+        buffers = _Size(len(self._inputs)), self._inputs, _Size(len(self._outputs)), self._outputs
         self._call("RunCompiledModel", self._compiled, _Size(0), *buffers)
         self._wall_ms = (time.perf_counter() - start) * 1e3
 
@@ -96,6 +91,28 @@ class Profiled:
         spans = [event.elapsed_us / 1e3 for event in events if event.kind == _SPAN and event.tag == b"Invoke"]
         return [*layers, {"profiler_ms": self._wall_ms - max(spans, default=self._wall_ms)}]
 
+    def _options(self, threads: int) -> ctypes.c_void_p:
+        options = self._get("CreateOptions")
+        self._call("SetOptionsHardwareAccelerators", options, _CPU_ACCELERATOR)
+        # LiteRT keeps these pointers.
+        self._texts = {b"runtime_options_string": b"enable_profiling = true\n"}
+        self._texts[b"xnnpack"] = b"num_threads = %d\n" % threads
+        self._keep = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+        for name, text in self._texts.items():
+            self._call("AddOpaqueOptions", options, self._get("CreateOpaqueOptions", name, text, self._keep))
+        return options
+
+    def _input_names(self, plain: Any) -> list[str]:
+        """Return the tensors' names in the order of the signature, which may call them something else."""
+        signatures = plain.interpreter._get_full_signature_list()
+        aliases = next(iter(signatures.values()))["inputs"] if signatures else {}
+        tensors = {detail["index"]: name for name, detail in plain.input_details.items()}
+        names = []
+        for index in range(self._count("Input")):
+            name = ctypes.string_at(self._get("GetSignatureInputName", self._signature, _Size(index))).decode()
+            names.append(tensors[aliases[name]] if name in aliases else name)
+        return names
+
     def _resize(self, feed: dict[str, Any]) -> None:
         for index, name in enumerate(self._names):
             shape = self._shapes[name] = feed[name].shape
@@ -108,9 +125,10 @@ class Profiled:
                 sizes,
                 _Size(len(shape)),
             )
-        for buffer in (*self._sources, *self._results):
+        for buffer in (*self._inputs, *self._outputs):
             self._library.LiteRtDestroyTensorBuffer(ctypes.c_void_p(buffer))
-        self._sources, self._results = self._buffers("Input"), self._buffers("Output")
+        self._inputs = self._buffers("Input")
+        self._outputs = self._buffers("Output")
 
     def _buffers(self, kind: str) -> Any:
         buffers = (ctypes.c_void_p * self._count(kind))()

@@ -9,7 +9,7 @@ _FIELDS = {"VmRSS": "resident_mb", "VmHWM": "peak_mb", "VmSize": "virtual_mb"}
 
 
 def megabytes() -> dict[str, float]:
-    """Return those of `resident_mb`, `peak_mb` and `virtual_mb` that are known here. The driver adds to them."""
+    """Return those of `resident_mb`, `peak_mb` and `virtual_mb` that are known here. The finder adds to them."""
     if sys.platform == "linux":  # Wine shows the host's /proc too, which does not describe a Windows process
         with contextlib.suppress(OSError, ValueError):
             return _read_status()

@@ -14,12 +14,12 @@ LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EX
 SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")
 
 
-def load(model: str, settings: Any) -> Engine:
+def load(model: str, settings: Any) -> OnnxRuntimeEngine:
     onnxruntime.disable_telemetry_events()
-    return Engine(model, settings)
+    return OnnxRuntimeEngine(model, settings)
 
 
-class Engine(SessionEngine):
+class OnnxRuntimeEngine(SessionEngine):
     def __init__(self, model: str, settings: Any) -> None:
         wanted = settings.options.get("provider", "CPUExecutionProvider")
         available = onnxruntime.get_available_providers()
@@ -43,11 +43,13 @@ class Engine(SessionEngine):
 
 
 def configure(settings: Any) -> tuple[Any, dict[str, str]]:
-    options, provider_options = session_options(onnxruntime, settings), {}
+    options = session_options(onnxruntime, settings)
+    provider_options = {}
     for key, value in settings.options.items():
         group, _, name = key.partition(".")
         if group == "provider":
-            provider_options.update({name: value} if name else {})
+            if name:
+                provider_options[name] = value
         elif group == "config":
             options.add_session_config_entry(name, value)
         elif key == "optimization" and value in LEVELS:

@@ -8,11 +8,11 @@ import numpy as np
 import openvino
 
 
-def load(model: str, settings: Any) -> Engine:
-    return Engine(model, settings)
+def load(model: str, settings: Any) -> OpenvinoEngine:
+    return OpenvinoEngine(model, settings)
 
 
-class Engine:
+class OpenvinoEngine:
     def __init__(self, model: str, settings: Any) -> None:
         config = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", **settings.options}
         device = config.pop("device", "CPU")
@@ -26,7 +26,7 @@ class Engine:
         self.compiled = core.compile_model(graph, device, config)
         self.request = self.compiled.create_infer_request()
         self.totals: dict[str, tuple[int, float]] = {}
-        self.sources: dict[str, list[str]] = {}
+        self.original_names: dict[str, list[str]] = {}
 
     def describe(self) -> dict[str, str]:
         devices = self.compiled.get_property("EXECUTION_DEVICES")
@@ -57,11 +57,11 @@ class Engine:
 
     def layers(self) -> list[dict[str, Any]]:
         """OpenVINO reports a running mean in whole microseconds, so one call's time is the change in the total."""
-        if not self.sources:
+        if not self.original_names:
             for node in self.compiled.get_runtime_model().get_ordered_ops():
                 names = node.get_rt_info()["originalLayersNames"]
                 names = names if isinstance(names, str) else names.astype(str)
-                self.sources[node.get_friendly_name()] = [name for name in names.split(",") if name]
+                self.original_names[node.get_friendly_name()] = [name for name in names.split(",") if name]
         layers = []
         for step in self.request.profiling_info:
             if step.status == step.Status.EXECUTED:
@@ -69,6 +69,6 @@ class Engine:
                 total = (calls + 1) * step.real_time.total_seconds() * 1e3
                 self.totals[step.node_name] = calls + 1, total
                 labels = {"name": step.node_name, "op": step.node_type, "kernel": step.exec_type}
-                nodes = self.sources.get(step.node_name, [])
+                nodes = self.original_names.get(step.node_name, [])
                 layers.append({**labels, "nodes": nodes, "ms": total - before, "averaged": True})
         return layers

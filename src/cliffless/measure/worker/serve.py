@@ -1,4 +1,4 @@
-"""Answers the driver's requests: one line of JSON in, one out."""
+"""Answers the finder's requests: one line of JSON in, one out."""
 
 from __future__ import annotations
 
@@ -15,18 +15,20 @@ from . import REPLY_MARK, USER_ADAPTER
 
 
 def serve(kind: str) -> None:
-    """Serve a `Runner` of the module `kind` until the driver goes away."""
+    """Serve the driver of an "adapter" or of a "command" until the finder goes away."""
     # Engines print and programs read, so the channel moves off the standard streams.
-    requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    requests = os.fdopen(os.dup(0), encoding="utf-8")
+    replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     waiting: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, waiting), daemon=True).start()
-    runner = importlib.import_module(f"{__package__}.{kind}").Runner()
+    module = importlib.import_module(f"{__package__}.{kind}")  # a command's worker needs no NumPy
+    driver = module.CommandDriver() if kind == "command" else module.AdapterDriver()
     while True:
         name, arguments = json.loads(waiting.get())
         try:
-            reply = json.dumps({"result": getattr(runner, name)(**arguments)}, default=_plain)
+            reply = json.dumps({"result": getattr(driver, name)(**arguments)}, default=_plain)
         except Exception as error:
             reply = json.dumps({"error": _explain(error)})
         replies.write(f"\n{REPLY_MARK}{reply}\n")
@@ -34,7 +36,7 @@ def serve(kind: str) -> None:
 
 
 def _listen(requests: IO[str], waiting: queue.SimpleQueue[str]) -> None:
-    """Read on a thread of its own, so that even a busy worker sees the driver go."""
+    """Read on a thread of its own, so that even a busy worker sees the finder go."""
     for line in requests:
         waiting.put(line)
     os._exit(0)

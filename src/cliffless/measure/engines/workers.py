@@ -1,0 +1,150 @@
+"""The finder's handle on a worker: a fresh process with one subject loaded.
+
+The requests that it sends are answered by a driver in `cliffless.measure.worker`.
+"""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from cliffless.errors import InputError
+from cliffless.measure.engines import releases
+from cliffless.measure.engines.commands import fill_command
+from cliffless.measure.engines.errors import EngineError, RefusedError
+from cliffless.measure.engines.process import Process
+from cliffless.measure.engines.subject import Subject
+from cliffless.measure.inputs.feeds import Array, Feed, describe_shapes, parse_shape
+from cliffless.measure.inputs.files import read_arrays, scratch_folder, write_arrays
+from cliffless.measure.inputs.models import usual_shapes
+from cliffless.measure.records import Phase, Samples
+from cliffless.measure.settings import FinderSettings
+
+
+class Worker:
+    """A fresh process that has loaded a subject and has not yet run it. It ends when `stack` closes."""
+
+    def __init__(self, subject: Subject, settings: FinderSettings, profile: bool, stack: contextlib.ExitStack) -> None:
+        self.subject = subject
+        self.settings = settings
+        self.samples = Samples()
+        self.is_command = subject.engine.kind == "command"
+        self.scratch = scratch_folder(stack)
+        model = subject.path  # a missing model is reported before any release is installed
+        python = sys.executable if self.is_command else releases.interpreter(subject.engine)
+        self.process = Process(subject.engine, python, settings)
+        stack.callback(self.process.close)
+        self.ask = self.process.ask
+        if self.is_command:
+            self._start_command()
+        else:
+            self._import_adapter()
+            self._load_subject(model, profile)
+
+    def load(self, model: Path, profile: bool = False) -> Any:
+        """Load a model in place of any before it, and return the phases of that."""
+        return self.ask(
+            "load",
+            f"loading {self.subject.model}",
+            model=model,
+            threads=self.settings.threads,
+            profile=profile,
+            options=self.subject.engine.options,
+            scratch=self.scratch,
+        )
+
+    def feed(self, feeds: list[Feed]) -> None:
+        """Replace the feeds that the worker's calls refer to."""
+        file = self.scratch / "feeds.npz"
+        names = list(feeds[0])
+        write_arrays(file, {f"{i}_{j}": feed[name] for i, feed in enumerate(feeds) for j, name in enumerate(names)})
+        self.ask("feed", "reading its inputs", file=file, names=names, count=len(feeds))
+        self.shapes = [{name: list(array.shape) for name, array in feed.items()} for feed in feeds]
+
+    def call(self, order: Sequence[int], doing: str = "running") -> list[float]:
+        """Run the feeds with these indexes, and return each call's milliseconds."""
+        times: list[float] = self.ask("call", doing, order=list(order))
+        return times
+
+    def first_pass(self) -> None:
+        """Run each feed for the first time, and record that."""
+        shown = "; ".join(describe_shapes(shapes) for shapes in self.shapes[:5])
+        doing = f"running its first call on {shown}" if shown else "running"
+        try:
+            self.samples.first_ms = self.call(range(len(self.shapes)), doing)
+        except RefusedError as error:
+            if self.is_command or self.subject.inputs:
+                raise
+            hint = "The inputs were made up; if the model needs others, give --shape or --input."
+            raise RefusedError(f"{error}\n{hint}") from None
+        self.samples.phases["first_call"] = self.phase(self.samples.figure("first_call"))
+
+    def settle(self) -> None:
+        """Wait until the engine's threads have stopped spinning."""
+        if self.settings.threads > 1 and not self.is_command:
+            self.ask("settle")
+
+    def phase(self, ms: float | None = None) -> Phase:
+        """Return a phase that ends now."""
+        return self._with_memory({"ms": ms, **self.ask("memory")})
+
+    def outputs(self) -> list[Array]:
+        """Run one more pass, and return its outputs."""
+        if self.is_command:
+            return []
+        file = self.scratch / "outputs.npz"
+        self.ask("outputs", file=file)
+        return list(read_arrays(file).values())
+
+    def _with_memory(self, figures: dict[str, Any]) -> Phase:
+        """Make a phase that has just ended. Where the worker cannot tell its own memory, look from outside."""
+        if self.is_command or "resident_mb" in figures:
+            return Phase(**figures)
+        return Phase(**(self.process.outside_memory() | figures))
+
+    def _import_adapter(self) -> None:
+        engine = self.subject.engine
+        try:
+            phases = self.ask("start", "being imported", adapter=engine.adapter)
+        except EngineError as error:
+            if engine.package and not engine.release and "ModuleNotFoundError" in str(error):
+                hint = f"Install {engine.package}, or name a release as {engine.package}==VERSION"
+                raise EngineError(f"{error}. {hint}") from None
+            raise
+        self.samples.phases["start"] = Phase(**phases["start"])
+        self.samples.phases["import"] = self._with_memory(phases["import"])
+
+    def _load_subject(self, model: Path, profile: bool) -> None:
+        subject = self.subject
+        # These profilers name a layer after its node, so every node needs a name that we know.
+        if profile and subject.engine.kind in ("onnxruntime", "openvino") and subject.source:
+            model = subject.source.with_named_nodes(self.scratch)
+        phases = self.load(model, profile)
+        *earlier, last = phases
+        for name in earlier:
+            self.samples.phases[name] = Phase(**phases[name])
+        self.samples.phases[last] = self._with_memory(phases[last])
+        inputs_are_known = subject.specs is not None or subject.source
+        declared = None if inputs_are_known else self.ask("inputs")
+        self.feed(subject.settle_feeds(declared))
+
+    def _start_command(self) -> None:
+        subject = self.subject
+        sizes = [parse_shape(text) for text in subject.shapes or usual_shapes(subject.model)]
+        if "{shape}" not in subject.engine.command:
+            self.shapes = [{}]
+            commands = [fill_command(subject, self.settings, ())]
+        elif sizes:
+            self.shapes = [{name or "input": list(shape)} for name, shape in sizes]
+            commands = [fill_command(subject, self.settings, shape) for _, shape in sizes]
+        else:
+            raise InputError(f"{subject.engine.text} uses {{shape}}, so it needs --shape")
+        self.ask("start", commands=commands, patterns=subject.engine.patterns)
+
+
+@contextlib.contextmanager
+def fresh_worker(subject: Subject, settings: FinderSettings, profile: bool = False) -> Iterator[Worker]:
+    """Start a worker, and end it on the way out whatever happens."""
+    with contextlib.ExitStack() as stack:
+        yield Worker(subject, settings, profile, stack)
