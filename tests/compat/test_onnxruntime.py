@@ -164,7 +164,7 @@ for result in Magika().identify_paths(sys.argv[1:]):
     print(result.dl.label, result.output.label)
 """
     root = os.path.join(os.path.dirname(__file__), "../..")
-    files = "Makefile pyproject.toml LICENSE .ci/run docs/api.md src/cliffless/compiler/library/runtime.c"
+    files = "Makefile pyproject.toml LICENSE .ci/run docs/api.md examples/run_model.c"
     labels = on_both_engines("magika", script, __file__, sys.executable, *(f"{root}/{name}" for name in files.split()))
     assert labels[0] == "python python"
     assert len(set(labels)) >= 6
