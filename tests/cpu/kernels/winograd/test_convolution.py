@@ -3,7 +3,7 @@ import pytest
 
 from cliffless.graph.builder import Builder
 from cliffless.graph.recorder import constant
-from tests.building import BATCH, HEIGHT, WIDTH, compiled, fused_node, kernels_of, tensor, weights, window
+from tests.building import BATCH, HEIGHT, WIDTH, compiled, fused_node, kernels_of, run, tensor, weights, window
 from tests.cpu.kernels.harness import Compiled, every_target
 
 CASES = {
@@ -56,3 +56,13 @@ def test_a_deep_layer_errs_by_less_than_one_part_in_100000(target):
     filters = constant(random.standard_normal((3, 3, 256, 16)), np.float32)
     kernel = Compiled(fused_node(b, b.convolve(tensor(1, 12, 12, 256), filters, window(3))), "winograd4", target)
     kernel.check(arrays=[random.random((1, 12, 12, 256), np.float32), filters.constant], tolerance=1e-5)
+
+
+def test_with_winograd_disabled_a_nan_reaches_only_the_windows_that_hold_it():
+    b, x = Builder(), tensor(1, 24, 24, 64)
+    graph = b.finish([x], [b.convolve(x, weights(3, 3, 64, 64), window(3))])
+    image, expected = np.ones(x.shape, np.float32), np.zeros(x.shape, bool)
+    image[0, 12, 12, 0] = np.nan
+    expected[0, 11:14, 11:14] = True
+    (result,) = run(compiled(graph, disabled=["winograd"]), image)
+    np.testing.assert_array_equal(np.isnan(result), expected)
