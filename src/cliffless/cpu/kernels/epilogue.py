@@ -60,18 +60,26 @@ class Epilogue:
         return Epilogue(output.pointer.function, formulas.operand(0, output.pointer.dtype), output)
 
     @staticmethod
-    def of(task: CpuTask, kernel: Kernel, output: Matrix | None = None, *, starts_from_bias: bool = True) -> Epilogue:
-        """The task's epilogue, writing to its output unless another is given."""
+    def of(
+        task: CpuTask,
+        kernel: Kernel,
+        output: Matrix | None = None,
+        *,
+        starts_from_bias: bool = True,
+        generic: bool = False,
+    ) -> Epilogue:
+        """The task's epilogue, into its output unless another is given. A `generic` one is passed its strides."""
+        size = kernel.argument if generic else kernel.size
 
         def matrix(view: View) -> Matrix:
             rows, columns = view.shape
-            row_stride = 0 if rows == 1 else kernel.size(view.strides[0])
+            row_stride = 0 if rows == 1 else size(view.strides[0])
             return Matrix(kernel.pointer(view), row_stride, 0 if columns == 1 else 1)
 
         operands = [matrix(task.rows(view)) for view in task.operands]
         if output is None:
             view = task.rows(task.output)
-            output = Matrix(kernel.pointer(view), kernel.size(view.strides[0]))
+            output = Matrix(kernel.pointer(view), size(view.strides[0]))
         if starts_from_bias and (found := _split_bias(task.epilogue, [view.shape for view in task.operands])):
             rest, bias_index = found
             return Epilogue(kernel, rest, output, operands, operands[bias_index])

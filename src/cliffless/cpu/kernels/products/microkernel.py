@@ -157,13 +157,13 @@ class Microkernel:
         depth = self.depth
         width = self.tile.width
         for word, extra in self.extra():
-            self._steps(sums, [self._at_word(row, word) for row in rows], extra, 1)
+            self.steps(sums, [self._at_word(row, word) for row in rows], extra, 1)
         with self._segments(code) as (offset, segment):
             weights = panel + segment * (depth * width)
 
             def steps(first: Index, count: int) -> None:
                 words = [(row + offset).as_type(self.word or panel.dtype) + first for row in rows]
-                self._steps(sums, words, weights + first * width, count)
+                self.steps(sums, words, weights + first * width, count)
                 if self.prefetches and count > 1:
                     for line in range(self.prefetches):
                         (ahead.value + line * CACHE_LINE // panel.dtype.itemsize).prefetch(level=2)
@@ -189,7 +189,7 @@ class Microkernel:
                 segment //= count
         return row.as_type(self.word or row.dtype) + word
 
-    def _steps(self, sums: Sums, rows: list[Pointer], weights: Pointer, count: int) -> None:
+    def steps(self, sums: Sums, rows: list[Pointer], weights: Pointer, count: int) -> None:
         """Adds the products of `count` words of each row."""
         lanes = self.tile.lanes
         width = self.tile.width
