@@ -12,6 +12,7 @@ from functools import partial
 
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.gemm import ImplicitGemm
 from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
@@ -31,6 +32,8 @@ from cliffless.plan.views import View
 
 _FEWEST_BLOCK_PIXELS, _MOST_BLOCK_PIXELS = 48, 1024
 _NARROWEST_STRIP = 64
+_BLOCK_CYCLES = 150  # to find a block and start its loops
+_LINE_CYCLES = 20  # to start the copy of one of its rows
 
 
 @dataclass(frozen=True)
@@ -187,13 +190,24 @@ def _multiply(
             with_outliers.emit(block.pixels(), window_at, weights, real, here)
 
 
-def _cost(task: CpuTask) -> float | None:
+def direct_cost(task: CpuTask) -> Dim:
+    """No tile spans two images, and each image is staged with all its padding."""
+    image, down, across = sweeps(task)
     gemm = ImplicitGemm.of(task)
-    products = gemm.groups * gemm.weight_format.cycles(gemm.tile, nominal(gemm.pixels), gemm.columns, gemm.depth)
-    return products + nominal(task.inputs[0].count) / 4 + 1
+    tile = gemm.tile
+    batch = image.shape[0]
+    typical_rows = 10 * tile.rows
+    row_cycles = gemm.groups * gemm.weight_format.cycles(tile, typical_rows, gemm.columns, gemm.depth) / typical_rows
+    rows = sizes.maximum(down.positions * across.positions, tile.last_rows)
+    staged_rows = staged_length(down, down.positions) if down.taps > 1 else down.positions
+    staged_columns = staged_length(across, across.positions) if across.taps > 1 else across.positions
+    staging = costs.times(staged_rows * staged_columns, nominal(image.shape[3]) / 8) + staged_rows * _LINE_CYCLES
+    arithmetic = batch * (costs.times(rows, row_cycles) + staging + _BLOCK_CYCLES)
+    passes = 1 if gemm.weight_bytes < task.target.l2_bytes else batch
+    return costs.overlapped(arithmetic, passes * costs.streaming(gemm.weight_bytes))
 
 
-@algorithm("direct", p.Convolution, _cost)
+@algorithm("direct", p.Convolution, direct_cost)
 def direct(task: CpuTask, raw: View | None = None, conversions: Sequence[Formula] = ()) -> None:
     """With `raw`, each channel of the image is its conversion of that view's channel."""
     image, down, across = sweeps(replace(task, inputs=[raw or task.inputs[0]]))

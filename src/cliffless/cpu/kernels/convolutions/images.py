@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from cliffless.codegen.registers import Index, Register, greatest
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.graph import primitives as p
-from cliffless.graph.sizes import Dim
+from cliffless.graph import sizes
+from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.views import View
 
 Span = tuple[Register, Register]  # a start and an end
@@ -28,6 +30,30 @@ class Sweep:
     @property
     def span(self) -> int:
         return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def live_taps(self) -> tuple[Dim, Dim]:
+        """The range of the taps that are inside the image at some position. The others only ever read padding."""
+        low = sizes.ceil_divide(self.before - (self.positions - 1) * self.stride, self.dilation)
+        high = sizes.ceil_divide(self.size + self.before, self.dilation)
+        return sizes.maximum(low, 0), sizes.minimum(high, self.taps)
+
+    @property
+    def live_count(self) -> Dim:
+        low, high = self.live_taps
+        return 1 if self.taps == 1 else sizes.maximum(high - low, 0)
+
+    @property
+    def reads(self) -> Dim:
+        """About how many pairs of a position and a tap lie inside the image."""
+        if self.taps == 1:
+            return self.positions
+        overhangs = (range(nominal(padding), 0, -self.dilation) for padding in (self.before, self.after))
+        lost = sum(math.ceil(overhang / self.stride) for side in overhangs for overhang in side)
+        on_a_long_axis = self.positions * self.taps - lost
+        each_window = sizes.minimum(self.live_count, sizes.ceil_divide(self.size, self.dilation))
+        estimate = sizes.maximum(on_a_long_axis, (self.positions * self.live_count + 1) // 2)
+        return sizes.clamp(estimate, self.positions, self.positions * each_window)
 
     def taps_within(self, first: Register, size: Index) -> tuple[Index, Index]:
         """The range of taps inside an axis of `size`, for the window whose tap 0 is at `first`."""

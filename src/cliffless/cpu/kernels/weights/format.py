@@ -62,8 +62,9 @@ class WeightFormat(ABC):
     holds_products: ClassVar[bool] = False  # whether products wait in registers to be added
     goes_in_slices: ClassVar[bool] = True  # whether a deep panel may be taken a slice at a time
 
+    @staticmethod
     @abstractmethod
-    def update(self, total: Register, left: Register, right: Register) -> Register:
+    def update(total: Register, left: Register, right: Register) -> Register:
         """Adds the products of a word of each operand to each lane."""
 
     @abstractmethod
@@ -80,6 +81,10 @@ class WeightFormat(ABC):
     def corrected(self, task: CpuTask) -> CpuTask:
         """The task, with an epilogue that takes off whatever this format adds to the sums."""
         return task
+
+    def staged(self, task: CpuTask, left: View) -> View:
+        """All of the left operand as the tiles read it, for a kernel that stages nothing itself."""
+        return task.channels_last(left)
 
     @property
     def per_word(self) -> int:

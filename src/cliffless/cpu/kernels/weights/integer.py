@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,12 @@ from cliffless.cpu.kernels.products.packing import pack
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.weights.format import Arrange, Packed, WeightFormat
-from cliffless.cpu.kernels.weights.operands import INT16, difference, mapped
+from cliffless.cpu.kernels.weights.operands import INT16, difference, mapped, with_rank
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
-from cliffless.graph.formula import INT32, Array, DType
+from cliffless.graph.formula import INT32, Array, DType, Formula
 from cliffless.graph.sizes import Dim, Shape, nominal
-from cliffless.plan.views import View
+from cliffless.plan.views import Buffer, View
 
 
 class IntegerFormat(WeightFormat):
@@ -29,6 +30,18 @@ class IntegerFormat(WeightFormat):
     def weight_zeros(self, task: CpuTask) -> View:
         """What is taken from the weights before they are packed."""
         return task.inputs[3]
+
+    @abstractmethod
+    def conversion(self) -> Formula:
+        """What `stager` does, as a formula of the left operand and its zero point."""
+
+    def staged(self, task: CpuTask, left: View) -> View:
+        is_whole_words = nominal(task.inputs[1].shape[-2]) % self.per_word == 0
+        if left.dtype == self.element and is_whole_words:
+            return task.channels_last(left)
+        room = Buffer((left.count + self.per_word) * self.element.itemsize)  # a tile may read a word past the end
+        copy = replace(View.new(left.shape, self.element), buffer=room)
+        return task.perform(p.Map(self.conversion()), [left, with_rank(self.zero, len(left.shape))], copy)
 
     def pack(self, task: CpuTask, arrange: Arrange, runs: int, tile: Tile) -> Packed:
         lines = self._lines(task, arrange, runs, self.stored)

@@ -10,7 +10,7 @@ from cliffless.cpu.kernels.task import CpuTask
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
 from cliffless.graph.evaluate import evaluate_formula
-from cliffless.graph.formula import DType, Formula
+from cliffless.graph.formula import Array, DType, Formula
 from cliffless.plan.views import View
 
 INT16: DType = np.dtype(np.int16)
@@ -38,6 +38,13 @@ def weight_range(task: CpuTask) -> tuple[int, int]:
     least = weights.min(depth_axes).astype(INT16) - zeros
     most = weights.max(depth_axes).astype(INT16) - zeros
     return int(least.min()), int(most.max())
+
+
+def centered_weights(task: CpuTask) -> Array:
+    """The constant weights, less their zero points if they have any."""
+    weights, *zeros = (view.array for view in task.inputs[1::2])
+    assert weights is not None
+    return weights.astype(INT16) - zeros[0] if zeros else weights
 
 
 def padding_pixel(task: CpuTask, channels: int) -> View:

@@ -25,7 +25,8 @@ class Plain(WeightFormat):
     def __init__(self, dtype: DType):
         self.element = self.word = self.sums = dtype
 
-    def update(self, total: Register, left: Register, right: Register) -> Register:
+    @staticmethod
+    def update(total: Register, left: Register, right: Register) -> Register:
         return multiply_add(total, left, right)
 
     def stager(self, kernel: Kernel) -> Stager:

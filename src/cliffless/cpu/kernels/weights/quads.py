@@ -38,8 +38,29 @@ class Quads(IntegerFormat):
         super().__init__(zero)
         self.element = element
 
-    def update(self, total: Register, left: Register, right: Register) -> Register:
+    @staticmethod
+    def update(total: Register, left: Register, right: Register) -> Register:
         return integers.add_quads(total, left, right)
+
+    @property
+    def _shift(self) -> int:
+        """From x to the stored byte."""
+        return int(np.iinfo(self.zero.dtype).min) - int(np.iinfo(self.element).min)
+
+    def conversion(self) -> Formula:
+        stored = formula.operand(0, self.zero.dtype)
+        if not self._shift:
+            return stored
+        return formula.cast(self._unshifted(stored), self.element)
+
+    def _unshifted(self, stored: Formula) -> Formula:
+        return formula.apply("sub", formula.cast(stored, INT32), formula.literal(self._shift, INT32))
+
+    def zero_shares(self, task: CpuTask, totals: Array) -> View:
+        """The terms a sum(w - b), for these sums of weights."""
+        left_zero = self._unshifted(formula.operand(1, self.zero.dtype))
+        share = formula.apply("mul", formula.operand(0, INT32), left_zero)
+        return mapped(task, share, [task.constant(totals), self.zero])
 
     def stager(self, kernel: Kernel) -> Stager:
         def shifted(vector: Register) -> Register:
@@ -62,11 +83,9 @@ class Quads(IntegerFormat):
         weights = _constant(task.inputs[1])
         depth_axes = tuple(range(weights.ndim - 1))
         totals = (weights.astype(INT16) - _constant(task.inputs[3])).sum(depth_axes, INT32)
-        shift = int(np.iinfo(self.zero.dtype).min) - int(np.iinfo(self.element).min)  # from x to the stored byte
-        shift_share = self._kept_zeros(task) * (shift * math.prod(weights.shape[:-1]))
+        shift_share = self._kept_zeros(task) * (self._shift * math.prod(weights.shape[:-1]))
 
-        stored_zero = formula.cast(formula.operand(2, self.zero.dtype), INT32)
-        left_zero = formula.apply("sub", stored_zero, formula.literal(shift, INT32))
+        left_zero = self._unshifted(formula.operand(2, self.zero.dtype))
         zero_share = formula.apply("mul", formula.operand(1, INT32), left_zero)
         correction = formula.apply("sub", formula.operand(0, INT32), zero_share)
         by_column = mapped(task, correction, [_by_column(task, shift_share), _by_column(task, totals), self.zero])
@@ -99,7 +118,8 @@ class ClippedQuads(Quads):
         super().__init__(zero, np.dtype(np.uint8))
         self.slowdown = 2.4 * (1 + extra_share)
 
-    def update(self, total: Register, left: Register, right: Register) -> Register:
+    @staticmethod
+    def update(total: Register, left: Register, right: Register) -> Register:
         return integers.add_small_quads(total, left, right)
 
     def pack(self, task: CpuTask, arrange: Arrange, runs: int, tile: Tile) -> Packed:

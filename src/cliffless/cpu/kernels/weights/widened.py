@@ -9,14 +9,17 @@ from cliffless.codegen.registers import Register
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.weights.format import Stager
 from cliffless.cpu.kernels.weights.integer import IntegerFormat
-from cliffless.cpu.kernels.weights.operands import INT16
+from cliffless.cpu.kernels.weights.operands import INT16, difference
 from cliffless.cpu.kernels.writer import Kernel
-from cliffless.graph.formula import INT32
+from cliffless.graph.formula import INT32, Formula
 
 
 class _Widened(IntegerFormat):
     element = INT16
     stored = INT16
+
+    def conversion(self) -> Formula:
+        return difference(self.zero.dtype, INT16)
 
     def stager(self, kernel: Kernel) -> Stager:
         zero = kernel.pointer(self.zero).load().to(INT16)
@@ -28,7 +31,8 @@ class Singles(_Widened):
 
     word = INT16
 
-    def update(self, total: Register, left: Register, right: Register) -> Register:
+    @staticmethod
+    def update(total: Register, left: Register, right: Register) -> Register:
         return integers.add_widened(total, left, right)
 
 
@@ -39,7 +43,8 @@ class Pairs(_Widened):
     slowdown = 1.4
     holds_products = True
 
-    def update(self, total: Register, left: Register, right: Register) -> Register:
+    @staticmethod
+    def update(total: Register, left: Register, right: Register) -> Register:
         return integers.add_pairs(total, left, right)
 
 

@@ -23,13 +23,13 @@ from cliffless.cpu.kernels.loops import vectors
 from cliffless.cpu.kernels.products.microkernel import Microkernel, prefetches_for
 from cliffless.cpu.kernels.products.packing import pack_array
 from cliffless.cpu.kernels.task import CpuTask, algorithm
-from cliffless.cpu.kernels.weights.operands import padding_pixel
+from cliffless.cpu.kernels.weights.operands import centered_weights, padding_pixel
 from cliffless.cpu.kernels.winograd.matrices import transform_inputs, transform_outputs, without_gain
-from cliffless.cpu.kernels.winograd.patches import Plan, best_plan, centered_weights
+from cliffless.cpu.kernels.winograd.patches import Plan, best_plan
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import INT64, Array
-from cliffless.graph.sizes import nominal
+from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.views import View
 
 
@@ -193,9 +193,9 @@ def _next_rows(
     return lookahead
 
 
-def _cost(task: CpuTask, outputs: int) -> float | None:
+def _cost(task: CpuTask, outputs: int) -> Dim | None:
     plan = best_plan(task, outputs) if "winograd" not in task.disabled else None
-    return plan.cycles() if plan else None
+    return plan.cycles(plan.patches) if plan else None
 
 
 def _multiply(

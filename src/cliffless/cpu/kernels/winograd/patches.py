@@ -8,23 +8,23 @@ from functools import cached_property
 
 import numpy as np
 
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.weights.choice import choose_format
 from cliffless.cpu.kernels.weights.format import WeightFormat
-from cliffless.cpu.kernels.weights.operands import INT16, is_plain, weight_range
+from cliffless.cpu.kernels.weights.operands import centered_weights, is_plain, weight_range
 from cliffless.cpu.kernels.weights.widened import widened
 from cliffless.cpu.kernels.winograd.matrices import Filter, growth, minimal_filter
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import FLOAT32, Array, DType
+from cliffless.graph.formula import FLOAT32, DType
 from cliffless.graph.sizes import Dim, nominal
 
 _MOST_POSITIONS = 81
 _MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
-_BYTES_PER_CYCLE = 3.5  # that one core streams from memory while it computes
 _GROUP_COLUMNS = 64
 _AMPLE_WORK = 32 * 24 * _GROUP_COLUMNS  # patches times columns, of 32 chunks
 
@@ -148,17 +148,23 @@ class Plan:
         least = 24 if self.weight_bytes < 8 * self.l2_bytes else 54
         return math.ceil((min(fitting, 24) if fitting >= 12 else least) / self.tile.rows) * self.tile.rows
 
-    def cycles(self) -> float:
-        patches = max(nominal(self.patches), 1)
+    def _product_cycles(self, rows: int) -> float:
+        """Of a block of this many patches."""
+        one_position = self.weight_format.cycles(self.tile, rows, self.panels * self.tile.width, self.depth)
+        return self.positions * (one_position + 30 * self.panels)
+
+    def cycles(self, patches: Dim) -> Dim:
         lanes = self.tile.lanes
-        blocks = math.ceil(patches / self.most_patches)
-        columns = self.panels * self.tile.width
-        one_product = self.weight_format.cycles(self.tile, math.ceil(patches / blocks), columns, self.depth)
-        products = blocks * self.positions * (one_product + 30 * self.panels)
-        streaming = self.weight_bytes / _BYTES_PER_CYCLE
+        if isinstance(patches, int):
+            blocks = math.ceil(max(patches, 1) / self.most_patches)
+            products: Dim = round(blocks * self._product_cycles(math.ceil(max(patches, 1) / blocks)))
+        else:  # whose rows may be any, and so are priced as those of a full block
+            each = self._product_cycles(self.most_patches) / self.most_patches
+            products = costs.times(sizes.round_up(patches, self.tile.last_rows), each)
         input_vectors = math.ceil(self.channels * self.weight_format.element.itemsize / (4 * lanes))
         transforms = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
-        return max(products, streaming) + 0.3 * min(products, streaming) + patches * self.positions * transforms
+        transforming = costs.times(patches, self.positions * transforms)
+        return costs.overlapped(products, costs.streaming(self.weight_bytes)) + transforming
 
 
 def _is_exact(task: CpuTask, plan: Plan) -> bool:
@@ -173,13 +179,6 @@ def _is_exact(task: CpuTask, plan: Plan) -> bool:
     weights = centered_weights(task).reshape(-1, plan.columns)
     heaviest = max(np.maximum(signed, 0).sum(0, np.int64).max() for signed in (weights, -weights))
     return bool(255 * heaviest * (plan.gain & -plan.gain) < 2**31)
-
-
-def centered_weights(task: CpuTask) -> Array:
-    """The constant weights, less their zero points if they have any."""
-    weights, *zeros = (view.array for view in task.inputs[1::2])
-    assert weights is not None
-    return weights.astype(INT16) - zeros[0] if zeros else weights
 
 
 def _suits(sweep: Sweep, outputs: int) -> bool:
@@ -218,7 +217,7 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
         for tile in tiles
         if fan_out == columns or fan_out % tile.width == 0  # no panel may span two groups
     ]
-    plan = min(plans, key=Plan.cycles, default=None)
+    plan = min(plans, key=lambda plan: nominal(plan.cycles(nominal(plan.patches))), default=None)
     if plan is None or plan.weight_bytes > _MOST_WEIGHT_BYTES:
         return None
     return None if is_whole and not _is_exact(task, plan) else plan

@@ -1,0 +1,1 @@
+"""Convolution one tap at a time, which multiplies no padding and whose tiles span images."""
