@@ -94,4 +94,4 @@ def test_layers_of_any_channels_and_windows_share_one_kernel(target):
     with no_machine_code():
         compilation = compiled(b.finish([image], [x]), target)
     assert kernels_of(compilation) == ["tapwise"] * 3
-    assert len([name for name in compilation.program.image.functions if name.startswith("tapwise")]) == 1
+    assert len([name for name in compilation.program.image.symbols if name.startswith("tapwise")]) == 1

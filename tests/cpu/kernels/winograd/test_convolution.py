@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from cliffless.cpu.targets import AVX2
+from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.graph.recorder import constant
 from tests.building import BATCH, HEIGHT, WIDTH, compiled, fused_node, kernels_of, run, tensor, weights, window
@@ -43,11 +45,12 @@ def test_groups_read_their_own_channels(target, groups, depth, outputs):
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)), tolerance=5e-6)
 
 
-@pytest.mark.parametrize(("side", "kernel"), [(20, "winograd"), (WIDTH, "direct")], ids=["fixed", "free"])
-def test_a_free_axis_takes_no_dilated_patch_that_smaller_images_would_leave_empty(side, kernel):
-    b, x = Builder(), tensor(1, side, side, 128)
-    graph = b.finish([x], [b.convolve(x, weights(3, 3, 128, 128), window(3, 1, 11))])
-    assert [name.rstrip("234") for name in kernels_of(compiled(graph))] == [kernel]
+def test_a_dilated_patch_gives_way_on_images_that_would_leave_it_empty():
+    b, side = Builder(), sizes.symbol("side", 44)
+    x = tensor(1, side, side, 128)
+    compilation = compiled(b.finish([x], [b.convolve(x, weights(3, 3, 128, 128), window(3, 1, 11))]), AVX2)
+    assert kernels_of(compilation) == ["winograd4"]
+    assert kernels_of(compilation, (1, 12, 12, 128)) == ["tapwise"]
 
 
 @every_target

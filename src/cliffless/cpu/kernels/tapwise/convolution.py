@@ -39,6 +39,8 @@ from cliffless.plan.views import View
 
 _FEWEST_BLOCK_PIXELS, _MOST_BLOCK_PIXELS = 96, 384
 _LISTING_CYCLES = 2  # to test one tap of one pixel
+_SLOWDOWN = 1.1  # beside the direct kernel, whose rows are staged and whose depth is built in
+_ROW_CYCLES = 8  # to find a pixel, and to load and store its sums
 _TAP_CYCLES = 60  # to call the product and start its loops
 
 
@@ -201,7 +203,8 @@ def _cost(task: CpuTask) -> Dim | None:
     blocks = sizes.ceil_divide(gemm.pixels, _block_pixels(task, gemm))
     taps = down.live_count * across.live_count
     rows = sizes.maximum(image.shape[0] * down.reads * across.reads, taps * lowest_tile(tile))
-    row_cycles = gemm.weight_format.cycles(tile, tile.rows, tile.width, channels) / tile.rows + tile.vectors
+    multiplying = gemm.weight_format.cycles(tile, tile.rows, tile.width, channels) / tile.rows
+    row_cycles = multiplying * _SLOWDOWN + _ROW_CYCLES
     overhead = taps * (gemm.pixels * _LISTING_CYCLES + blocks * _TAP_CYCLES) + gemm.pixels * (2 * tile.vectors + 2)
     arithmetic = (costs.times(rows, row_cycles) + overhead) * gemm.panels
     passes = 1 if gemm.weight_bytes < task.target.l2_bytes else blocks

@@ -148,19 +148,14 @@ class Plan:
         least = 24 if self.weight_bytes < 8 * self.l2_bytes else 54
         return math.ceil((min(fitting, 24) if fitting >= 12 else least) / self.tile.rows) * self.tile.rows
 
-    def _product_cycles(self, rows: int) -> float:
-        """Of a block of this many patches."""
-        one_position = self.weight_format.cycles(self.tile, rows, self.panels * self.tile.width, self.depth)
-        return self.positions * (one_position + 30 * self.panels)
-
     def cycles(self, patches: Dim) -> Dim:
         lanes = self.tile.lanes
-        if isinstance(patches, int):
-            blocks = math.ceil(max(patches, 1) / self.most_patches)
-            products: Dim = round(blocks * self._product_cycles(math.ceil(max(patches, 1) / blocks)))
-        else:  # whose rows may be any, and so are priced as those of a full block
-            each = self._product_cycles(self.most_patches) / self.most_patches
-            products = costs.times(sizes.round_up(patches, self.tile.last_rows), each)
+        typical = max(nominal(patches), 1)
+        blocks = math.ceil(typical / self.most_patches)
+        columns = self.panels * self.tile.width
+        one_product = self.weight_format.cycles(self.tile, math.ceil(typical / blocks), columns, self.depth)
+        typical_products = blocks * self.positions * (one_product + 30 * self.panels)
+        products = costs.scaled(typical_products, sizes.maximum(patches, self.tile.last_rows))
         input_vectors = math.ceil(self.channels * self.weight_format.element.itemsize / (4 * lanes))
         transforms = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
         transforming = costs.times(patches, self.positions * transforms)
@@ -181,14 +176,8 @@ def _is_exact(task: CpuTask, plan: Plan) -> bool:
     return bool(255 * heaviest * (plan.gain & -plan.gain) < 2**31)
 
 
-def _suits(sweep: Sweep, outputs: int) -> bool:
-    """A dilated patch that only just fits a free axis would be mostly empty on a smaller image."""
-    fits = isinstance(sweep.positions, int) or outputs * sweep.dilation <= nominal(sweep.positions)
-    return sweep.dilation == 1 or (sweep.stride == 1 and fits)
-
-
 def _filter_along(sweep: Sweep, outputs: int, is_whole: bool) -> Filter | None:
-    if not _suits(sweep, outputs):
+    if sweep.dilation > 1 and sweep.stride > 1:
         return None
     return minimal_filter(outputs if sweep.taps > 1 else 1, sweep.taps, sweep.stride, is_whole)
 
