@@ -17,12 +17,13 @@ from tests.cpu.planning import no_machine_code
 KERNELS = {
     "mobilenetv2": {"banded": 14, "depthwise": 3, "direct": 1, "map": 1, "pointwise": 16, "reduce": 1},
     "resnet50": {
-        "direct": 5,
+        "direct": 4,
         "map": 1,
         "matmul": 1,
         "pointwise": 33,
         "pool": 1,
         "reduce": 1,
+        "tapwise": 1,
         "winograd2": 3,
         "winograd3": 5,
         "winograd4": 7,
