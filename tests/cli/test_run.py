@@ -138,4 +138,4 @@ def test_a_name_that_the_terminal_lacks_is_escaped_and_a_warning_is_one_line(tmp
 
 def test_sizes_that_a_model_refuses_are_shown(tmp_path):
     printed = command("run", saved(tmp_path, support.network()), "--shape", "1,3,7,7", status=2)
-    assert "The inputs were x=1x3x7x7; choose others with --shape" in printed
+    assert "The inputs were x=1x3x7x7; choose others with --axis" in printed

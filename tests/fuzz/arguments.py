@@ -1,4 +1,4 @@
-"""Mutates the texts of `--shape`, `--shape-hint` and `--engine`.
+"""Mutates the texts of `--shape`, `--axis`, `--shape-hint` and `--engine`.
 
 `run`, `explain` and `compile` are run whole. The finder's commands would start workers, so their texts go as far as
 the arrays and the environment that a worker gets. No mutated command is run, and no release is looked up.
@@ -41,6 +41,7 @@ ENGINES = [
     "cliffless",
     "cmd:./benchmark {model} --shape {shape},env.A=1",
 ]
+AXES = ["h=9", "n=1,2", "w=4..12:4", "k=1..9", "x:2=5"]
 WORDS = [*BUILT_IN, "ai-edge-", "==", ",env.", ",env.=", ",a=", ".py", "cmd:", "~nobody-at-all/", "x=", "a="]
 PATTERNS = [r"took ([0-9.]{1,9}) ms", r"(?P<layer>\w+) (?P<us>\d+)"]
 
@@ -61,7 +62,8 @@ def try_engine(draw):
 
 
 def try_finder(draw, file, shapes):
-    [subject] = finder.subjects([file], None, None, shapes, None)
+    axes = [mistyped(draw, draw.choice(AXES), WORDS)] if draw.random() < 0.3 else []
+    [subject] = finder.subjects([file], None, None, [] if axes else shapes, None, axes)
     feed = subject.settle_feeds()[0]
     if sum(array.nbytes for array in feed.values()) < 2**24:
         for each in other_sizes(subject.specs, feed):

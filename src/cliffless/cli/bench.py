@@ -11,6 +11,7 @@ def bench(
     model: options.Model,
     engines: finder.Engines = None,
     shapes: options.Shapes = None,
+    axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
     runs: finder.Runs = None,
@@ -36,7 +37,7 @@ def bench(
     from cliffless.measure.reports import machine, page, report, tables
     from cliffless.measure.reports.bench_tables import bench_tables, cliff_sentence, cliff_tables, profile_tables
 
-    subjects = finder.subjects([model], engines, patterns, shapes, inputs)
+    subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes)
     findings_by_side = []
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
         sides = benchmark.bench(subjects, settings)

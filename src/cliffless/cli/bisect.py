@@ -27,6 +27,7 @@ def bisect(
     metric: finder.Metric = "latency",
     threshold: finder.Threshold = "5%",
     shapes: options.Shapes = None,
+    axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
     runs: finder.Runs = None,
@@ -68,7 +69,7 @@ def bisect(
         settings.progress("listing the candidates")
         engine = engines[0] if engines else "cliffless"
         history = Commits(repo, first, second, build, engine, patterns or ()) if repo else Releases(first, second)
-        bisection = Bisection(history, model, shapes or (), inputs or (), settings, announce)
+        bisection = Bisection(history, model, shapes or (), inputs or (), axes or (), settings, announce)
         outcome = bisection.run(worse=bool(good))
         final = outcome.comparison
         if reproducer_folder and final:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cliffless.cli.labels import LIST_KEYS, NAME_HEADINGS, Labels, plain_word
 from cliffless.errors import InputError
-from cliffless.measure.inputs.feeds import Array
+from cliffless.measure.inputs.specs import Array
 
 _BACKGROUNDS = ("background", "bg", "dummy")
 _IMAGENET_CLASSES = 1000

@@ -24,6 +24,7 @@ def compare(
     metric: finder.Metric = "latency",
     threshold: finder.Threshold = "5%",
     shapes: options.Shapes = None,
+    axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
     runs: finder.Runs = None,
@@ -50,10 +51,10 @@ def compare(
     from_reports = any(saved.is_report(name) or (name.lower().endswith(".json") and not engines) for name in models)
     if not from_reports:
         _check_sides(models, engines or [], static)
-    elif len(models) != 2 or engines or static or reproducer_folder or shapes or inputs:
+    elif len(models) != 2 or engines or static or reproducer_folder or shapes or axes or inputs:
         raise InputError(
             "saved reports are compared as OLD.json NEW.json, "
-            "without --engine, --shape, --input, --static or --reproducer"
+            "without --engine, --shape, --axis, --input, --static or --reproducer"
         )
     reproducer.check_options(reproducer_folder, seeded_weights)
     found = None
@@ -67,7 +68,7 @@ def compare(
             result = comparing.compare_saved(before.sides[0], after.sides[0], settings)
             result.notes += saved.differences(before, after)
         else:
-            subjects = finder.subjects(models, engines, patterns, shapes, inputs)
+            subjects = finder.subjects(models, engines, patterns, shapes, inputs, axes)
             old = static_twin(subjects[0], scratch_folder(stack)) if static else subjects[0]
             new = subjects[-1]
             result = comparing.compare(old, new, settings)

@@ -83,6 +83,7 @@ def subjects(
     patterns: Sequence[str] | None,
     shapes: Sequence[str] | None,
     inputs: Sequence[str] | None,
+    axes: Sequence[str] | None = None,
 ) -> list[Subject]:
     """Pair models with engines in order. A single model, or a single engine, serves every side."""
     from cliffless.measure.engines.engine import parse_engine
@@ -90,7 +91,7 @@ def subjects(
 
     chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
     return [
-        Subject(chosen[side % len(chosen)], models[side % len(models)], shapes or (), inputs or ())
+        Subject(chosen[side % len(chosen)], models[side % len(models)], shapes or (), inputs or (), axes=axes or ())
         for side in range(max(len(chosen), len(models)))
     ]
 

@@ -1,6 +1,6 @@
 """Arguments that several commands share.
 
-`cliffless.measure.inputs` resolves a `Model`, and turns `Shapes` and `Inputs` into arrays.
+`cliffless.measure.inputs` resolves a `Model`, and turns `Shapes`, `Axes` and `Inputs` into arrays.
 """
 
 from pathlib import Path
@@ -14,6 +14,14 @@ Model = Annotated[
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", metavar="[NAME=]1,3,224,224", help="An input's shape. Repeat it to feed sizes in turn."),
+]
+Axes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--axis",
+        metavar="NAME=SIZE",
+        help="A named axis's size, in all inputs. Repeat it, or give LOW..HIGH[:STEP], to feed sizes in turn.",
+    ),
 ]
 Inputs = Annotated[
     list[str] | None,

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cliffless.errors import InputError, UnsupportedError
-from cliffless.measure.inputs.feeds import Array, InputSpec, Shape
+from cliffless.measure.inputs.specs import Array, InputSpec, Shape
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}

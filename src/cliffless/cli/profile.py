@@ -14,6 +14,7 @@ def profile(
     model: options.Model,
     engines: finder.Engines = None,
     shapes: options.Shapes = None,
+    axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
     runs: finder.Runs = None,
@@ -35,7 +36,7 @@ def profile(
     from cliffless.measure.reports.bench_tables import bench_tables, profile_tables
     from cliffless.measure.reports.chrome_trace import chrome_trace
 
-    subjects = finder.subjects([model], engines, patterns, shapes, inputs)
+    subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes)
     with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file, trace_file]) as settings:
         sides = bench.bench(subjects, settings, brief=not json_file)
         profiles = [bench.add_profile(side, subject, settings) for side, subject in zip(sides, subjects)]

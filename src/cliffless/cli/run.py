@@ -11,13 +11,16 @@ import typer
 from cliffless.cli import pictures
 from cliffless.cli.classes import top_classes
 from cliffless.cli.labels import Labels, read_labels
-from cliffless.cli.options import Inputs, Model, Shapes
+from cliffless.cli.options import Axes, Inputs, Model, Shapes
 from cliffless.cli.printing import say, shape_text
 from cliffless.errors import InputError
 from cliffless.escaping import printable
 from cliffless.measure.inputs import feeds
 from cliffless.measure.inputs.files import write_arrays
+from cliffless.measure.inputs.folding import fold, folded_list
+from cliffless.measure.inputs.formats import read_inputs
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
+from cliffless.measure.inputs.specs import Array, Feed, InputSpec
 from cliffless.session.inference import InferenceSession
 from cliffless.session.options import SessionOptions
 
@@ -27,9 +30,11 @@ _PICTURES = "Pictures, given as --input"
 def run(
     model: Model,
     shapes: Shapes = None,
+    axes: Axes = None,
     inputs: Inputs = None,
     threads: Annotated[int, typer.Option(min=0, metavar="N", help="The most threads to use. 0 takes every core.")] = 0,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")] = None,
+    every_row: Annotated[bool, typer.Option("--all", help="Give numbered inputs and outputs a line each.")] = False,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Class names, as lines, JSON or CSV: print the top five.")
     ] = None,
@@ -55,24 +60,31 @@ def run(
     options.intra_op_num_threads = threads
     class_names = read_labels(labels) if labels else None
     file = resolve_model(model)
+    recipe = pictures.Recipe(layout, mean, std, bgr)
+
+    def turns_for(specs: Sequence[InputSpec]) -> list[Feed]:
+        return _make_turns(specs, shapes or [], inputs or [], axes or [], recipe, usual_shapes(model))
+
+    # Where the file tells its inputs, a mistake in the options is reported before the compile.
+    declared = read_inputs(file)
+    turns = turns_for(declared) if declared else None
     began = time.perf_counter()
     session = InferenceSession(file, options)
     say(f"loaded {model} in {(time.perf_counter() - began) * 1e3:,.0f} ms")
-    specs = feeds.session_inputs(session.get_inputs())
-    shapes = shapes or ([] if inputs else usual_shapes(model))
-    turns = _make_turns(specs, shapes, inputs or [], pictures.Recipe(layout, mean, std, bgr), usual_shapes(model))
+    turns = turns or turns_for(feeds.session_inputs(session.get_inputs()))
     saved: dict[str, Any] = {}
     for turn, feed in enumerate(turns):
         began = time.perf_counter()
         try:
             results = dict(zip([port.name for port in session.get_outputs()], session.run(None, feed)))
         except InputError as error:
-            fed = ", ".join(f"{printable(name)}={shape_text(np.shape(value))}" for name, value in feed.items())
-            raise InputError(f"{error}. The inputs were {fed}; choose others with --shape or --input") from error
+            fed = folded_list([(printable(name), f"={shape_text(np.shape(value))}") for name, value in feed.items()])
+            raise InputError(
+                f"{error}. The inputs were {fed}; choose others with --axis, --shape or --input"
+            ) from error
         say(f"ran in {(time.perf_counter() - began) * 1e3:,.2f} ms")
-        for side, values in ("input ", feed), ("output", results):
-            for name, value in values.items():
-                say(f"  {side}  {name}  {_summary(value)}")
+        _print_values("input ", feed, every_row)
+        _print_values("output", results, every_row)
         if class_names:
             _print_top_classes(results, class_names)
         saved |= {f"{turn}/{name}" if len(turns) > 1 else name: value for name, value in results.items()}
@@ -82,27 +94,47 @@ def run(
 
 
 def _make_turns(
-    specs: Sequence[feeds.InputSpec], shapes: list[str], inputs: list[str], recipe: pictures.Recipe, usual: list[str]
-) -> list[feeds.Feed]:
-    """As `make_feeds`, but an input may be a picture, which `--shape` then resizes."""
+    specs: Sequence[InputSpec],
+    shapes: list[str],
+    inputs: list[str],
+    axes: list[str],
+    recipe: pictures.Recipe,
+    usual: list[str],
+) -> list[Feed]:
+    """As `make_feeds`, but an input may be a picture, which `--shape` or `--axis` then resizes."""
     files = [text for text in inputs if Path(text).suffix.lower() not in pictures.SUFFIXES]
-    if files == inputs:
-        if recipe != pictures.Recipe():
-            raise InputError("--layout, --mean, --std and --bgr apply to a picture; give one with --input")
-        return feeds.make_feeds(specs, shapes, inputs)
-    sizes = [feeds.parse_shape(text) for text in shapes or usual]
-    loaded: dict[str, list[feeds.Array]] = {}
+    if files == inputs and recipe != pictures.Recipe():
+        raise InputError("--layout, --mean, --std and --bgr apply to a picture; give one with --input")
+    loaded: dict[str, list[Array]] = {}
     for text in inputs:
         if text not in files:
-            name, file = feeds.split_input(text, specs)
-            owners = [spec for spec in specs if spec.name == name or (not name and len(spec.shape or ()) in (3, 4))]
-            if len(owners := owners or list(specs)) != 1:
-                raise InputError(f"--input {text}: say which input it is, as NAME={text}")
-            spec = owners[0]
-            wanted = [shape for owner, shape in sizes if owner == spec.name or (not owner and spec.accepts(shape))]
+            spec, file = _picture_owner(text, specs)
+            if axes:
+                wanted = [feed[spec.name].shape for feed in feeds.make_feeds(specs, shapes, files, axes, usual=usual)]
+            else:
+                sizes = map(feeds.parse_shape, shapes or usual)
+                wanted = [shape for owner, shape in sizes if owner == spec.name or (not owner and spec.accepts(shape))]
             for shape in wanted or [()]:
                 loaded.setdefault(spec.name, []).append(pictures.load_picture(file, spec, shape, recipe))
-    return feeds.make_feeds(specs, shapes, files, arrays=loaded)
+    return feeds.make_feeds(specs, shapes, files, axes, usual=usual, arrays=loaded)
+
+
+def _picture_owner(text: str, specs: Sequence[InputSpec]) -> tuple[InputSpec, Path]:
+    name, file = feeds.split_input(text, specs)
+    owners = [spec for spec in specs if spec.name == name or (not name and len(spec.shape or ()) in (3, 4))]
+    owners = owners or list(specs)
+    if len(owners) != 1:
+        raise InputError(f"--input {text}: say which input it is, as NAME={text}")
+    return owners[0], file
+
+
+def _print_values(side: str, values: dict[str, Any], every_row: bool) -> None:
+    """Values that differ only in the numbers of their names share a line."""
+    rows = [(name, name if every_row else _kind(value)) for name, value in values.items()]
+    listed = list(values.values())
+    for name, indexes in fold(rows):
+        alike = [listed[index] for index in indexes]
+        say(f"  {side}  {name}  {_kind(alike[0])}{_statistics(alike)}")
 
 
 def _print_top_classes(results: dict[str, Any], labels: Labels) -> None:
@@ -113,14 +145,22 @@ def _print_top_classes(results: dict[str, Any], labels: Labels) -> None:
         say("", *(f"  {score:9.4g}  {name}" for name, score in best))
 
 
-def _summary(value: Any) -> str:
+def _kind(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return "none" if value is None else f"{type(value).__name__} of {len(value)}"
-    text = f"{value.dtype} {shape_text(value.shape)}"
-    if value.size and value.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            text += f"  min {value.min():.4g}  mean {value.mean(dtype=np.float64):.4g}  max {value.max():.4g}"
-    return text
+    return f"{value.dtype} {shape_text(value.shape)}"
+
+
+def _statistics(alike: Sequence[Any]) -> str:
+    """Summarise values of one type and shape together."""
+    first = alike[0]
+    if not isinstance(first, np.ndarray) or not first.size or first.dtype.kind not in "biuf":
+        return ""
+    with np.errstate(all="ignore"):
+        least = np.min([value.min() for value in alike])
+        mean = np.mean([value.mean(dtype=np.float64) for value in alike])
+        most = np.max([value.max() for value in alike])
+    return f"  min {least:.4g}  mean {mean:.4g}  max {most:.4g}"
 
 
 def _save(file: Path, values: dict[str, Any]) -> None:

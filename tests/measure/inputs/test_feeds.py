@@ -3,8 +3,9 @@ import onnx
 import pytest
 
 from cliffless.errors import InputError
-from cliffless.measure.inputs.feeds import InputSpec, make_feeds, parse_shape
+from cliffless.measure.inputs.feeds import make_feeds, parse_shape
 from cliffless.measure.inputs.sizes import other_sizes
+from cliffless.measure.inputs.specs import InputSpec
 
 IMAGE = [InputSpec("a=b:0", "float32", ("batch", 3, "?", "?"))]
 TEXT = [InputSpec("ids", "int64", ("batch", "tokens")), InputSpec("mask", "int64", ("batch", "tokens"))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cliffless.measure.inputs.feeds import Array
+from cliffless.measure.inputs.specs import Array
 
 _FLOAT_TOLERANCE = 1e-3
 _BYTE_TOLERANCE = 2
@@ -21,28 +21,39 @@ class Agreement:
     difference: float | None = None
 
 
-def check_outputs(old: Sequence[Array], new: Sequence[Array]) -> Agreement:
+def check_outputs(old: Sequence[Array], new: Sequence[Array], names: Sequence[str] = ()) -> Agreement:
     """Compare outputs in order. Floats agree within 0.1% of the largest magnitude, and bytes within two steps."""
     if not old or not new:
         return Agreement(None, "not checked: an engine returns none")
     if len(old) != len(new):
         return Agreement(False, f"differ: there are {len(old)} on the old side and {len(new)} on the new")
-    agree = True
+    if len(names) != len(old):  # a sequence counts as several outputs, and strings as none
+        names = [f"output {index}" for index in range(len(old))]
     worst = 0.0
-    for index, (before, after) in enumerate(zip(old, new)):
+    differing: dict[str, float] = {}
+    for name, before, after in zip(names, old, new):
         if before.shape != after.shape:
-            return Agreement(False, f"differ: output {index} has the shapes {before.shape} and {after.shape}")
+            return Agreement(False, f"differ: {name} has the shapes {before.shape} and {after.shape}")
         expected = before.astype(np.float64)
         actual = after.astype(np.float64)
         finite = np.isfinite(expected) & np.isfinite(actual)
         if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
-            return Agreement(False, f"differ: output {index} has infinities or NaNs in other places")
+            return Agreement(False, f"differ: {name} has infinities or NaNs in other places")
         gap = float(np.abs(expected[finite] - actual[finite]).max(initial=0))
         scale = float(np.abs(expected[finite]).max(initial=_LEAST_SCALE))
-        agree = agree and gap <= _tolerance(before, scale)
         worst = max(worst, gap / scale)
-    detail = f"{'agree' if agree else 'differ'}: the largest difference is {worst:.1e} of the largest value"
-    return Agreement(agree, detail if worst else "agree exactly", worst)
+        if gap > _tolerance(before, scale):
+            differing[name] = max(gap / scale, differing.get(name, 0))
+    if differing:
+        return Agreement(False, _difference(differing), worst)
+    detail = f"agree: the largest difference is {worst:.1e} of the largest value"
+    return Agreement(True, detail if worst else "agree exactly", worst)
+
+
+def _difference(differing: dict[str, float]) -> str:
+    name = max(differing, key=lambda name: differing[name])
+    others = f"; {len(differing) - 1} more differ by less" if len(differing) > 1 else ""
+    return f"differ: in {name}, the largest difference is {differing[name]:.1e} of the largest value{others}"
 
 
 def _tolerance(output: Array, scale: float) -> float:

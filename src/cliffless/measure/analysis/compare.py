@@ -52,6 +52,8 @@ class Comparison:
 
 def compare(old: Subject, new: Subject, settings: FinderSettings) -> Comparison:
     """Measure pairs of fresh processes until a look at the samples gives a verdict, or the time is spent."""
+    if new is not old and (new.shapes, new.inputs, new.axes) == (old.shapes, old.inputs, old.axes):
+        new.other_side = old
     agreement = _run_uncounted_pair([old, new], settings)
     sides = _sample_pairs([old, new], settings)
     metrics = {name: _metric(sides, name, _paired(sides, name), settings) for name in _known_metrics(sides)}
@@ -97,7 +99,8 @@ def _run_uncounted_pair(subjects: Sequence[Subject], settings: FinderSettings) -
     """Install releases, fill the page cache and the engines' own caches, and compare the outputs."""
     settings.progress("starting both sides")
     with sampling.started(subjects, settings, [0, 1]) as (old, new):
-        agreement = check_outputs(old.outputs(), new.outputs())
+        names = (old.output_names() or new.output_names()) * len(old.shapes)
+        agreement = check_outputs(old.outputs(), new.outputs(), names)
         for worker in old, new:
             if settings.metric != "latency" and worker.samples.figure(settings.metric) is None:
                 cure = "; capture it with a --parse group named first or mb" if worker.is_command else ""

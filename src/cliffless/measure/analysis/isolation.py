@@ -13,8 +13,8 @@ from cliffless.measure.engines.engine import BUILT_IN, Engine, parse_engine
 from cliffless.measure.engines.errors import EngineError, RefusedError
 from cliffless.measure.engines.subject import Subject
 from cliffless.measure.engines.workers import Worker, fresh_worker
-from cliffless.measure.inputs.feeds import Array, Feed
 from cliffless.measure.inputs.files import scratch_folder
+from cliffless.measure.inputs.specs import Array, Feed
 from cliffless.measure.records import Layer
 from cliffless.measure.settings import FinderSettings
 

@@ -15,8 +15,8 @@ from cliffless.measure.analysis.isolation import each_twice
 from cliffless.measure.engines.errors import EngineError, RefusedError
 from cliffless.measure.engines.subject import Subject
 from cliffless.measure.engines.workers import Worker, fresh_worker
-from cliffless.measure.inputs.feeds import Feed, Shape
 from cliffless.measure.inputs.sizes import other_sizes
+from cliffless.measure.inputs.specs import Feed, Shape
 from cliffless.measure.settings import FinderSettings
 
 _LEAST_MS = 0.1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cliffless.errors import InputError
 from cliffless.measure.engines.subject import Subject
+from cliffless.measure.inputs.specs import describe_inputs
 
 
 def static_twin(subject: Subject, folder: Path) -> Subject:
@@ -13,10 +14,10 @@ def static_twin(subject: Subject, folder: Path) -> Subject:
     if not graph:
         raise InputError(f"{subject.model}: --static needs an ONNX file, or a TFLite file and ai-edge-litert")
     if not graph.is_dynamic:
-        raise InputError(f"{subject.model} is static already: its inputs are {', '.join(map(str, graph.inputs))}")
+        raise InputError(f"{subject.model} is static already: its inputs are {describe_inputs(graph.inputs)}")
     first, *others = subject.settle_feeds()
     if any(feed[name].shape != array.shape for feed in others for name, array in first.items()):
-        raise InputError("a static twin has one size, so give --static one --shape")
+        raise InputError("a static twin has one size, so give --static one --shape, or one size for each --axis")
     file = folder / f"static{graph.suffix}"
     graph.write_static(first, file)
     return replace(subject, model=f"{subject.model} (static)", file=file, specs=None)

@@ -34,10 +34,16 @@ class Journal:
     """The steps of one search. It serves only the same search, with the same settings, on unchanged files."""
 
     def __init__(
-        self, identity: object, model: str, shapes: Sequence[str], inputs: Sequence[str], settings: FinderSettings
+        self,
+        identity: object,
+        model: str,
+        shapes: Sequence[str],
+        inputs: Sequence[str],
+        axes: Sequence[str],
+        settings: FinderSettings,
     ) -> None:
         # A journal that an earlier release left is found only if these facts are spelt as they were then.
-        facts = [_VERSION, identity, (model, shapes, inputs), _file_stamps(model, inputs)]
+        facts = [_VERSION, identity, (model, shapes, inputs, *axes), _file_stamps(model, inputs)]
         spelt = ", ".join([*map(repr, facts), _spelt(settings)])
         key = hashlib.sha256(f"({spelt})".encode()).hexdigest()[:16]
         self._file = cache_folder() / "bisections" / f"{key}.json"

@@ -22,6 +22,7 @@ class Bisection:
         model: str,
         shapes: Sequence[str],
         inputs: Sequence[str],
+        axes: Sequence[str],
         settings: FinderSettings,
         announce: Callable[[BisectionStep, bool], None],
     ) -> None:
@@ -30,9 +31,10 @@ class Bisection:
         self._model = model
         self._shapes = shapes
         self._inputs = inputs
+        self._axes = axes
         self._settings = settings
         self._announce = announce
-        self._journal = Journal(history.identity, model, shapes, inputs, settings)
+        self._journal = Journal(history.identity, model, shapes, inputs, axes, settings)
         self._subjects: dict[str, Subject] = {}
         self._steps: list[BisectionStep] = []
 
@@ -57,7 +59,7 @@ class Bisection:
         """Return what runs the model at one version, which is installed or built on first use."""
         if version not in self._subjects:
             engine = self._history.engine(version, self._settings.progress)
-            self._subjects[version] = Subject(engine, self._model, self._shapes, self._inputs)
+            self._subjects[version] = Subject(engine, self._model, self._shapes, self._inputs, axes=self._axes)
         return self._subjects[version]
 
     def _problem_with_ends(self, ends: Comparison, worse: bool) -> str | None:

@@ -6,8 +6,11 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from cliffless.errors import InputError
 from cliffless.measure.engines.subject import Subject
-from cliffless.measure.inputs.feeds import split_input
+from cliffless.measure.inputs.feeds import parse_shape, split_input
+from cliffless.measure.inputs.models import usual_shapes
+from cliffless.measure.inputs.specs import Shape
 from cliffless.measure.settings import FinderSettings
 
 
@@ -24,6 +27,16 @@ def fill_command(subject: Subject, settings: FinderSettings, shape: Sequence[int
     }
     placeholder = r"(?<!\$)\{(" + "|".join(values) + r")\}"  # ${name} is the shell's own
     return re.sub(placeholder, lambda match: quoted(str(values[match[1]])), subject.engine.command)
+
+
+def command_shapes(subject: Subject) -> list[tuple[str | None, Shape]]:
+    """Return what `{shape}` stands for in each call of a pass, with its input's name if that is known."""
+    if not subject.axes:
+        return [parse_shape(text) for text in subject.shapes or usual_shapes(subject.model)]
+    if "{shape}" not in subject.engine.command or not subject.file_inputs:
+        raise InputError(f"--axis reaches {subject.engine.text} only through {{shape}}, and from a model's file")
+    first = subject.file_inputs[0].name
+    return [(first, feed[first].shape) for feed in subject.settle_feeds()]
 
 
 def quoted(text: str) -> str:

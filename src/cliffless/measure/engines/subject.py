@@ -9,16 +9,17 @@ from typing import Any
 
 from cliffless.measure.engines.engine import Engine
 from cliffless.measure.inputs import formats
-from cliffless.measure.inputs.feeds import Feed, InputSpec, make_feeds, parse_shape, session_inputs, split_input
+from cliffless.measure.inputs.feeds import make_feeds, parse_shape, session_inputs, split_input
 from cliffless.measure.inputs.files import read_arrays
 from cliffless.measure.inputs.graph import ModelGraph
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
+from cliffless.measure.inputs.specs import Feed, InputSpec
 from cliffless.measure.records import Side
 
 
 @dataclass
 class Subject:
-    """What one side of a measurement runs. `model`, `shapes` and `inputs` are as the user typed them."""
+    """What one side of a measurement runs. `model`, `shapes`, `inputs` and `axes` are as the user typed them."""
 
     engine: Engine
     model: str
@@ -28,6 +29,9 @@ class Subject:
     """The model's file, if it is one that we wrote."""
     feeds: list[Feed] | None = None
     specs: list[InputSpec] | None = None
+    axes: Sequence[str] = ()
+    other_side: "Subject | None" = None
+    """One whose feeds serve this subject too, if it has made them and takes the same inputs."""
 
     @cached_property
     def path(self) -> Path:
@@ -44,24 +48,31 @@ class Subject:
         """The model's graph, if it is in a format that we can read."""
         return formats.read_graph(self.path)
 
+    @cached_property
+    def file_inputs(self) -> list[InputSpec] | None:
+        """The inputs that the model's file declares, if it is in a format that we can read."""
+        return formats.read_inputs(self.path)
+
     def settle_feeds(self, declared: Sequence[Sequence[Any]] | None = None) -> list[Feed]:
         """Make the feeds on first use. `declared` is what a worker says that the inputs are."""
         if self.specs is None:
-            if self.source:
-                self.specs = self.source.inputs
-            elif declared is not None:
-                arguments = (SimpleNamespace(name=name, type=kind, shape=shape) for name, kind, shape in declared)
-                self.specs = session_inputs(arguments)
-            else:
-                self.specs = self._specs_from_options()
+            self.specs = self._find_specs(declared)
+        if self.feeds is None and self.other_side and self.other_side.specs == self.specs:
+            self.feeds = self.other_side.feeds  # the same tokens, even if only one file shows their range
         if self.feeds is None:
-            shapes = self.shapes or ([] if self.inputs else usual_shapes(self.model))
-            self.feeds = make_feeds(self.specs, shapes, self.inputs)
+            self.feeds = make_feeds(self.specs, self.shapes, self.inputs, self.axes, usual=usual_shapes(self.model))
         return self.feeds
 
     def side(self) -> Side:
         """Return an empty record for this subject."""
         return Side(self.engine.text, self.model)
+
+    def _find_specs(self, declared: Sequence[Sequence[Any]] | None) -> list[InputSpec]:
+        if self.file_inputs is not None:
+            return self.file_inputs
+        if declared is None:
+            return self._specs_from_options()
+        return session_inputs(SimpleNamespace(name=name, type=kind, shape=shape) for name, kind, shape in declared)
 
     def _specs_from_options(self) -> list[InputSpec]:
         """Where neither the file nor the engine tells the inputs, the command line does."""

@@ -11,13 +11,12 @@ from typing import Any
 
 from cliffless.errors import InputError
 from cliffless.measure.engines import releases
-from cliffless.measure.engines.commands import fill_command
+from cliffless.measure.engines.commands import command_shapes, fill_command
 from cliffless.measure.engines.errors import EngineError, RefusedError
 from cliffless.measure.engines.process import Process
 from cliffless.measure.engines.subject import Subject
-from cliffless.measure.inputs.feeds import Array, Feed, describe_shapes, parse_shape
 from cliffless.measure.inputs.files import read_arrays, scratch_folder, write_arrays
-from cliffless.measure.inputs.models import usual_shapes
+from cliffless.measure.inputs.specs import Array, Feed, describe_shapes
 from cliffless.measure.records import Phase, Samples
 from cliffless.measure.settings import FinderSettings
 
@@ -32,6 +31,8 @@ class Worker:
         self.is_command = subject.engine.kind == "command"
         self.scratch = scratch_folder(stack)
         model = subject.path  # a missing model is reported before any release is installed
+        if not self.is_command and subject.file_inputs is not None:
+            subject.settle_feeds()  # and so is a wrong input
         python = sys.executable if self.is_command else releases.interpreter(subject.engine)
         self.process = Process(subject.engine, python, settings)
         stack.callback(self.process.close)
@@ -76,7 +77,7 @@ class Worker:
         except RefusedError as error:
             if self.is_command or self.subject.inputs:
                 raise
-            hint = "The inputs were made up; if the model needs others, give --shape or --input."
+            hint = "The inputs were made up; if the model needs others, give --axis, --shape or --input."
             raise RefusedError(f"{error}\n{hint}") from None
         self.samples.phases["first_call"] = self.phase(self.samples.figure("first_call"))
 
@@ -96,6 +97,11 @@ class Worker:
         file = self.scratch / "outputs.npz"
         self.ask("outputs", file=file)
         return list(read_arrays(file).values())
+
+    def output_names(self) -> list[str]:
+        """Return the names of a call's outputs, as the engine or else the model's file tells them."""
+        names: list[str] = [] if self.is_command else self.ask("output_names")
+        return names or (self.subject.source.outputs if self.subject.source else [])
 
     def _with_memory(self, figures: dict[str, Any]) -> Phase:
         """Make a phase that has just ended. Where the worker cannot tell its own memory, look from outside."""
@@ -125,13 +131,13 @@ class Worker:
         for name in earlier:
             self.samples.phases[name] = Phase(**phases[name])
         self.samples.phases[last] = self._with_memory(phases[last])
-        inputs_are_known = subject.specs is not None or subject.source
+        inputs_are_known = subject.specs is not None
         declared = None if inputs_are_known else self.ask("inputs")
         self.feed(subject.settle_feeds(declared))
 
     def _start_command(self) -> None:
         subject = self.subject
-        sizes = [parse_shape(text) for text in subject.shapes or usual_shapes(subject.model)]
+        sizes = command_shapes(subject)
         if "{shape}" not in subject.engine.command:
             self.shapes = [{}]
             commands = [fill_command(subject, self.settings, ())]

@@ -12,7 +12,7 @@ from cliffless.errors import InputError
 if TYPE_CHECKING:
     import onnx
 
-    from cliffless.measure.inputs.feeds import Array
+    from cliffless.measure.inputs.specs import Array
 
 _EXAMPLE = "mb1_ic32oc64_ih56kh3ph1"
 _AXIS_LETTERS = "dhw"  # depth, height and width

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-from cliffless.measure.inputs.feeds import Feed, InputSpec
+from cliffless.measure.inputs.specs import Feed, InputSpec
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import helper
 
 from cliffless.measure.inputs.descriptor import Descriptor, SpatialAxis
-from cliffless.measure.inputs.feeds import Array, Feed, InputSpec
 from cliffless.measure.inputs.graph import ModelGraph, NamedNode
+from cliffless.measure.inputs.onnx_inputs import graph_inputs, value_spec
 from cliffless.measure.inputs.onnx_seeding import seed_weights
+from cliffless.measure.inputs.specs import Array, Feed
 
 _LARGEST_SINGLE_FILE = 2**30
 
@@ -34,11 +35,8 @@ class OnnxGraph(ModelGraph):
         self._model = model
         graph = model.graph
         self._renamed = _name_nodes(graph)
-        constants = {tensor.name for tensor in graph.initializer}
-        constants.update(sparse.values.name for sparse in graph.sparse_initializer)
-        inputs = [_spec(value) for value in graph.input if value.name not in constants]
         outputs = [value.name for value in graph.output]
-        super().__init__(file, inputs, outputs, [_node(node) for node in graph.node])
+        super().__init__(file, graph_inputs(graph), outputs, [_node(node) for node in graph.node])
         _, *bodies = _graphs(graph)
         for body in bodies:
             for node in body.node:
@@ -101,7 +99,7 @@ class OnnxGraph(ModelGraph):
         for tensor in self._model.graph.initializer:
             if tensor.name == name:
                 return list(tensor.dims)
-        shape = _spec(self._inferred[name]).shape if name in self._inferred else None
+        shape = value_spec(self._inferred[name]).shape if name in self._inferred else None
         return [size for size in shape or () if isinstance(size, int)]
 
     def _cut(self, inputs: list[onnx.ValueInfoProto], leaving: Sequence[str]) -> onnx.ModelProto:
@@ -136,7 +134,7 @@ class OnnxGraph(ModelGraph):
         if not any(spec.free_axes for spec in self.inputs):
             return ()
         if name in self._inferred:
-            spec = _spec(self._inferred[name])
+            spec = value_spec(self._inferred[name])
             if spec.shape is not None and all(spec.accepts(array.shape) for array in arrays):
                 return spec.free_axes
         return range(arrays[0].ndim)
@@ -198,17 +196,6 @@ def _captured(body: onnx.GraphProto) -> list[str]:
     read = [name for node in body.node for name in _node(node).inputs]
     read += [value.name for value in body.output]
     return [name for name in read if name not in own]
-
-
-def _spec(value: onnx.ValueInfoProto) -> InputSpec:
-    tensor = value.type.tensor_type
-    if not tensor.elem_type:
-        kind = value.type.WhichOneof("value") or "untyped"
-        return InputSpec(value.name, kind.removesuffix("_type"), None)
-    is_text = tensor.elem_type == onnx.TensorProto.STRING
-    dtype = "str" if is_text else helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    sizes = tuple(size.dim_value if size.dim_value > 0 else size.dim_param or None for size in tensor.shape.dim)
-    return InputSpec(value.name, dtype, sizes if tensor.HasField("shape") else None)
 
 
 def _inferred(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cliffless.measure.inputs.feeds import Array, Feed
+from cliffless.measure.inputs.specs import Array, Feed
 
 
 def seeded_like(array: Array, rng: np.random.Generator) -> Array:

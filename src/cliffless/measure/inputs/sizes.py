@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cliffless.measure.inputs.feeds import Feed, InputSpec
+from cliffless.measure.inputs.axes import InputAxes, shape_of
+from cliffless.measure.inputs.made_up import ValueMaker, follows_sizes
+from cliffless.measure.inputs.specs import Feed, InputSpec
 
 _FEWEST_SIZES, _MOST_SIZES = 6, 120
 _MOST_BYTES = 2**28
@@ -29,7 +31,7 @@ def other_sizes(specs: Sequence[InputSpec], base: Feed) -> list[Feed]:
     feeds = []
     total_bytes = 0
     for sizes in [largest, *rest][:_MOST_SIZES]:
-        feed = _resized(base, groups, sizes)
+        feed = _resized(specs, base, groups, sizes)
         feeds.append(feed)
         total_bytes += sum(array.nbytes for array in feed.values())
         if total_bytes > _MOST_BYTES and len(feeds) >= _FEWEST_SIZES:
@@ -37,21 +39,32 @@ def other_sizes(specs: Sequence[InputSpec], base: Feed) -> list[Feed]:
     return feeds
 
 
-def _resized(base: Feed, groups: Sequence[_TiedAxes], sizes: Sequence[int]) -> Feed:
+def _resized(specs: Sequence[InputSpec], base: Feed, groups: Sequence[_TiedAxes], sizes: Sequence[int]) -> Feed:
     shapes = {name: list(array.shape) for name, array in base.items()}
     for group, size in zip(groups, sizes):
         for name, axis in group:
             shapes[name][axis] = size
-    return {name: np.resize(base[name], shape) for name, shape in shapes.items()}
+    free = InputAxes(specs)
+    own = [(spec, axis) for spec in specs for axis in spec.free_axes if not free.is_sum(spec.label(axis))]
+    settled = free.settle({spec.place(axis): shapes[spec.name][axis] for spec, axis in own}, {}, {})
+    maker = ValueMaker(specs, settled, seed=0)
+    feed = {}
+    for spec in specs:
+        shape = tuple(shapes[spec.name]) if spec.shape is None else shape_of(spec, settled)
+        feed[spec.name] = maker.make(spec, shape) if follows_sizes(spec) else np.resize(base[spec.name], shape)
+    return feed
 
 
 def _tied_axes(specs: Sequence[InputSpec], base: Feed) -> list[_TiedAxes]:
     """Group the free axes that must change together. The batch changes only if nothing else can."""
     groups: dict[object, _TiedAxes] = {}
+    free = InputAxes(specs)
     for spec in specs:
         rank = base[spec.name].ndim
         declared = spec.shape or (None,) * rank
         for axis in _changeable_axes(spec, rank):
+            if free.is_sum(spec.label(axis)):  # it follows from the others
+                continue
             label = declared[axis]
             is_named = isinstance(label, str) and label != "?"
             # One name on two axes of an input, such as height and width, does not tie them.

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from cliffless.measure.inputs.descriptor import Descriptor, SpatialAxis
-from cliffless.measure.inputs.feeds import Feed, InputSpec
 from cliffless.measure.inputs.graph import ModelGraph, NamedNode
 from cliffless.measure.inputs.seeding import seeded_like
+from cliffless.measure.inputs.specs import Feed, InputSpec
 
 _CALLS_SUBGRAPHS = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}
 _HAS_BIAS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}

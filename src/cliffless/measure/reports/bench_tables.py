@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cliffless.measure.analysis.findings import Finding
-from cliffless.measure.inputs.feeds import describe_shapes
+from cliffless.measure.inputs.specs import describe_shapes
 from cliffless.measure.records import OUTSIDE, PHASES, Layer, Side
 from cliffless.measure.reports.report import summary
 from cliffless.measure.reports.tables import TextTable, counted, label, left_out, number, op_cell, percent, spaced

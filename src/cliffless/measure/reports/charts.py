@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cliffless.measure.analysis.blame import Row
-from cliffless.measure.inputs.feeds import Array
+from cliffless.measure.inputs.specs import Array
 from cliffless.measure.records import Side
 from cliffless.measure.reports.report import summary
 from cliffless.measure.reports.tables import number, spaced

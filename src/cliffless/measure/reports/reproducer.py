@@ -13,10 +13,10 @@ from cliffless.measure.analysis.compare import Comparison, compare
 from cliffless.measure.analysis.isolation import inner_values
 from cliffless.measure.engines.errors import EngineError
 from cliffless.measure.engines.subject import Subject
-from cliffless.measure.inputs.feeds import Feed
 from cliffless.measure.inputs.files import scratch_folder, write_arrays
 from cliffless.measure.inputs.graph import ModelGraph
 from cliffless.measure.inputs.seeding import seeded_feed
+from cliffless.measure.inputs.specs import Feed
 from cliffless.measure.reports.bug_report import bug_report
 from cliffless.measure.reports.scripts import write_scripts
 from cliffless.measure.reports.tables import counted

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cliffless.measure.inputs.feeds import describe_shapes
+from cliffless.measure.inputs.specs import describe_shapes
 from cliffless.measure.records import OUTSIDE, Side
 
 MISSING = "-"

@@ -146,6 +146,9 @@ class AdapterDriver:
             arrays += _flatten(self._run(feed))
         np.savez(file, *arrays)
 
+    def output_names(self) -> list[str]:
+        return [str(name) for name in self._engine.output_names()] if hasattr(self._engine, "output_names") else []
+
     def profile(self) -> dict[str, Any]:
         """Return every call so far, with its layers or with the path of a trace that holds them."""
         return {"calls": self._log, "trace": self._engine.trace() if hasattr(self._engine, "trace") else None}

@@ -21,6 +21,9 @@ class SessionEngine:
     def inputs(self) -> list[tuple[str, str, Any]]:
         return [(each.name, each.type, each.shape) for each in self.session.get_inputs()]
 
+    def output_names(self) -> list[str]:
+        return [each.name for each in self.session.get_outputs()]
+
     def run(self, feed: dict[str, Any]) -> Any:
         return self.session.run(None, feed)
 
