@@ -88,7 +88,7 @@ def peer_cases():
             yield pytest.param(operator, inputs, options, schema, id=name)
 
 
-@pytest.mark.parametrize(("operator", "inputs", "options", "schema"), peer_cases())
+@pytest.mark.parametrize(("operator", "inputs", "options", "schema"), list(peer_cases()))
 def test_defaults_may_be_written_out(operator, inputs, options, schema):
     defaults = {name: default_of(each) for name, each in schema.attributes.items() if name != "opset"}
     written = read(single(operator, *inputs, **(defaults | options))[0])
@@ -100,7 +100,7 @@ def spelled(array):
     return f"tensor({TensorProto.DataType.Name(code).lower()})"
 
 
-@pytest.mark.parametrize(("operator", "inputs", "options", "schema"), peer_cases())
+@pytest.mark.parametrize(("operator", "inputs", "options", "schema"), list(peer_cases()))
 def test_every_output_has_the_type_that_onnx_runtime_declares(operator, inputs, options, schema):
     """Each of the schema's type variables is float16 in turn."""
     allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}

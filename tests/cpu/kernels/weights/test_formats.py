@@ -7,7 +7,7 @@ import pytest
 
 from cliffless.codegen import integers
 from cliffless.codegen.machine import assembly
-from cliffless.cpu.kernels.convolutions import direct
+from cliffless.cpu.kernels.convolutions import gemm
 from cliffless.cpu.kernels.products import matmul
 from cliffless.cpu.kernels.weights.widened import Singles
 from cliffless.cpu.targets import AVX2, AVX512, NEON, host_target
@@ -221,7 +221,7 @@ def test_words_of_four_bytes_take_weights_with_any_zero_points(monkeypatch, byte
 
 @pytest.mark.parametrize("name", ["direct", "pointwise"])
 def test_words_of_one_element_as_on_plain_neon(monkeypatch, name):
-    for module in (direct, matmul):
+    for module in (gemm, matmul):
         monkeypatch.setattr(module, "choose_format", lambda task: Singles(task.inputs[2]))
     case = CONVOLUTIONS["first layer"] if name == "direct" else (13, 21, 1, window(1))
     node = convolution(case, np.int8, lambda shape: constant(noise(shape, np.uint8)), constant(3, np.uint8))
