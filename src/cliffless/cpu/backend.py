@@ -25,6 +25,7 @@ from cliffless.plan.views import View
 from cliffless.runtime.program import Image, Json
 from cliffless.runtime.systems import system
 
+_FORMER_NAMES = {"swapped": "dots"}  # of algorithms, which programs may still disable by those
 _ROUTINES_PER_THREAD = 4
 _MOST_THREADS = 6  # past that many, the part under llvmlite's lock sets the pace
 
@@ -37,7 +38,7 @@ class CpuBackend:
 
     def __post_init__(self) -> None:
         known = {name for each in ALGORITHMS for name in (each.name, each.name.rstrip("0123456789"))}
-        if unknown := sorted(self.disabled - known):
+        if unknown := sorted(self.disabled - known - set(_FORMER_NAMES)):
             raise InputError(f"there is no algorithm {unknown[0]!r} to disable. There are {', '.join(sorted(known))}")
 
     def passes(self) -> Sequence[Pass]:
@@ -47,7 +48,8 @@ class CpuBackend:
         return form_chains(graph, self.task)
 
     def task(self, primitive: p.Primitive, inputs: Sequence[View], output: View) -> CpuTask:
-        return CpuTask.of(primitive, inputs, output, target=self.target, disabled=self.disabled)
+        disabled = frozenset(_FORMER_NAMES.get(name, name) for name in self.disabled)
+        return CpuTask.of(primitive, inputs, output, target=self.target, disabled=disabled)
 
     def launcher(self, driver: Function, registers: Pointer) -> Team:
         return Team(driver, registers)

@@ -72,8 +72,9 @@ def vectors(code: Function, channels: Index, lanes: int) -> Iterator[tuple[Regis
 def widths(count: Index, steps: Sequence[int]) -> Iterator[tuple[Index, Index, int]]:
     """(start, stop, step) of loops that cover `count` elements by ever smaller steps, less those known to be empty."""
     start: Index = 0
-    for step in steps:
-        stop = count // step * step
+    for position, step in enumerate(steps):
+        divides_earlier = all(earlier % step == 0 for earlier in steps[:position])
+        stop = count // step * step if divides_earlier else start + (count - start) // step * step
         if not isinstance(stop, int) or stop != start:
             yield start, stop, step
         start = stop

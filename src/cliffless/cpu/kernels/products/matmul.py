@@ -7,10 +7,12 @@ from functools import partial
 
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import panels
+from cliffless.cpu.kernels.products.fed import Problem
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm
@@ -22,6 +24,7 @@ from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.views import View
 
+_CHUNK_CYCLES = 200  # to call a chunk and find its place, which each matrix of a batch needs twice
 Span = tuple[Register, Register]
 
 
@@ -87,7 +90,29 @@ def _prefetches(task: CpuTask, cut: _Blocking) -> int:
     return prefetches_for(cut.tile, fewest, nominal(cut.weight_bytes), task.target)
 
 
-@algorithm("matmul", p.MatMul, lambda _: 1)
+def _cost(task: CpuTask) -> Dim:
+    _, rows, depth, columns = problem = Problem.of(task)
+    weight_format = choose_format(task)
+    tile = weight_format.tile(task.target, nominal(rows), columns, nominal(depth))
+    # A last panel of unknown width is computed whole, and so is a last tile of few rows.
+    padded = columns if isinstance(columns, int) else sizes.round_up(columns, tile.width)
+    work = sizes.maximum(rows, tile.last_rows) * padded * (depth + 4)
+    cycles = weight_format.cycles(tile, max(nominal(rows), 1), nominal(padded), nominal(depth))
+    arithmetic = problem.matrices * (costs.scaled(cycles, work) + _CHUNK_CYCLES)
+
+    left, right = task.inputs[:2]
+    packed_bytes = (
+        sizes.product(right.shape[:-1]) * sizes.round_up(columns, tile.width) * weight_format.element.itemsize
+    )
+    tensor_bytes = left.count * left.dtype.itemsize + task.output.count * task.output.dtype.itemsize
+    total = costs.overlapped(arithmetic, costs.traffic(tensor_bytes + packed_bytes, task.target))
+    if right.buffer.constant is not None:
+        return total
+    turning = 0 if right.strides[-1] == 1 else packed_bytes // 8
+    return total + costs.STEP_CYCLES + turning + costs.traffic(2 * packed_bytes, task.target)
+
+
+@algorithm("matmul", p.MatMul, _cost)
 def matrix_product(task: CpuTask) -> None:
     weight_format = choose_format(task)
     task = weight_format.corrected(task)

@@ -30,7 +30,7 @@ class NarrowMicrokernel(Microkernel):
             sums = [[Variable(nothing) for _ in range(tile.width)] for _ in rows]
             self._add_dot_products(sums, [row_at(start + row) for row in rows], panel, whole_depth)
             here = epilogue.at(start, 0)
-            finished = [side_by_side([total.value for total in totals]) for totals in sums]
+            finished = [_side_by_side([total.value for total in totals]) for totals in sums]
             bias = here.initial(panel.dtype, finished[0].lanes, 0, tile.width)
             here.store([Sum(vector + bias, row, 0, tile.width) for row, vector in zip(rows, finished)])
 
@@ -47,7 +47,7 @@ class NarrowMicrokernel(Microkernel):
                         total.value = left.multiply_add(right, total.value)
 
 
-def side_by_side(parts: Sequence[Register]) -> Register:
+def _side_by_side(parts: Sequence[Register]) -> Register:
     """A short vector whose lanes are the sums of each part's lanes, and then repeats up to a power of two."""
     count = 1 << (len(parts) - 1).bit_length()
     halves = [part.shuffle(range(part.lanes // 2)) + part.shuffle(range(part.lanes // 2, part.lanes)) for part in parts]
