@@ -43,6 +43,9 @@ class Backend(Hashable, Protocol):
     def passes(self) -> Sequence[Pass]:
         """All of them, in order, since those that know the device lie among those that do not."""
 
+    def local(self) -> Backend:
+        """The back end that computes constants on this machine. It is the same for every target, and so are they."""
+
     def task(self, primitive: p.Primitive, inputs: Sequence[View], output: View) -> Task:
         """A task that knows this back end's algorithms."""
 

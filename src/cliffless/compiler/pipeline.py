@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from cliffless.compiler.backend import Backend, Progress
 from cliffless.compiler.compilation import Compilation
 from cliffless.compiler.driver import driver
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.model import Graph, Model, Port, Value
+from cliffless.graph.model import Graph, Model, Port, Source, Value
 from cliffless.graph.sizes import Size
+from cliffless.passes.constants import Budget, compute_constants
 from cliffless.passes.rewriting import everywhere
 from cliffless.plan.lowering import Lowering, external
 from cliffless.plan.schedule import Schedule
@@ -21,7 +23,8 @@ from cliffless.plan.task import Task
 from cliffless.plan.views import View
 from cliffless.plan.weights import Weights
 from cliffless.runtime import abi
-from cliffless.runtime.program import Json, Program
+from cliffless.runtime.executor import Executor
+from cliffless.runtime.program import Array, Json, Program
 from cliffless.runtime.systems import system
 
 
@@ -71,15 +74,33 @@ def _gather_weights(weights: Weights) -> memoryview:
 _one_at_a_time = threading.RLock()  # LLVM's context and the tables of interned sizes are shared
 
 
+def _run_once(backend: Backend, graph: Graph, most_bytes: int) -> list[Array]:
+    """Compiles a graph that has no inputs for this machine, and runs it."""
+    ports = tuple(Port(value.name, "", None) for value in graph.outputs)
+    program = compile_model(Model(graph, (), ports), backend.local(), budget=Budget(memory=0, work=0)).program
+    return Executor(program, threads=1, limit=most_bytes).run([], [])
+
+
+def _mark_left_to_run(steps: Sequence[Json], reasons: Mapping[Source, str]) -> None:
+    for step in steps:
+        for source in map(Source._make, step["nodes"]):
+            if source in reasons:
+                reason = f"each run repeats work on constants for {source}, since {reasons[source]}"
+                step |= {"slow": True, "reason": reason}
+                break
+
+
 def compile_model(
     model: Model,
     backend: Backend,
     progress: Progress | None = None,
     dump: Callable[[str, Graph], None] | None = None,
     choose: Callable[[Task], None] = Task.emit,
+    budget: Budget | None = None,
 ) -> Compilation:
     """`dump` sees the graph after each pass. `choose` gives each task its steps, by default the cheapest."""
     graph = model.graph
+    budget = budget or Budget.for_weights(model.weight_bytes)
 
     def steps_for(primitive: p.Primitive, inputs: Sequence[View], output: View) -> list[Step]:
         task = backend.task(primitive, inputs, output)
@@ -88,7 +109,10 @@ def compile_model(
 
     with _one_at_a_time:
         for transform in backend.passes():
-            graph = everywhere(transform, graph)
+            if transform is compute_constants:
+                graph = compute_constants(graph, budget, partial(_run_once, backend))
+            else:
+                graph = everywhere(transform, graph)
             if dump:
                 dump(transform.__name__, graph)
         inputs = list(map(external, graph.inputs))
@@ -99,6 +123,7 @@ def compile_model(
         kernels = list({code.name: code for _, code in sequencer.calls}.values())
         image = backend.build(driver(backend), kernels, progress)
         pool = backend.pool()
+    _mark_left_to_run(sequencer.steps, budget.left_to_run)
     for word, code in sequencer.calls:
         sequencer.words[word] = image.symbols[code.name][0]
     program = Program(

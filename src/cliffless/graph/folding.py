@@ -16,7 +16,7 @@ from cliffless.graph.formula import Array, DType, Formula
 from cliffless.graph.model import Node, Value
 from cliffless.graph.sizes import Dim, Shape, Size
 
-# Folding may grow its inputs to this many elements; larger results are left to run time.
+# Folding may grow its inputs to this many elements; larger results are left to native steps.
 MOST_GROWN_ELEMENTS = 2**22
 MOST_SYMBOLIC_ELEMENTS = 64
 IsSize = Callable[[Dim], bool]  # whether a number is known not to be negative
@@ -24,6 +24,7 @@ _MOVES = (*p.VIEWS, p.Concat, p.Pad)
 _WINDOWED = (p.Convolution, p.TransposedConvolution, p.Pool)
 _MOST_NODES_SEARCHED = 512
 _MOST_TAPS = 256  # each is a step in Python
+_MOST_CHEAP_DEPTH = 64  # of a product, such as a low-rank update of weights
 _POSITIONAL = (p.Iota, p.SizeTensor, p.Gather, p.GatherElements, p.Scatter, p.Rank)
 _CHEAP = (*_MOVES, *_POSITIONAL, p.Map, p.Reduce, p.Accumulate, p.Quantize, p.Softmax, p.Normalize)
 
@@ -47,7 +48,9 @@ def fold_constants(
     try:
         static = tuple(map(_static, shape))
         count, given = math.prod(static), sum(array.size for array in arrays)
-        if count > max(MOST_GROWN_ELEMENTS, given) or (not isinstance(primitive, _CHEAP) and count * given > 2**32):
+        is_shallow = isinstance(primitive, p.MatMul) and arrays[0].shape[-1] <= _MOST_CHEAP_DEPTH
+        is_cheap = is_shallow or isinstance(primitive, _CHEAP) or count * given <= 2**32
+        if count > max(MOST_GROWN_ELEMENTS, given) or not is_cheap:
             return None
         if max(count, given) > MOST_SYMBOLIC_ELEMENTS and max(count, given) * dtype.itemsize > most_bytes:
             return None

@@ -99,3 +99,4 @@ class Model:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     metadata: dict[str, object] = field(default_factory=dict)  # JSON, stored with the compiled program
+    weight_bytes: int = 0  # as its file holds them. What a compile may spend on constants goes with this.

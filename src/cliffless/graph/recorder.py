@@ -19,7 +19,7 @@ from cliffless.graph.ratios import Ratios
 from cliffless.graph.sizes import Dim, Shape, Size
 
 MOST_AXES = 32
-FOLDING_BYTES = 2**30  # past this, work on constants is left to run time
+FOLDING_BYTES = 2**30  # past this, work on constants is left to `passes.constants`
 _EFFECTS = (p.Require, p.ReadSizes)
 
 

@@ -31,8 +31,8 @@ class Trace(NamedTuple):
 class Executor:
     """Any number of threads may call `run` at once. Dropping it frees its code, weights and arenas."""
 
-    def __init__(self, program: Program, threads: int = 0):
-        """`threads` is capped by the pool's size, and 0 takes all of it."""
+    def __init__(self, program: Program, threads: int = 0, limit: int | None = None):
+        """`threads` is capped by the pool's size, and 0 takes all of it. `limit` replaces the memory limit."""
         check_array_layout()
         self.program = program
         self._device = DEVICES[program.device]()
@@ -54,7 +54,7 @@ class Executor:
             abi.THREADS: self.threads,
             abi.POOL: self._pool.address,
         }
-        self._limit = memory_limit(self._device)
+        self._limit = memory_limit(self._device) if limit is None else limit
         self._idle = [self._new_context()]  # a stack, so that the contexts which calls can do without stay unused
         self._calls = 0
 

@@ -11,6 +11,7 @@ from cliffless.cpu.passes.quantization import expand_quantization
 from cliffless.cpu.passes.siblings import join_narrow_convolutions
 from cliffless.cpu.passes.transposed import expand_transposed_convolutions
 from cliffless.passes.affine import fold_scales_into_weights
+from cliffless.passes.constants import compute_constants
 from cliffless.passes.copies import absorb_reshapes
 from cliffless.passes.duplicates import merge_duplicates
 from cliffless.passes.fusion import fuse_maps
@@ -28,6 +29,7 @@ PASSES: list[Pass] = [
     use_integer_kernels,
     recognize_normalizations,
     expand_quantization,
+    compute_constants,
     absorb_padding,
     fold_scales_into_weights,
     join_narrow_convolutions,
@@ -40,4 +42,5 @@ PASSES: list[Pass] = [
     absorb_reshapes,
     delay_conversions,
     expand_padding,
+    compute_constants,  # again, for what the passes made of weights
 ]

@@ -46,6 +46,7 @@ class Context(VariantBuilder):
     def __init__(self) -> None:
         super().__init__()
         self.version = 0  # of the operator set that the node belongs to
+        self.weight_bytes = 0  # of the tensors read so far
         self.wanted: tuple[bool, ...] = ()  # which of the node's outputs have a name
         self.kinds: dict[Value, Kind] = {}  # only of values whose storage does not tell
         # For a sequence of single slices: the tensor, the axis, and whether the members drop that axis.

@@ -73,6 +73,7 @@ class Importer:
             array = self._decoded[key].array
             # Bytes may each hold two weights, which are unpacked, widened, shifted and scaled.
             self.b.folding_allowance += (64 if array.itemsize == 1 else 8) * array.nbytes
+            self.b.weight_bytes += array.nbytes
         return self._decoded[key]
 
     @contextmanager

@@ -57,7 +57,8 @@ def read(data: bytes, request: Request) -> Model:
         raise VariantNeededError(*request.with_needs(error), error.reason, ports, outputs, metadata) from None
     outputs = [_output_port(name, value, b.kind(value), declared) for name, value in zip(body.outputs, results)]
     results = [b.cast(value, np.float16) if b.kind(value).name == "float16" else value for value in results]
-    return Model(b.finish(list(b.model_inputs), results), ports, tuple(outputs), _metadata(proto, tensors))
+    graph = b.finish(list(b.model_inputs), results)
+    return Model(graph, ports, tuple(outputs), _metadata(proto, tensors), b.weight_bytes)
 
 
 def _parse(data: bytes) -> messages.ModelProto:

@@ -48,7 +48,7 @@ def read(data: bytes, request: Request) -> Model:
         replace(port, shape=tuple(size if isinstance(size, int) else None for size in value.shape))
         for port, value in zip(outputs, results)
     )
-    return Model(b.finish(list(b.model_inputs), results), inputs, outputs, metadata)
+    return Model(b.finish(list(b.model_inputs), results), inputs, outputs, metadata, len(data))
 
 
 def _set_up_variables(b: Importer, file: File, index: int) -> dict[str, Tensor]:
