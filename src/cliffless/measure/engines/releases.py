@@ -18,6 +18,7 @@ from cliffless.measure.engines.engine import Engine
 from cliffless.measure.engines.errors import EngineError
 
 _FIRST_WITH_NUMPY_2 = {"onnxruntime": Version("1.19")}
+_NONE_LEFT = re.compile(r"No solution(?!.*(was\s+not\s+found|could\s+not\s+be\s+queried))", re.DOTALL)
 
 
 def interpreter(engine: Engine) -> str:
@@ -33,24 +34,51 @@ def interpreter(engine: Engine) -> str:
 
 
 def published(engine: Engine, oldest: str, newest: str) -> list[str]:
-    """Return the final releases strictly between two that have a wheel for this Python, oldest first."""
+    """Return the final releases strictly between two that have a wheel for this Python, oldest first.
+
+    A list with a gap would blame the wrong release. uv says "No solution" at the end of a list, but also when it is
+    offline or the index answers 401, 403 or 404. So a list is finished only once it has reached the older end.
+    """
+    _require_listed(engine, newest)  # which a stale copy of the index lacks
     found: list[str] = []
     while True:
-        wanted = f"{engine.package}>{oldest},<{found[-1] if found else newest}"
-        arguments = "--no-deps", "--no-header", "--prerelease=disallow", "--only-binary=:all:"
-        done = _uv("pip", "compile", "-", *arguments, "--python", engine.python or sys.executable, text=wanted)
-        if match := re.search(r"^[\w.-]+==(\S+)", done.stdout, re.MULTILINE):
-            found.append(match[1])
-        elif "No solution" in done.stderr:
-            return found[::-1]
-        else:
-            raise EngineError(f"cannot list the releases of {engine.package}:\n{done.stderr.strip()}")
+        bound = Version(found[-1] if found else newest).public
+        release, complaint = _latest(engine, f"<{bound}")
+        if release and Version(release) > Version(oldest):
+            found.append(release)
+            continue
+        if not release:
+            # Only a yanked or a pre-release end can be passed unseen, and then uv has found the package.
+            if not _NONE_LEFT.search(complaint):
+                raise _listing_error(engine, complaint)
+            _require_listed(engine, oldest)
+        return found[::-1]
 
 
 def requirements(engine: Engine) -> list[str]:
     """Return what has to be installed for a release."""
     old = Version(engine.release) < _FIRST_WITH_NUMPY_2.get(engine.kind, Version("0"))
     return [f"{engine.package}=={engine.release}", "numpy<2" if old else "numpy"]
+
+
+def _latest(engine: Engine, specifier: str) -> tuple[str | None, str]:
+    """Return the latest release that meets a specifier, if uv finds one, and what uv said."""
+    prereleases = "allow" if specifier.startswith("==") else "disallow"
+    arguments = "--no-deps", "--no-header", f"--prerelease={prereleases}", "--only-binary=:all:"
+    python = engine.python or sys.executable
+    done = _uv("pip", "compile", "-", *arguments, "--python", python, text=engine.package + specifier)
+    match = re.search(r"^[\w.-]+==(\S+)", done.stdout, re.MULTILINE)
+    return match[1] if match else None, done.stderr.strip()
+
+
+def _require_listed(engine: Engine, release: str) -> None:
+    found, complaint = _latest(engine, f"=={release}")
+    if not found:
+        raise _listing_error(engine, complaint)
+
+
+def _listing_error(engine: Engine, complaint: str) -> EngineError:
+    return EngineError(f"cannot list the releases of {engine.package}, so nothing was searched. uv said:\n{complaint}")
 
 
 def _install(engine: Engine, base: str, folder: Path) -> None:
