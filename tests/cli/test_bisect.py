@@ -1,37 +1,17 @@
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from cliffless.measure.bisection import runner as bisection
+from tests.measure.repositories import Repository
 from tests.measure.support import ADAPTER, QUICK, assert_keeps_its_keys, cliffless, write_model
 
 # The benchmark's clock is the number of steps that the library takes, which no load can disturb.
 BENCHMARK = '#include <stdio.h>\nlong find(long);\nint main(void) { printf("took %ld us\\n", find(1000)); }\n'
 HALVING = "long find(long n) { long steps = 0; for (; n; n /= 2) steps++; return steps; }\n"
 SCANNING = HALVING.replace("n /= 2", "n--")
-
-
-class Repository:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        self.git("init", "-q", "-b", "main")
-
-    def git(self, *arguments):
-        identity = "-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"
-        return subprocess.check_output(["git", *identity, *arguments], cwd=self.folder, text=True).strip()
-
-    def commit(self, name, text):
-        (self.folder / name).write_text(text)
-        self.git("add", "-A")
-        self.git("commit", "-q", "--allow-empty", "-m", f"Change {name}")
-        return self.git("rev-parse", "HEAD")
-
-    def snapshot(self):
-        return {file: file.read_bytes() for file in self.folder.rglob("*") if file.is_file()}
 
 
 @pytest.fixture

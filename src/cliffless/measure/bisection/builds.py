@@ -24,7 +24,8 @@ class Build:
         key = hashlib.sha256(f"{repository.git_folder}\n{command}".encode()).hexdigest()[:12]
         self.folder = cache_folder() / "builds" / key / commit
         self.worktree = self.folder / "worktree"
-        self._finished = self.folder / "built"
+        # The first release's mark, "built", does not say that the worktree was whole, so it counts for nothing.
+        self._finished = self.folder / "built-whole"
 
     @property
     def environment(self) -> dict[str, str]:
