@@ -14,6 +14,7 @@ def bench(
     axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
+    cpus: finder.Cpus = None,
     runs: finder.Runs = None,
     warmup: finder.Warmup = None,
     duration: finder.Duration = None,
@@ -39,9 +40,9 @@ def bench(
 
     subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes)
     findings_by_side = []
-    with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
+    with finder.measuring(threads, cpus, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
         sides = benchmark.bench(subjects, settings)
-        notes = machine.pinning_notes(threads) + benchmark.cold_start_notes(sides)
+        notes = machine.pinning_notes(settings) + benchmark.cold_start_notes(sides)
         for subject, side in zip(subjects, sides):
             if cliffs or json_file or html_file:
                 try:

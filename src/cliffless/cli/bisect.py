@@ -30,6 +30,7 @@ def bisect(
     axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
+    cpus: finder.Cpus = None,
     runs: finder.Runs = None,
     warmup: finder.Warmup = None,
     duration: finder.Duration = None,
@@ -65,7 +66,7 @@ def bisect(
 
     found = None
     files = [json_file, html_file]
-    with finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold) as settings:
+    with finder.measuring(threads, cpus, runs, warmup, duration, timeout, files, metric, threshold) as settings:
         settings.progress("listing the candidates")
         engine = engines[0] if engines else "cliffless"
         history = Commits(repo, first, second, build, engine, patterns or ()) if repo else Releases(first, second)
@@ -84,7 +85,7 @@ def bisect(
     if final:
         shown += comparison_tables(final, finder.SHOWN_CHANGES)
         notes += final.notes
-    notes += machine.pinning_notes(threads)
+    notes += machine.pinning_notes(settings)
     headlines = [found.summary] if found else []
     headlines += outcome.conclusion(history)
     terminal.show(shown, notes, headlines)

@@ -27,6 +27,7 @@ def compare(
     axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
+    cpus: finder.Cpus = None,
     runs: finder.Runs = None,
     warmup: finder.Warmup = None,
     duration: finder.Duration = None,
@@ -60,7 +61,7 @@ def compare(
     found = None
     files = [json_file, html_file]
     with (
-        finder.measuring(threads, runs, warmup, duration, timeout, files, metric, threshold) as settings,
+        finder.measuring(threads, cpus, runs, warmup, duration, timeout, files, metric, threshold) as settings,
         contextlib.ExitStack() as stack,
     ):
         if from_reports:
@@ -73,7 +74,7 @@ def compare(
             new = subjects[-1]
             result = comparing.compare(old, new, settings)
             comparing.add_layers(result, old, new, settings)
-            result.notes += machine.pinning_notes(threads)
+            result.notes += machine.pinning_notes(settings)
             if reproducer_folder:
                 found = reproducer.write_reproducer(result, [old, new], settings, reproducer_folder, seeded_weights)
     if result.outputs.agree is False:

@@ -46,6 +46,10 @@ Patterns = Annotated[
 Threads = Annotated[
     int, typer.Option(min=1, max=4096, metavar="N", help="Threads for the engine, and CPUs to pin it to.")
 ]
+Cpus = Annotated[
+    str | None,
+    typer.Option(metavar="0,2,4-7", help="The CPUs to pin to. By default each thread gets a fast physical core."),
+]
 Runs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Timed passes; in a comparison, for each process.")]
 Warmup = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="Untimed passes after the first; up to 3 by default.")
@@ -99,6 +103,7 @@ def subjects(
 @contextlib.contextmanager
 def measuring(
     threads: int,
+    cpus: str | None,
     runs: int | None,
     warmup: int | None,
     duration: float | None,
@@ -108,6 +113,7 @@ def measuring(
     threshold: str = "5%",
 ) -> Iterator[FinderSettings]:
     """Check the options before any time is spent, and yield settings whose progress shows on stderr."""
+    from cliffless.measure.engines.cpus import parse_cpus
     from cliffless.measure.records import METRICS
     from cliffless.measure.settings import FinderSettings
 
@@ -120,11 +126,12 @@ def measuring(
         if not file.parent.is_dir():
             raise InputError(f"cannot write {file}: its folder does not exist")
     least = _fraction(threshold)
+    pinned_to = None if cpus is None else parse_cpus(cpus)
     # Workers and builds are ended on the way out, so being terminated must unwind as Ctrl-C does.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with terminal.progress_line() as progress:
-            yield FinderSettings(threads, runs, warmup, duration, timeout, chosen, least, progress)
+            yield FinderSettings(threads, runs, warmup, duration, timeout, chosen, least, progress, pinned_to)
     finally:
         signal.signal(signal.SIGTERM, previous)
 

@@ -17,6 +17,7 @@ def profile(
     axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
+    cpus: finder.Cpus = None,
     runs: finder.Runs = None,
     warmup: finder.Warmup = None,
     duration: finder.Duration = None,
@@ -37,14 +38,15 @@ def profile(
     from cliffless.measure.reports.chrome_trace import chrome_trace
 
     subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes)
-    with finder.measuring(threads, runs, warmup, duration, timeout, [json_file, html_file, trace_file]) as settings:
+    files = [json_file, html_file, trace_file]
+    with finder.measuring(threads, cpus, runs, warmup, duration, timeout, files) as settings:
         sides = bench.bench(subjects, settings, brief=not json_file)
         profiles = [bench.add_profile(side, subject, settings) for side, subject in zip(sides, subjects)]
     for side in sides:
         if not side.layers:
             cure = "an adapter needs a layers() method, and a command a --parse group named layer"
             raise EngineError(f"{side.engine} reports no layers: {cure}")
-    notes = machine.pinning_notes(threads)
+    notes = machine.pinning_notes(settings)
     most = None if every_layer else _SHOWN_LAYERS
     title = tables.title(sides[0], threads)
     terminal.show([table for side in sides for table in profile_tables(side, most)], notes, title=title)

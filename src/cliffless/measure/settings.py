@@ -17,6 +17,8 @@ class FinderSettings:
     metric: str = "latency"
     threshold: float = 0.05
     progress: Callable[[str], None] = field(default=lambda text: None, compare=False, repr=False)
+    cpus: tuple[int, ...] | None = field(default=None, repr=False)
+    """Out of the repr, which names the journals of bisections."""
 
     def seconds(self, usual: float) -> float:
         """Return the time to sample for. A number of runs alone is not cut short."""

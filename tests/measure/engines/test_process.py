@@ -8,6 +8,7 @@ from unittest import mock
 import psutil
 import pytest
 
+from cliffless.measure.engines.cpus import choose_cpus
 from cliffless.measure.engines.engine import parse_engine
 from cliffless.measure.engines.errors import EngineError
 from cliffless.measure.engines.subject import Subject
@@ -101,7 +102,7 @@ def test_a_windows_worker_ignores_a_proc_that_it_can_see():
 def test_workers_are_pinned_and_the_driver_is_not(model):
     before = os.sched_getaffinity(0)
     with fresh_worker(Subject(parse_engine(ADAPTER), model), FinderSettings()) as worker:
-        assert os.sched_getaffinity(worker.process._process.pid) == {min(before)}
+        assert os.sched_getaffinity(worker.process._process.pid) == {choose_cpus(FinderSettings())[0].cpu}
         assert os.sched_getaffinity(0) == before
 
 

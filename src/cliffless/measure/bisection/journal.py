@@ -69,7 +69,8 @@ class Journal:
 
 def _spelt(settings: FinderSettings) -> str:
     """A longer --timeout is what lets a search go on after a hang, so it does not tell searches apart."""
-    return repr(replace(settings, timeout=0)).removeprefix("Finder")
+    spelt = repr(replace(settings, timeout=0)).removeprefix("Finder")
+    return f"{spelt} on {settings.cpus}" if settings.cpus else spelt
 
 
 def _file_stamps(model: str, inputs: Sequence[str]) -> list[tuple[str, int, int]]:

@@ -32,7 +32,7 @@ class Process:
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         thread_counts = dict.fromkeys(_THREAD_COUNTS, str(settings.threads))
         driver = "command" if engine.kind == "command" else "adapter"
-        with pinned(choose_cpus(settings.threads)):
+        with pinned([each.cpu for each in choose_cpus(settings)]):
             try:
                 self._process = subprocess.Popen(
                     [python, WORKER_FOLDER / "__main__.py", driver],

@@ -41,8 +41,8 @@ def bug_report(
 
 
 def _method(settings: FinderSettings) -> str:
-    host = machine.describe(settings.threads)
-    pinning = "pinned to the same CPUs" if host["pinned_cpus"] else "not pinned"
+    host = machine.describe(settings)
+    pinning = f"pinned to the CPUs {host['pinned_cpus']}" if host["pinned_cpus"] else "not pinned"
     return (
         f"Measured by cliffless {host['cliffless']} on {host['cpu']} ({host['system']}), with "
         f"{counted(settings.threads, 'thread')}, in fresh processes that took turns, {pinning}."

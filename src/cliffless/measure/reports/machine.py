@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from cliffless.measure.engines.cpus import choose_cpus
+from cliffless.measure.reports.tables import counted
+from cliffless.measure.settings import FinderSettings
 from cliffless.version import __version__
 
 
-def describe(threads: int) -> dict[str, Any]:
+def describe(settings: FinderSettings) -> dict[str, Any]:
+    cpus = choose_cpus(settings)
     facts: dict[str, Any] = {
         "cliffless": __version__,
         "python": platform.python_version(),
@@ -20,7 +23,8 @@ def describe(threads: int) -> dict[str, Any]:
         "host": platform.node(),
         "cpu": platform.processor() or platform.machine(),
         "cpu_count": os.cpu_count(),
-        "pinned_cpus": choose_cpus(threads),
+        "pinned_cpus": [each.cpu for each in cpus],
+        "pinned_cores": [vars(each) for each in cpus],
     }
     if sys.platform == "linux":
         with contextlib.suppress(OSError, StopIteration):
@@ -34,8 +38,17 @@ def describe(threads: int) -> dict[str, Any]:
     return facts
 
 
-def pinning_notes(threads: int) -> list[str]:
-    cpus = choose_cpus(threads)
+def pinning_notes(settings: FinderSettings) -> list[str]:
+    """Say where the threads do not each have a fast physical core."""
+    cpus = choose_cpus(settings)
     if not cpus:
         return ["Could not pin the workers to CPUs on this platform, so expect more noise."]
-    return [f"{threads} threads share {len(cpus)} CPUs."] * (len(cpus) < threads)
+    notes = []
+    cores = {each.core for each in cpus}
+    if len(cpus) < settings.threads:
+        notes.append(f"{settings.threads} threads share {counted(len(cpus), 'CPU')}.")
+    elif len(cores) < settings.threads:
+        notes.append(f"{settings.threads} threads share {counted(len(cores), 'physical core')}.")
+    if slow := [str(each.cpu) for each in cpus if each.speed_rank]:
+        notes.append(f"Of the CPUs in use, these are of a slower kind than the fastest: {', '.join(slow)}.")
+    return notes

@@ -29,7 +29,7 @@ def document(command: str, settings: FinderSettings, notes: Sequence[str], **con
         "notes": list(notes),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "settings": {key: value for key, value in vars(settings).items() if key != "progress"},
-        "environment": machine.describe(settings.threads),
+        "environment": machine.describe(settings),
     }
 
 

@@ -61,6 +61,9 @@ def differences(old: Report, new: Report) -> list[str]:
     threads = [each.settings.get("threads") for each in (old, new)]
     if threads[0] != threads[1]:
         warnings.append(f"Warning: the reports used {threads[0]} and {threads[1]} threads.")
+    cpus = [each.environment.get("pinned_cpus") for each in (old, new)]
+    if cpus[0] != cpus[1] and threads[0] == threads[1] and not facts:
+        warnings.append(f"Warning: the reports used the CPUs {cpus[0]} and {cpus[1]}.")
     if old.sides[0].shapes != new.sides[0].shapes:
         warnings.append("Warning: the reports used different inputs or shapes.")
     return warnings
