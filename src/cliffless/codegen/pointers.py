@@ -54,12 +54,7 @@ class Pointer:
         if self.dtype == BOOL:
             return self.as_type(_BYTE).load(lanes, count).to(BOOL)
         if isinstance(count, Register):
-            arguments: list[Register | Pointer] = [
-                self,
-                self._mask(lanes, count),
-                function.constant(0, self.dtype, lanes),
-            ]
-            return function.call(f"llvm.masked.load.{type_suffix(self.dtype, lanes)}.p0", arguments, self.dtype, lanes)
+            return self.load_where(self._mask(lanes, count))
         if count is not None and count < lanes:
             part = self.load(count)
             if count == 1:
@@ -67,6 +62,12 @@ class Pointer:
             return part.shuffle([min(lane, count) for lane in range(lanes)])
         name = function.assign(f"load {type_text(self.dtype, lanes)}, {self}, align 1")
         return Register(function, name, self.dtype, lanes)
+
+    def load_where(self, mask: Register) -> Register:
+        """A vector that is zero in the lanes that the mask leaves out, whose memory is not touched."""
+        lanes = mask.lanes
+        arguments: list[Register | Pointer] = [self, mask, self.function.constant(0, self.dtype, lanes)]
+        return self.function.call(f"llvm.masked.load.{type_suffix(self.dtype, lanes)}.p0", arguments, self.dtype, lanes)
 
     def store(self, value: Register, count: Index | None = None) -> None:
         """Writes the first `count` lanes."""

@@ -35,7 +35,8 @@ def homes(graph: Graph, results: Sequence[View], stages: Stages) -> dict[Value, 
             return
         if max(ready[view.buffer], stages.known_in(view.offset, *view.strides)) > stages.of_node[node]:
             return
-        flexible = isinstance(node.primitive, (p.Map, p.Concat, *p.VIEWS)) and len(readers.get(value, ())) == 1
+        head = node.primitive.head if isinstance(node.primitive, p.Fused) else node.primitive
+        flexible = isinstance(head, (p.Map, p.Concat, p.Convolution, *p.VIEWS)) and len(readers.get(value, ())) == 1
         if flexible or view.as_rows():
             found[value] = view
 

@@ -9,10 +9,12 @@ from __future__ import annotations
 from cliffless.codegen.targets import Target
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
+from cliffless.plan.views import View
 
 STEP_CYCLES = 150  # to work out a step's arguments and call it
 MEMORY_BYTES_PER_CYCLE = 3.5  # that one core streams from memory while it computes
 _CACHE_BYTES_PER_CYCLE = 16  # from L2
+_COPIED_BYTES_PER_CYCLE = 8
 _FRACTION = 256  # the steps of a rate, since sizes are whole numbers
 
 
@@ -39,6 +41,11 @@ def traffic(byte_count: Dim, target: Target) -> Dim:
     """A pass over tensors that were used just before, and so are still in L2 if they fit."""
     fits = sizes.less(byte_count, target.l2_bytes)
     return sizes.select(fits, byte_count // _CACHE_BYTES_PER_CYCLE, streaming(byte_count))
+
+
+def copying(view: View) -> Dim:
+    """A step that copies a tensor into another layout."""
+    return STEP_CYCLES + view.count * view.dtype.itemsize // _COPIED_BYTES_PER_CYCLE
 
 
 def overlapped(arithmetic: Dim, memory: Dim) -> Dim:

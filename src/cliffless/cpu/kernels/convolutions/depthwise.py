@@ -11,8 +11,9 @@ import numpy as np
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.convolutions.images import Span, Sweep, sweeps
+from cliffless.cpu.kernels.convolutions.images import Span, Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import runs, tall_count, vectors, widths
@@ -23,13 +24,14 @@ from cliffless.cpu.kernels.weights.operands import is_plain, padding_pixel
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.sizes import nominal
+from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.views import View
 
 _MOST_UNROLLED_TAPS = 7
 _MOST_UNROLLED_WINDOW = 9  # in a larger one, finding each row costs little beside its sums
 _PIECE = 5  # the taps of a longer row that are unrolled together
 _WIDEST_GROUP = 8
+_LINE_CYCLES = 30  # to find a line and start its loops
 _MOST_PIXELS_IN_A_STRIP = 512
 
 
@@ -185,15 +187,23 @@ def is_depthwise(primitive: p.Primitive, weights_shape: sizes.Shape) -> bool:
     return isinstance(primitive, p.Convolution) and primitive.groups > 1 and weights_shape[-2] == 1
 
 
-def _cost(task: CpuTask) -> float | None:
+def _cycles(task: CpuTask, cycles_per_tap: float) -> Dim:
+    """Rows of the window that lie in the padding are left out, and columns are not."""
+    image, down, across = sweeps(task)
+    group, channels = map(nominal, task.inputs[1].shape[-2:])
+    row_cycles = math.ceil(channels / task.lanes) * across.taps * group * cycles_per_tap
+    each_image = costs.times(down.reads * (across.positions + 1), row_cycles) + down.positions * _LINE_CYCLES
+    return image.shape[0] * each_image + reordering_cost(task)
+
+
+def _cost(task: CpuTask) -> Dim | None:
     weights = task.inputs[1]
     if not is_depthwise(task.primitive, weights.shape) or not (is_plain(task) or fits_float_sums(task)):
         return None
-    vector_count = nominal(sizes.product(task.output.shape[:-1])) * math.ceil(nominal(weights.shape[-1]) / task.lanes)
-    return vector_count * nominal(sizes.product(weights.shape[:-1])) * 0.5
+    return _cycles(task, 0.6)
 
 
-def _narrow_groups_cost(task: CpuTask) -> float | None:
+def _narrow_groups_cost(task: CpuTask) -> Dim | None:
     """Groups narrower than a vector would leave lanes empty in a matrix product."""
     assert isinstance(task.primitive, p.Convolution)
     *_, taps, group, channels = map(nominal, task.inputs[1].shape)
@@ -201,7 +211,7 @@ def _narrow_groups_cost(task: CpuTask) -> float | None:
         return None
     if not 1 < group <= _WIDEST_GROUP or task.lanes % group or taps > _MOST_UNROLLED_TAPS:
         return None
-    return nominal(task.output.count * sizes.product(task.inputs[1].shape[:-1])) / task.lanes * 0.55
+    return _cycles(task, 0.6)
 
 
 def _spread_image(task: CpuTask, image: View, channels: int) -> tuple[View, int]:

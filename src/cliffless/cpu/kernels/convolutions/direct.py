@@ -15,7 +15,7 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.gemm import ImplicitGemm
-from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
+from cliffless.cpu.kernels.convolutions.images import Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.convolutions.staging import MOST_PLANES, Extent, stage, staged_length
 from cliffless.cpu.kernels.epilogue import Epilogue
 from cliffless.cpu.kernels.lookahead import Lookahead
@@ -194,17 +194,14 @@ def direct_cost(task: CpuTask) -> Dim:
     """No tile spans two images, and each image is staged with all its padding."""
     image, down, across = sweeps(task)
     gemm = ImplicitGemm.of(task)
-    tile = gemm.tile
     batch = image.shape[0]
-    typical_rows = 10 * tile.rows
-    row_cycles = gemm.groups * gemm.weight_format.cycles(tile, typical_rows, gemm.columns, gemm.depth) / typical_rows
-    rows = sizes.maximum(down.positions * across.positions, tile.last_rows)
     staged_rows = staged_length(down, down.positions) if down.taps > 1 else down.positions
     staged_columns = staged_length(across, across.positions) if across.taps > 1 else across.positions
     staging = costs.times(staged_rows * staged_columns, nominal(image.shape[3]) / 8) + staged_rows * _LINE_CYCLES
-    arithmetic = batch * (costs.times(rows, row_cycles) + staging + _BLOCK_CYCLES)
+    arithmetic = batch * (gemm.cycles(down.positions * across.positions) + staging + _BLOCK_CYCLES)
     passes = 1 if gemm.weight_bytes < task.target.l2_bytes else batch
-    return costs.overlapped(arithmetic, passes * costs.streaming(gemm.weight_bytes))
+    reordering = reordering_cost(task, reads_planes=nominal(image.shape[3]) <= MOST_PLANES)
+    return costs.overlapped(arithmetic, passes * costs.streaming(gemm.weight_bytes)) + reordering
 
 
 @algorithm("direct", p.Convolution, direct_cost)

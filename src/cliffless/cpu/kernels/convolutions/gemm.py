@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.convolutions.images import sweeps
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask
@@ -52,6 +53,12 @@ class ImplicitGemm:
     @property
     def weight_bytes(self) -> int:
         return self.groups * self.depth * self.columns * self.weight_format.element.itemsize
+
+    def cycles(self, rows: Dim) -> Dim:
+        """To multiply this many windows, in tiles that are mostly full."""
+        typical = 10 * self.tile.rows
+        each = self.groups * self.weight_format.cycles(self.tile, typical, self.columns, self.depth) / typical
+        return costs.times(sizes.maximum(rows, self.tile.last_rows), each)
 
     def pack(self, task: CpuTask) -> Packed:
         """The weights as (groups, panels of a group, words, tile width)."""

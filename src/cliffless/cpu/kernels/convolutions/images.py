@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from cliffless.codegen.registers import Index, Register, greatest
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
@@ -72,3 +73,12 @@ def sweeps(task: CpuTask) -> tuple[View, Sweep, Sweep]:
     if len(axes) == 1:
         return image.with_unit_axis(1), Sweep(1, 1, 1, 0, 0, 1, 1), axes[0]
     return image, axes[0], axes[1]
+
+
+def reordering_cost(task: CpuTask, *, reads_planes: bool = False) -> Dim:
+    """The copies that a channels-last kernel needs, where its image or its output lies otherwise."""
+    image = task.inputs[0]
+    copied = [] if task.output.as_rows() else [task.output]
+    if not (reads_planes or image.strides[-1] == 1 or image.shape[-1] == 1):
+        copied.append(image)
+    return sum(map(costs.copying, copied), 0)

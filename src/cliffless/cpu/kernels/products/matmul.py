@@ -169,21 +169,3 @@ def matrix_product(task: CpuTask) -> None:
     reason = f"a matrix product; the {tile} tile wastes least on {nominal(rows)} rows by {nominal(columns)} columns"
     chunks = sizes.product(batch) * cut.blocks * cut.groups
     task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, in_place=task.operands)
-
-
-def _pointwise_cost(task: CpuTask) -> float | None:
-    assert isinstance(task.primitive, p.Convolution)
-    if not task.primitive.is_pointwise:
-        return None
-    rows = nominal(sizes.product(task.output.shape[:-1]))
-    depth, columns = map(nominal, task.inputs[1].shape[-2:])
-    copying = 0 if task.inputs[0].as_rows() else rows * depth
-    weight_format = choose_format(task)
-    tile = weight_format.tile(task.target, rows, columns, depth)
-    return weight_format.cycles(tile, rows, columns, depth) + copying
-
-
-@algorithm("pointwise", p.Convolution, _pointwise_cost)
-def pointwise(task: CpuTask) -> None:
-    image, weights, *zeros = task.inputs
-    matrix_product(replace(task, inputs=[image, task.reshape(weights, weights.shape[-2:]), *zeros]))

@@ -18,7 +18,7 @@ from cliffless.codegen.registers import INT64, Register
 from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.gemm import ImplicitGemm
-from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
+from cliffless.cpu.kernels.convolutions.images import Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import lane_counts
 from cliffless.cpu.kernels.products.packing import pack_array
@@ -194,7 +194,8 @@ def _finish(
 
 def _cost(task: CpuTask) -> Dim | None:
     assert isinstance(task.primitive, p.Convolution)
-    if task.primitive.is_pointwise or 0 in task.inputs[1].shape:
+    is_one_product = task.primitive.is_pointwise and task.inputs[0].as_rows()
+    if is_one_product or 0 in task.inputs[1].shape:
         return None
     image, down, across = sweeps(task)
     gemm = _gemm(task)
@@ -209,8 +210,8 @@ def _cost(task: CpuTask) -> Dim | None:
     arithmetic = (costs.times(rows, row_cycles) + overhead) * gemm.panels
     passes = 1 if gemm.weight_bytes < task.target.l2_bytes else blocks
     streaming = costs.streaming(taps * passes * (gemm.weight_bytes // gemm.runs))
-    is_in_place = image.strides[3] == 1 and image.dtype == gemm.weight_format.element
-    return costs.overlapped(arithmetic, streaming) + (0 if is_in_place else image.count // 4)
+    converting = 0 if image.dtype == gemm.weight_format.element else costs.copying(image)
+    return costs.overlapped(arithmetic, streaming) + converting + reordering_cost(task)
 
 
 @algorithm("tapwise", p.Convolution, _cost, suits="small or narrow images, or windows that are mostly padding")

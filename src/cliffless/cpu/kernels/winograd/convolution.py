@@ -16,7 +16,7 @@ from cliffless.codegen.function import Function, Routine
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.chunks import even_blocks
-from cliffless.cpu.kernels.convolutions.images import Span, sweeps
+from cliffless.cpu.kernels.convolutions.images import Span, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead, tick_stored
 from cliffless.cpu.kernels.loops import vectors
@@ -195,7 +195,7 @@ def _next_rows(
 
 def _cost(task: CpuTask, outputs: int) -> Dim | None:
     plan = best_plan(task, outputs) if "winograd" not in task.disabled else None
-    return plan.cycles(plan.patches) if plan else None
+    return plan.cycles(plan.patches) + reordering_cost(task) if plan else None
 
 
 def _multiply(
