@@ -214,9 +214,10 @@ class Function:
         self._callees[routine] = None
         return self.call(routine.name, self._words(arguments), INT64)
 
-    def call_address(self, address: Register, *arguments: Index | Pointer) -> None:
+    def call_address(self, address: Register, *arguments: Index | Pointer) -> Register:
         callee = self.pointer_to(address, np.uint8)
-        self.assign(f"call i64 {callee.name}({', '.join(map(str, self._words(arguments)))})")
+        words = ", ".join(map(str, self._words(arguments)))
+        return Register(self, self.assign(f"call i64 {callee.name}({words})"), INT64)
 
     def finish(self, *, exact_name: bool = False) -> Routine:
         body = "\n".join([*self._entry, *self._lines, "ret i64 0"])

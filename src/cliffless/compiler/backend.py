@@ -25,8 +25,11 @@ class Launcher(Protocol):
     def launch(self, kernel: Register, arguments: Pointer, chunks: Register) -> None:
         """`kernel` is the address of its symbol, and `arguments` are the numbers of registers."""
 
+    def read(self, address: Register) -> Register:
+        """The int64 that the steps so far have left in the device's memory."""
+
     def finish(self) -> None:
-        """Before the driver returns, when every step must have ended."""
+        """Before the driver returns, when the CPU's steps must have ended."""
 
 
 class Backend(Hashable, Protocol):
@@ -35,6 +38,10 @@ class Backend(Hashable, Protocol):
     @property
     def target(self) -> Target:
         """The CPU that runs the driver."""
+
+    @property
+    def device(self) -> str:
+        """Where the kernels run, as `Program.device`."""
 
     @property
     def alignment(self) -> int:

@@ -68,6 +68,9 @@ def driver(backend: Backend) -> Routine:
     def load() -> None:
         registers[a] = code.pointer_to(registers[b] + registers[c], np.int64)[0]
 
+    def read() -> None:
+        registers[a] = launcher.read(registers[b] + registers[c])
+
     def jump_unless() -> None:
         with code.when(registers[a].equals(0)):
             position.value = b
@@ -96,6 +99,7 @@ def driver(backend: Backend) -> Routine:
         **{operation: partial(checked, name) for operation, name in _CHECKED.items()},
         Operation.MOVE_IF: move_if,
         Operation.LOAD: load,
+        Operation.READ: read,
         Operation.JUMP_UNLESS: jump_unless,
         Operation.REPEAT: repeat,
         Operation.EVENT_UNLESS: lambda: stop_if(registers[a].equals(0), b),

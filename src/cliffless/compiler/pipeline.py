@@ -139,6 +139,7 @@ def compile_model(
         steps=sequencer.steps,
         metadata=model.metadata,
         weights=_gather_weights(sequencer.weights),
+        device=backend.device,
         spare_bytes=sequencer.weights.spare.size,
     )
     return Compilation(program, graph, driver(backend), kernels, sequencer.arenas, sequencer.conditions)

@@ -35,6 +35,7 @@ _MOST_THREADS = 6  # past that many, the part under llvmlite's lock sets the pac
 class CpuBackend:
     target: Target
     disabled: frozenset[str] = frozenset()  # names of algorithms, or of families such as "winograd"
+    device = "cpu"
     alignment = CACHE_LINE
 
     def __post_init__(self) -> None:

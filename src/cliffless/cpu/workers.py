@@ -151,6 +151,9 @@ class Team:
                 else:
                     system.clear_and_wake(record + _ASLEEP)
 
+    def read(self, address: Register) -> Register:
+        return self._code.pointer_to(address, np.int64)[0]
+
     def finish(self) -> None:
         with self._code.when(self._seats.value > 1):
             self._members(release=True)

@@ -23,3 +23,4 @@ class Operation(IntEnum):
     EVENT_UNLESS = 12  # return event number b unless a
     STEP = 13  # step number a in b chunks; then come its kernel's offset and c argument registers
     FINISH = 14
+    READ = 15  # as LOAD, from the device's memory, once the steps so far have ended

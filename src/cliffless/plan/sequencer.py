@@ -61,7 +61,8 @@ class Sequencer(Assembler):
         if buffer.constant is None:
             return self.compute(Operation.ADD, self.addresses[buffer], self.size(offset))
         section = self.weights.section_of(buffer)
-        address = self.compute(Operation.ADD, abi.WEIGHTS, self.size(offset + section.offset_of(buffer)))
+        start = abi.HOST_WEIGHTS if buffer.on_host else abi.WEIGHTS
+        address = self.compute(Operation.ADD, start, self.size(offset + section.offset_of(buffer)))
         if section is self.weights.usual:
             return address
         if self._spare_start is None:
@@ -81,11 +82,11 @@ class Sequencer(Assembler):
     def _block(self) -> Block:
         return Block(self.new(), self.new(-1))
 
-    def _reserve(self, block: Block, needed: int) -> int:
+    def _reserve(self, block: Block, needed: int, **where: bool) -> int:
         """Returns the block's address, in a register that keeps it."""
         fits = self.new()
         self.emit(Operation.LESS, fits, self.compute(Operation.ADD, needed, self.constant(-1)), block.capacity)
-        self.event_unless(fits, kind="memory", pointer=block.pointer, capacity=block.capacity, needed=needed)
+        self.event_unless(fits, kind="memory", pointer=block.pointer, capacity=block.capacity, needed=needed, **where)
         return self.copy(block.pointer)
 
     def _require(self, condition: int, sources: Sequence[Source], message: str, values: Sequence[int]) -> None:
@@ -112,13 +113,14 @@ class Sequencer(Assembler):
         for stage, start in enumerate(starts):
             for check in start.checks:
                 self._check(check)
-            self._lay_out(start.slots)
+            self._lay_out([slot for slot in start.slots if not slot.buffers[0].on_host])
+            self._lay_out([slot for slot in start.slots if slot.buffers[0].on_host], on_host=True)
             provide(stage, start.results)
             for action in schedule.actions[stage]:
                 self._act(action)
         self._account(actions, slots)
 
-    def _lay_out(self, slots: Sequence[arena.Slot]) -> None:
+    def _lay_out(self, slots: Sequence[arena.Slot], **where: bool) -> None:
         if not slots:
             return
         stacked = arena.stack(slots)
@@ -134,7 +136,7 @@ class Sequencer(Assembler):
         for slot in stacked:
             offsets[slot] = highest(slot.below)
             ends[slot] = self.compute(Operation.ADD, offsets[slot], self.size(sizes.maximum(slot.size, 0)))
-        base = self._reserve(self._block(), highest(stacked))
+        base = self._reserve(self._block(), highest(stacked), **where)
         for slot in stacked:
             self.addresses.update(dict.fromkeys(slot.buffers, self.compute(Operation.ADD, base, offsets[slot])))
 
@@ -162,7 +164,7 @@ class Sequencer(Assembler):
                 self._choice(action)
             case Read(symbols, source):
                 for index, symbol in enumerate(symbols):
-                    self.emit(Operation.LOAD, self.size(symbol), self.address(source), self.constant(8 * index))
+                    self.emit(Operation.READ, self.size(symbol), self.address(source), self.constant(8 * index))
             case HostCall():
                 self._host(action)
             case Branch():

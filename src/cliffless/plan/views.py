@@ -20,6 +20,7 @@ class Buffer:
     constant: Array | None = None
     external: bool = False  # an input, an output, a host step's result, or a block that outlives its subgraph
     recipe: Callable[[Array], None] | None = None  # computes the constant, which is then only a stand-in for its shape
+    on_host: bool = False  # the CPU's kernels use it, in a program for another device
 
     def write_constant(self, memory: memoryview | Array, offset: int = 0) -> None:
         assert self.constant is not None

@@ -12,6 +12,8 @@ THREADS = 5
 POOL = 6
 TRACE = 7  # 0, or where to append (step, start, end) in nanoseconds of the monotonic clock
 TRACE_END = 8
+HOST_WEIGHTS = 9  # where the CPU finds the weights, if WEIGHTS is on another device
+DEVICE = 10  # the address of what the launcher knows of that device
 FIXED_REGISTERS = 16
 
 # `cliffless_run(registers)` returns one of these, or the index of an event. Calling it again resumes.

@@ -30,7 +30,8 @@ class Program(NamedTuple):
     An event is something that only the caller can do, by `kind`:
 
     - `failure`: raise `message`, with each {} replaced by one of `values`.
-    - `memory`: grow the block at `pointer`, of `capacity` bytes, to at least `needed`, keeping its content.
+    - `memory`: grow the block at `pointer`, of `capacity` bytes, to at least `needed`, keeping its content. It is
+      in the device's memory, unless the event has `on_host`.
     - `outputs`: for each of `arrays`, make output `index` in `shape`, and set `register` as for an input.
     - `host`: perform `step` by calling `function` with `attributes`. Each of `inputs` and `outputs` is
       contiguous, and has `dtype`, `shape` and `pointer`. The caller sets each output's `pointer`, and those of its
@@ -57,3 +58,4 @@ class Program(NamedTuple):
     device: str = "cpu"
     system: str = "linux"
     spare_bytes: int = 0  # the end of `weights`, which no call at the nominal shapes reads
+    device_id: int = 0  # which of the machine's GPUs is to run it. It is not stored.
