@@ -67,7 +67,7 @@ def rewritten_and_checked(build, width=12):
 @pytest.mark.parametrize("width", [12, WIDTH], ids=["fixed", "dynamic"])
 @pytest.mark.parametrize(("build", "is_centered"), RECOGNISED.values(), ids=RECOGNISED)
 def test_each_spelling_becomes_one_primitive(build, is_centered, width):
-    assert rewritten_and_checked(build, width) == [p.Normalize(float(np.float32(0.01)), is_centered)]
+    assert rewritten_and_checked(build, width) == [p.Normalize(float(np.float32(0.01)), is_centered, axis=2)]
 
 
 @pytest.mark.parametrize("build", LEFT_ALONE.values(), ids=LEFT_ALONE)

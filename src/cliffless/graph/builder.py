@@ -31,14 +31,13 @@ class Builder(TensorBuilder):
         if any(value.dtype != values[0].dtype for value in values) or values[0].dtype not in (np.float32, np.float64):
             self.fail(f"expected float32 or float64 operands of one type, got {list(values)}")
 
-    def softmax(self, x: Value, axis: int) -> Value:
+    def softmax(self, x: Value, axis: int, *, logarithmic: bool = False) -> Value:
         self._require_float(x)
-        return self.emit(p.Softmax(self.axis(axis, x.rank)), [x], x.shape, x.dtype)
+        return self.emit(p.Softmax(self.axis(axis, x.rank), logarithmic), [x], x.shape, x.dtype)
 
     def normalize(self, x: Value, epsilon: float, *, centered: bool = True) -> Value:
         self._require_float(x)
-        self.axis(-1, x.rank)
-        return self.emit(p.Normalize(epsilon, centered), [x], x.shape, x.dtype)
+        return self.emit(p.Normalize(epsilon, centered, self.axis(-1, x.rank)), [x], x.shape, x.dtype)
 
     def _zero_points(self, a: Value, b: Value, zeros: tuple[Value, Value] | None) -> list[Value]:
         if zeros is None:

@@ -123,13 +123,12 @@ def _evaluate(
             return np.pad(found, (0, shape[0] - found.size))
         case p.Suppress(), _, _, _, _:
             return _suppress(inputs[0], inputs[1], inputs[2], inputs[3], shape)
-        case p.Softmax(axis), _:
-            powers = np.exp(inputs[0].astype(float) - inputs[0].max(axis, keepdims=True, initial=-np.inf))
-            return powers / powers.sum(axis, keepdims=True)
-        case p.Normalize(epsilon, centered), _:
+        case p.Softmax(axis, logarithmic), _:
+            return _softmax(inputs[0], axis, logarithmic)
+        case p.Normalize(epsilon, centered, axis), _:
             x = inputs[0].astype(float)
-            x = x - x.sum(-1, keepdims=True) / x.shape[-1] * centered
-            return x / np.sqrt((x * x).sum(-1, keepdims=True) / x.shape[-1] + epsilon)
+            x = x - x.sum(axis, keepdims=True) / x.shape[axis] * centered
+            return x / np.sqrt((x * x).sum(axis, keepdims=True) / x.shape[axis] + epsilon)
         case p.MatMul(), *_:
             return np.matmul(*_widened(inputs))
         case p.Attention(scores, weights, head_axes), *_:
@@ -181,6 +180,16 @@ def _reduce(operation: str, x: Array, axes: tuple[int, ...]) -> Any:
         return getattr(np, operation)(x, axes[0], keepdims=True)
     wide = x.astype(float) if x.dtype.kind == "f" else x
     return getattr(np, operation)(wide, axes, keepdims=True, initial=reduction_identity(operation, x.dtype))
+
+
+def _softmax(x: Array, axis: int, logarithmic: bool) -> Any:
+    shifted = x.astype(float) - x.max(axis, keepdims=True, initial=-np.inf)
+    powers = np.exp(shifted)
+    if not logarithmic:
+        return powers / powers.sum(axis, keepdims=True)
+    is_peak = shifted == 0
+    rest = np.where(is_peak, 0, powers).sum(axis, keepdims=True) + (is_peak.sum(axis, keepdims=True) - 1)
+    return shifted - np.log1p(rest)
 
 
 def _suppress(boxes: Array, scores: Array, overlap: Array, least: Array, shape: tuple[int, ...]) -> Array:

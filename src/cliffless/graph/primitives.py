@@ -164,14 +164,16 @@ class Suppress(Primitive):
 @dataclass(frozen=True)
 class Softmax(Primitive):
     axis: int
+    logarithmic: bool = False  # the logarithms of its results, which stay finite where those would be 0
 
 
 @dataclass(frozen=True)
 class Normalize(Primitive):
-    """(x - mean) / sqrt(variance + epsilon) along the last axis. The mean counts as 0 unless `centered`."""
+    """(x - mean) / sqrt(variance + epsilon) along an axis. The mean counts as 0 unless `centered`."""
 
     epsilon: float
     centered: bool
+    axis: int
 
 
 @dataclass(frozen=True)

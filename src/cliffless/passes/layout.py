@@ -84,8 +84,8 @@ def _in_stored_order(node: Node, order: Order) -> tuple[p.Primitive, int] | None
         case p.Accumulate(operation, axis):
             return p.Accumulate(operation, order[axis]), 1
         case p.Softmax(axis) if axis != last or order[axis] == last:
-            return p.Softmax(order[axis]), 1
-        case p.Normalize() if order[last] == last:
+            return replace(primitive, axis=order[axis]), 1
+        case p.Normalize(axis=axis) if order[axis] == axis == last:
             return primitive, 1
     return None
 

@@ -50,13 +50,3 @@ def gelu(b: Builder, x: Value, *, approximate: bool = False) -> Value:
         inner = b.multiply(x, b.add(b.multiply(b.multiply(x, x), 0.044715 * scale), scale))
         return b.multiply(x, b.map("sigmoid", inner))
     return b.multiply(b.multiply(x, 0.5), b.add(b.map("erf", b.multiply(x, math.sqrt(0.5))), 1))
-
-
-def log_softmax(b: Builder, x: Value, axis: int) -> Value:
-    peak = b.reduce("max", x, [axis])
-    # The sum leaves out one term of 1, against which the small ones would be rounded away.
-    ties = b.subtract(b.reduce("sum", b.cast(b.map("equal", x, peak), x.dtype), [axis]), 1)
-    shifted = b.subtract(x, peak)
-    rest = b.reduce("sum", b.map("select", b.map("less_equal", 0, shifted), 0, b.map("exp", shifted)), [axis])
-    # Shifting again, in another form, is cheaper than storing `shifted` for two readers.
-    return b.subtract(b.add(x, b.map("neg", peak)), b.map("log1p", b.add(rest, ties)))

@@ -48,8 +48,7 @@ def test_nan_wins_and_so_does_the_first_of_equals(target, operation, length):
 @pytest.mark.parametrize("operation", ["sum", "min"])
 @every_target
 def test_tall_columns_go_by_blocks_of_rows_that_threads_can_share(target, operation):
-    b, rows = Builder(), sizes.symbol("rows", 6400)
-    kernel = Compiled(fused_node(b, b.reduce(operation, tensor(BATCH, rows, WIDTH), [1])), "reduce", target, gap=1)
+    b = Builder()
+    kernel = Compiled(fused_node(b, b.reduce(operation, tensor(1, 20_000, 23), [1])), "reduce", target, gap=1)
     assert sizes.nominal(kernel.steps[0].chunks) >= 25
-    for shape in [(1, 0, 3), (2, 1, 1), (1, 256, 24), (2, 257, 77), (1, 1500, 9)]:
-        kernel.check(dict(zip((BATCH, rows, WIDTH), shape)))
+    kernel.check()

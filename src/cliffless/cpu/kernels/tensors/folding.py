@@ -9,9 +9,12 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.registers import Index, Register, least, split
 from cliffless.cpu.kernels.arithmetic import extreme
+from cliffless.cpu.kernels.loops import vectors
 from cliffless.graph.evaluate import reduction_identity
 from cliffless.graph.formula import DType
 
@@ -22,7 +25,22 @@ COMBINE: dict[str, Callable[[Register, Register], Register]] = {
     "prod": operator.mul,
     "min": partial(extreme, "min"),
     "max": partial(extreme, "max"),
+    "fmax": Register.at_least,  # passes over NaN, and takes one instruction
 }
+RowTerm = Callable[[Register, int, Index | None], Register]  # (index, lanes, how many of them are real or None for all)
+
+
+def identity(code: Function, operation: str, dtype: DType, lanes: int) -> Register:
+    return code.constant(reduction_identity(operation, dtype), dtype, lanes)
+
+
+def only_real(operation: str, vector: Register, real: Index | None) -> Register:
+    """`vector`, with the operation's identity in the lanes from `real` on."""
+    if real is None:
+        return vector
+    code = vector.function
+    is_real = code.vector(range(vector.lanes), np.int32) < code.index(real).to(np.int32)
+    return is_real.select(vector, identity(code, operation, vector.dtype, vector.lanes))
 
 
 def fold(
@@ -37,30 +55,35 @@ def fold(
     """Combines `start` with `term(index)` for each index in range(first, last, step), lane by lane."""
     combine = COMBINE[operation]
     total = Variable(start)
+    if operation != "sum" or start.dtype.kind != "f":
+        with code.loop(first, last, step) as index:
+            total.value = combine(total.value, term(index))
+        return total.value
     with code.loop(first, last, step * BLOCK) as block:
-        part = Variable(start.like(reduction_identity(operation, start.dtype)))
+        part = Variable(start.like(0))
         with code.loop(block, least(block + step * BLOCK, last), step) as index:
-            part.value = combine(part.value, term(index))
-        total.value = combine(total.value, part.value)
+            part.value += term(index)
+        total.value += part.value
     return total.value
 
 
-def reduce_row(
-    code: Function, operation: str, dtype: DType, count: Index, term: Callable[[Register, int], Register]
-) -> Register:
-    """Combines `term(index, lanes)` over a row of `count` elements into one number."""
+def _halved(operation: str, vector: Register, lanes: int) -> Register:
+    while vector.lanes > lanes:
+        vector = COMBINE[operation](*split(vector, 2))
+    return vector
+
+
+def reduce_row(code: Function, operation: str, dtype: DType, count: Index, term: RowTerm) -> Register:
+    """Combines the terms of a row of `count` elements into one number."""
     lanes = code.target.lanes(dtype)
-    total = code.constant(reduction_identity(operation, dtype), dtype, CHAINS * lanes)
-    start: Index = 0
-    for wide in (CHAINS * lanes, lanes, 1):
-        while total.lanes > wide:
-            total = COMBINE[operation](*split(total, 2))
-        stop = count // wide * wide
-        if not isinstance(stop, int) or stop != start:
-            total = fold(code, operation, total, start, stop, wide, partial(_with_lanes, term, wide))
-        start = stop
-    return total
-
-
-def _with_lanes(term: Callable[[Register, int], Register], lanes: int, index: Register) -> Register:
-    return term(index, lanes)
+    wide = CHAINS * lanes
+    bulk = count // wide * wide
+    total = Variable(identity(code, operation, dtype, lanes))
+    if isinstance(bulk, Register) or bulk:
+        with code.when(code.index(bulk) > 0):
+            nothing = identity(code, operation, dtype, wide)
+            chains = fold(code, operation, nothing, 0, bulk, wide, lambda index: term(index, wide, None))
+            total.value = _halved(operation, chains, lanes)
+    for index, real in vectors(code, count - bulk, lanes):
+        total.value = COMBINE[operation](total.value, only_real(operation, term(index + bulk, lanes, real), real))
+    return _halved(operation, total.value, 1)

@@ -1,99 +1,88 @@
-"""Softmax and layer normalisation: a few passes over each row while it is in cache."""
+"""Softmax and layer normalisation: a few passes over each line while it is in cache."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 
-from cliffless.codegen.mathematics import exp
-from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Index, Register
+from cliffless.codegen.mathematics import exp, library, log1p
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.epilogue import Epilogue, Sum
-from cliffless.cpu.kernels.loops import widths
+from cliffless.cpu.kernels.epilogue import Epilogue
+from cliffless.cpu.kernels.lines.choice import cycles, walk
+from cliffless.cpu.kernels.lines.job import Job, Lines, Recipe, around
+from cliffless.cpu.kernels.lines.walkers import Row
 from cliffless.cpu.kernels.task import CpuTask, algorithm
-from cliffless.cpu.kernels.tensors.folding import reduce_row
-from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
-from cliffless.graph.tensors import replaced
+from cliffless.graph.formula import FLOAT32
 from cliffless.plan.views import View
 
-_SHORTEST_ROW = 8  # shorter rows fill no vector, so they go side by side instead
-Term = Callable[[Register, int], Register]
+_SOFTMAX_WORK = 16
+_NORMALIZE_WORK = 6
 
 
-def _by_rows(task: CpuTask, reason: str, work: int, prepare: Callable[[Kernel, Pointer, Index], Term]) -> None:
-    """`prepare` makes the passes over a row, and returns how to compute `lanes` results at an index."""
-    source = task.rows(task.inputs[0])
-    rows, columns = source.shape
-    together, chunks = even_blocks(rows, per_chunk(columns * work // task.lanes + 60))
-    kernel = task.kernel()
-    epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
-    count = kernel.size(columns)
-    with kernel.loop(*kernel.span(kernel.chunk, together, rows)) as row:
-        result = prepare(kernel, kernel.pointer(source) + row * kernel.size(source.strides[0]), count)
-        for start, stop, wide in widths(count, (task.lanes, 1)):
-            with kernel.loop(start, stop, wide) as index:
-                epilogue.at(row, index).store([Sum(result(index, wide), 0, 0)])
-    task.add(kernel, chunks, reason, flops=source.count * work, in_place=[source, *task.operands])
+def _softmax(lines: Lines) -> None:
+    peak = lines.fold("fmax")  # a NaN reaches every result through the sum
+    scale = 1 / lines.fold("sum", lambda x: exp(x - peak), keep=True)
+    lines.write(lambda power: power * scale)
 
 
-def _softmax_in_parts(task: CpuTask, axis: int) -> None:
-    """Softmax as two reductions and two maps."""
-    (source,) = task.inputs
-    dtype = source.dtype
-    x, y = formula.operand(0, dtype), formula.operand(1, dtype)
-    kept = replaced(source.shape, axis, 1)
-    largest = task.perform(p.Reduce("max", (axis,)), [source], View.new(kept, dtype))
-    shifted = p.Map(formula.apply("exp", formula.apply("sub", x, y)))
-    powers = task.perform(shifted, [source, largest], View.new(source.shape, dtype))
-    total = task.perform(p.Reduce("sum", (axis,)), [powers], View.new(kept, dtype))
-    others = [formula.operand(index + 2, view.dtype) for index, view in enumerate(task.operands)]
-    result = task.epilogue.substitute([formula.apply("div", x, y), *others])
-    task.perform(p.Map(result), [powers, total, *task.operands], task.output)
+def _log_softmax(lines: Lines) -> None:
+    peak = lines.fold("fmax")
+    # The sum leaves out one term of 1, against which the small ones would be rounded away.
+    ties = lines.fold("sum", lambda x: x.equals(peak).select(x.like(1), 0)) - 1
+    rest = lines.fold("sum", lambda x: (x - peak >= 0).select(0, exp(x - peak))) + ties
+    logarithm = log1p(rest) if rest.dtype == FLOAT32 else library("log1p", rest)
+    lines.write(lambda x: x - peak - logarithm)
 
 
-@algorithm("softmax", p.Softmax)
+def _normalize(primitive: p.Normalize, lines: Lines) -> None:
+    count = lines.count()
+    mean = lines.fold("sum") / count if primitive.centered else count.like(0)
+    variance = lines.fold("sum", lambda x: (x - mean) * (x - mean)) / count
+    scale = 1 / (variance + primitive.epsilon).intrinsic("sqrt")
+    lines.write(lambda x: (x - mean) * scale)
+
+
+@algorithm("softmax", p.Softmax, partial(cycles, work=_SOFTMAX_WORK))
 def softmax(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Softmax)
-    axis = task.primitive.axis
-    shape = task.output.shape
-    if axis != len(shape) - 1 or (isinstance(shape[-1], int) and shape[-1] < _SHORTEST_ROW):
-        _softmax_in_parts(task, axis)
-        return
-
-    def prepare(kernel: Kernel, row: Pointer, count: Index) -> Term:
-        largest = reduce_row(kernel, "max", row.dtype, count, lambda index, lanes: (row + index).load(lanes))
-        powers = kernel.scratch(shape[-1], row.dtype)
-
-        def power(index: Register, lanes: int) -> Register:
-            result = exp((row + index).load(lanes) - largest)
-            (powers + index).store(result)
-            return result
-
-        scale = 1 / reduce_row(kernel, "sum", row.dtype, count, power)
-        return lambda index, lanes: (powers + index).load(lanes) * scale
-
-    _by_rows(task, "maximum, exponentials and scaling of each row while it is in cache", 16, prepare)
+    name, recipe = ("log", _log_softmax) if task.primitive.logarithmic else ("", _softmax)
+    _along(task, task.primitive.axis, name, recipe, _SOFTMAX_WORK)
 
 
-@algorithm("normalize", p.Normalize)
+@algorithm("normalize", p.Normalize, partial(cycles, work=_NORMALIZE_WORK))
 def normalize(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Normalize)
-    epsilon = task.primitive.epsilon
-    centered = task.primitive.centered
+    _along(task, task.primitive.axis, "", partial(_normalize, task.primitive), _NORMALIZE_WORK)
 
-    def prepare(kernel: Kernel, row: Pointer, count: Index) -> Term:
-        def average(term: Term) -> Register:
-            return reduce_row(kernel, "sum", row.dtype, count, term) / kernel.index(count).to(row.dtype)
 
-        mean = average(lambda index, lanes: (row + index).load(lanes)) if centered else kernel.constant(0, row.dtype)
+def _along(task: CpuTask, axis: int, name: str, recipe: Recipe, work: int) -> None:
+    """Ordinary rows go through the epilogue as they are written. After any other layout it is a map."""
+    (source,) = task.inputs
+    dtype = source.dtype
+    is_last = axis == len(source.shape) - 1
+    shape = around(source, axis, axis)
+    lines = task.reshape(task.rows(source) if is_last else task.dense(source), shape)
+    is_final = task.output.is_dense and task.epilogue is formula.operand(0, dtype)
+    result = task.output if is_final else View.new(source.shape, dtype)
+    job = Job(name, recipe, lines, task.reshape(result, shape), dtype, work)
 
-        def square(index: Register, lanes: int) -> Register:
-            deviation = (row + index).load(lanes) - mean
-            return deviation * deviation
+    def finish(side: CpuTask) -> None:
+        if not is_final:
+            side.perform(p.Map(task.epilogue), [result, *task.operands], task.output)
 
-        scale = 1 / (average(square) + epsilon).intrinsic("sqrt")
-        return lambda index, lanes: ((row + index).load(lanes) - mean) * scale
+    walk(task, job, by_rows=partial(_rows_with_epilogue, job=job) if is_last else None, finish=finish)
 
-    _by_rows(task, "mean, variance and scaling of each row while it is in cache", 6, prepare)
+
+def _rows_with_epilogue(task: CpuTask, job: Job) -> None:
+    source = job.source
+    rows, columns, _ = source.shape
+    together, chunks = even_blocks(rows, per_chunk(columns * job.work // task.lanes + 60))
+    kernel = task.kernel(*filter(None, [job.name]))
+    epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
+    kept = kernel.scratch(columns, job.dtype)
+    with kernel.loop(*kernel.span(kernel.chunk, together, rows)) as row:
+        elements = kernel.pointer(source) + row * kernel.size(source.strides[0])
+        job.recipe(Row(kernel, job, elements, kept, 0, kernel.size(columns), epilogue.at(row, 0)))
+    reason = "all the passes over each row while it is in cache"
+    task.add(kernel, chunks, reason, flops=source.count * job.work, in_place=[source, *task.operands])

@@ -7,7 +7,7 @@ from functools import partial
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Register
+from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.tensors.folding import reduce_row
@@ -80,10 +80,15 @@ def _pop_best(heap: Heap, size: Variable[Register]) -> Register:
 
 
 def _collides(
-    box: Sequence[Register], kept: Sequence[Pointer], threshold: Register, index: Register, lanes: int
+    box: Sequence[Register],
+    kept: Sequence[Pointer],
+    threshold: Register,
+    index: Register,
+    lanes: int,
+    real: Index | None,
 ) -> Register:
     """1 in the lane of each kept box whose intersection over union with `box` passes the threshold, else 0."""
-    others = [(plane + index).load(lanes) for plane in kept]
+    others = [(plane + index).load(lanes, real) for plane in kept]
     height, width = ((others[i + 2].at_most(box[i + 2]) - others[i].at_least(box[i])).at_least(0) for i in (0, 1))
     shared = height * width
     return (shared / (others[_AREA] + box[_AREA] - shared) > threshold).select(shared.like(1), 0)

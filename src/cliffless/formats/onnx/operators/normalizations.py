@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import reduce
 
-from cliffless.formats.layers import activations, arithmetic, movement
+from cliffless.formats.layers import arithmetic, movement
 from cliffless.formats.layers.movement import along
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.kinds import CODES, element_kind
@@ -39,7 +39,7 @@ def softmax(b: Context, x: Value, *, axis: int | None = None) -> Value:
 
 @operator("LogSoftmax")
 def log_softmax(b: Context, x: Value, *, axis: int | None = None) -> Value:
-    return _on_axis(b, x, axis, lambda rows, along: activations.log_softmax(b, rows, along))
+    return _on_axis(b, x, axis, lambda rows, along: b.softmax(rows, along, logarithmic=True))
 
 
 @operator("Hardmax")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cliffless.formats.layers import activations, arithmetic, coordinates
+from cliffless.formats.layers import arithmetic, coordinates
 from cliffless.formats.tflite import tensors
 from cliffless.formats.tflite.importer import Importer
 from cliffless.formats.tflite.operators.elementwise import activated
@@ -66,7 +66,7 @@ def softmax(b: Importer, x: Value, *, beta: float = 0.0) -> Value:
 
 @operator("LOG_SOFTMAX")
 def log_softmax(b: Importer, x: Value) -> Value:
-    return activations.log_softmax(b, x, -1)
+    return b.softmax(x, -1, logarithmic=True)
 
 
 @operator("L2_NORMALIZATION", 12)
