@@ -1,6 +1,8 @@
-"""Exact integer multiply-adds on 32-bit lanes, and rounding, in the best instructions that a target has."""
+"""Exact integer multiply-adds on 32-bit lanes, rounding and look-ups, in the best instructions that a target has."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -50,11 +52,23 @@ def add_pairs(total: Register, left: Register, right: Register) -> Register:
 
 def add_small_quads(total: Register, left: Register, right: Register) -> Register:
     """`add_quads` for any x86, where `left` is unsigned and each pair of products fits int16."""
-    code = total.function
-    size = min(_register_bytes(code.target), 4 * total.lanes)
-    factors = [split(factor.bitcast(np.int8), 4 * total.lanes // size) for factor in (left, right)]
-    pairs = join([code.call(_BYTE_PRODUCTS[size], pair, np.int16, size // 2) for pair in zip(*factors)])
+    pairs = join(_byte_pair_products(left, right))
     return add_pairs(total, pairs, pairs.like(1))
+
+
+def add_byte_pairs(total: Register, left: Register, right: Register) -> Register:
+    """Adds to each int16 the dot product of the two bytes in that lane of each factor. Those of `right` are signed."""
+    products = _byte_pair_products(left, right)
+    return join([_in_order(part + product) for part, product in zip(split(total, len(products)), products)])
+
+
+def _byte_pair_products(left: Register, right: Register) -> list[Register]:
+    """A vector of int16 for each of the machine's registers that the factors fill."""
+    code = left.function
+    factor_bytes = left.lanes * left.dtype.itemsize
+    size = min(_register_bytes(code.target), factor_bytes)
+    factors = [split(factor.bitcast(np.int8), factor_bytes // size) for factor in (left, right)]
+    return [code.call(_BYTE_PRODUCTS[size], pair, np.int16, size // 2) for pair in zip(*factors)]
 
 
 def quad_type(target: Target) -> DType | None:
@@ -71,6 +85,43 @@ def add_quads(total: Register, left: Register, right: Register) -> Register:
     if code.target.is_arm:
         return code.call("llvm.aarch64.neon.sdot.v4i32.v16i8", [total, right, left], np.int32, total.lanes)
     return code.call(f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}", [total, left, right], np.int32, total.lanes)
+
+
+def look_up(table: Sequence[float], indices: Register) -> Register:
+    """Of 16 floats, the one that the lowest four bits of each int32 name."""
+    code = indices.function
+    size = min(_register_bytes(code.target), 4 * indices.lanes)
+    look_up_part = _look_up_on_arm if code.target.is_arm else _look_up_bytes if size == 16 else _look_up_words
+    return join([look_up_part(table, part) for part in split(indices, 4 * indices.lanes // size)])
+
+
+def _look_up_words(table: Sequence[float], indices: Register) -> Register:
+    code = indices.function
+    if indices.lanes == 16:
+        return code.call("llvm.x86.avx512.permvar.sf.512", [code.vector(table, np.float32), indices], np.float32, 16)
+    low, high = (
+        code.call("llvm.x86.avx2.permps", [code.vector(half, np.float32), indices], np.float32, 8)
+        for half in (table[:8], table[8:])
+    )
+    return (indices << 28 < 0).select(high, low)
+
+
+def _look_up_bytes(table: Sequence[float], indices: Register) -> Register:
+    """A byte shuffle for each of a float's four bytes."""
+    code = indices.function
+    selectors = (indices & 15 | 0x80808000).bitcast(np.uint8)  # a high bit selects zero
+    result = indices.like(0)
+    for place, column in enumerate(np.array(table, np.float32).view(np.uint8).reshape(16, 4).T):
+        picked = code.call("llvm.x86.ssse3.pshuf.b.128", [code.vector(column, np.uint8), selectors], np.uint8, 16)
+        result |= picked.bitcast(np.int32) << 8 * place
+    return result.bitcast(np.float32)
+
+
+def _look_up_on_arm(table: Sequence[float], indices: Register) -> Register:
+    code = indices.function
+    quarters = [code.vector(part, np.uint8) for part in np.array(table, np.float32).view(np.uint8).reshape(4, 16)]
+    selectors = ((indices & 15) * 0x04040404 + 0x03020100).bitcast(np.uint8)
+    return code.call("llvm.aarch64.neon.tbl4.v16i8", [*quarters, selectors], np.uint8, 16).bitcast(np.float32)
 
 
 def packs_to_bytes(steps: Register) -> bool:

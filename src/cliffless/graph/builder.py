@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from cliffless.errors import ModelError
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import BOOL, INT32, INT64, DType
+from cliffless.graph.formula import BOOL, FLOAT32, INT32, INT64, Array, DType
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.recorder import constant, live_nodes
 from cliffless.graph.sizes import Dim, Shape, Size
+from cliffless.graph.stored import StoredMatrix
 from cliffless.graph.tensors import TensorBuilder
 
 LARGEST_WINDOW = 2**20  # for the span and the stride along one axis
@@ -26,6 +27,17 @@ class Builder(TensorBuilder):
 
     What cannot be proved about sizes becomes a `Require` node, so that no kernel ever sees sizes that do not fit.
     """
+
+    def emit(self, primitive: p.Primitive, inputs: Sequence[Value], shape: Iterable[Dim], dtype: DType) -> Value:
+        """Also follows widened weights to their product, so that `explain` can say so."""
+        reason = next((value.widened for value in inputs if value.widened), "")
+        if reason and isinstance(primitive, p.MatMul):
+            primitive = p.MatMul(reason)
+        result = super().emit(primitive, inputs, shape, dtype)
+        moves_weights = reason and isinstance(primitive, (*p.VIEWS, p.Map))
+        if moves_weights and all(value.widened or value.constant is not None for value in inputs):
+            result.widened = reason
+        return result
 
     def _require_float(self, *values: Value) -> None:
         if any(value.dtype != values[0].dtype for value in values) or values[0].dtype not in (np.float32, np.float64):
@@ -63,6 +75,17 @@ class Builder(TensorBuilder):
         plain = all(dim == 1 for dim in b.shape[:-2])
         a, b = self.with_rank(a, len(shape)), self.reshape(b, b.shape[-2:]) if plain else self.with_rank(b, len(shape))
         return self.emit(p.MatMul(), [a, b, *self._zero_points(a, b, zeros)], shape, INT32 if zeros else a.dtype)
+
+    def widen(self, matrix: StoredMatrix, dtype: DType = FLOAT32) -> Value:
+        return self.emit(p.Widen(matrix.coding), list(map(constant, matrix.arrays)), matrix.shape, dtype)
+
+    def reorder_columns(self, x: Value, origins: Array) -> Value:
+        """The left operand for a matrix from `StoredMatrix.regrouped`."""
+        if np.array_equal(origins, np.arange(sizes.nominal(x.shape[-1]))):
+            return x
+        if origins.max() == x.shape[-1]:
+            x = self.pad(x, [0] * x.rank, [0] * (x.rank - 1) + [1])
+        return self.gather(x, constant(origins), -1)
 
     def check_window(self, image: Shape, window: p.Window) -> None:
         parts = window.size, window.strides, window.dilations, window.before, window.after

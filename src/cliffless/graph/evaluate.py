@@ -11,7 +11,8 @@ import numpy as np
 
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import Array, DType, Formula
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, Shape, nominal
+from cliffless.graph.stored import Coding, StoredMatrix
 
 Resolve = Callable[[Dim], int]
 
@@ -131,6 +132,13 @@ def _evaluate(
             return x / np.sqrt((x * x).sum(axis, keepdims=True) / x.shape[axis] + epsilon)
         case p.MatMul(), *_:
             return np.matmul(*_widened(inputs))
+        case p.Widen(coding), *_:
+            return stored_matrix(coding, shape, inputs).widened()
+        case p.StoredMatMul(coding, stored_shape, is_transposed), *_:
+            matrix = stored_matrix(coding, stored_shape, inputs[1:]).widened()
+            return np.matmul(*_widened([inputs[0], matrix.T if is_transposed else matrix]))
+        case p.StoredGather(coding, stored_shape), *_:
+            return np.take(stored_matrix(coding, stored_shape, inputs[1:]).widened(), inputs[0], 0)
         case p.Attention(scores, weights, head_axes), *_:
             query, key, value, *operands = inputs
             rows = len(shape) - 2 - head_axes
@@ -161,6 +169,11 @@ def _evaluate(
             result = evaluate(head, inputs[:arity], shape, leaves[0].dtype, resolve)
             return evaluate_formula(epilogue, [result, *inputs[arity:]])
     raise NotImplementedError(f"{type(primitive).__name__} has no NumPy form")
+
+
+def stored_matrix(coding: Coding, shape: Shape, arrays: Sequence[Array]) -> StoredMatrix:
+    rows, columns = map(nominal, shape)
+    return StoredMatrix(coding, (rows, columns), *arrays)
 
 
 def reduction_identity(operation: str, dtype: DType) -> float:

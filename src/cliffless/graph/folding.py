@@ -43,7 +43,7 @@ def fold_constants(
     primitive: p.Primitive, inputs: Sequence[Value], shape: Shape, dtype: DType, most_bytes: float = math.inf
 ) -> Array | None:
     arrays = [value.constant for value in inputs if value.constant is not None]
-    if len(arrays) < len(inputs) or isinstance(primitive, p.Dequantize):
+    if len(arrays) < len(inputs) or isinstance(primitive, p.Dequantize | p.Widen):
         return None
     try:
         static = tuple(map(_static, shape))

@@ -21,6 +21,7 @@ class Value:
     name: str = ""
     constant: Array | None = None
     symbolic: Array | None = None  # its elements as `Dim` objects, where they follow from sizes
+    widened: str = ""  # for weights that are wider than the file stores them, the reason
 
     @property
     def rank(self) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from cliffless.graph.formula import Formula
 from cliffless.graph.model import Graph, Node
 from cliffless.graph.sizes import Dim, Shape, Size
+from cliffless.graph.stored import Coding
 
 
 class Primitive:
@@ -183,6 +184,36 @@ class MatMul(Primitive):
     With 8-bit operands it takes (a, b, a's zero point, b's zero points), and gives exact int32 sums.
     `a` has one zero point; `b` has one for each column.
     """
+
+    widened: str = ""  # why its weights are wider than the file stores them, if they are
+
+
+@dataclass(frozen=True)
+class Widen(Primitive):
+    """(codes, scales, zero points), all constant: the matrix that they stand for.
+
+    It is not folded, so that a back end's pass can give the codes to a kernel. `widen_weights` folds what is left.
+    """
+
+    coding: Coding
+
+
+@dataclass(frozen=True)
+class StoredMatMul(Primitive):
+    """(a, codes, scales, zero points): `a` times a stored matrix, or its transpose. Only passes create it."""
+
+    coding: Coding
+    shape: tuple[int, int]
+    is_transposed: bool
+
+
+@dataclass(frozen=True)
+class StoredGather(Primitive):
+    """(indices, codes, scales, zero points): a `Gather` of a stored matrix's rows. Only passes create it."""
+
+    coding: Coding
+    shape: tuple[int, int]
+    is_tied: bool  # whether a `StoredMatMul` reads the matrix too
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,9 @@ def _comes_in_rows(builder: Rewriter, value: Value) -> bool:
     for _ in range(_MOST_STEPS_BACK):
         node = builder.producer(value)
         if node is None or not isinstance(node.primitive, p.Map | p.Reshape | p.Concat | p.Slice):
-            return node is not None and isinstance(node.primitive, p.MatMul | p.Convolution | p.Normalize)
+            return node is not None and isinstance(
+                node.primitive, p.MatMul | p.StoredMatMul | p.Convolution | p.Normalize
+            )
         value = max(node.inputs, key=lambda each: nominal(each.count))
     return False
 

@@ -29,6 +29,15 @@ def _same_place(first: View, second: View) -> bool:
     return first.buffer is second.buffer and first.offset == second.offset and strides_agree
 
 
+def _with_widening_told(primitive: p.Primitive, steps: list[Step]) -> list[Step]:
+    """A product that reads more bytes than the file has is slow, whichever kernel does it."""
+    head = primitive.head if isinstance(primitive, p.Fused) else primitive
+    if not isinstance(head, p.MatMul) or not head.widened:
+        return steps
+    note = f"; the weights are widened to floats, since {head.widened}"
+    return [replace(step, slow=True, reason=step.reason + note) if step.flops != 0 else step for step in steps]
+
+
 class Lowering:
     """Lowers one graph. `steps_for` is the back end's part."""
 
@@ -64,6 +73,7 @@ class Lowering:
         if output.count != 0:
             steps = self._steps_for(primitive, inputs, output)
             steps = [replace(step, sources=step.sources or self._sources) for step in steps]
+            steps = _with_widening_told(primitive, steps)
             self._actions += [Choice(steps, output)] if any(step.conditions for step in steps) else steps
         return output
 

@@ -106,17 +106,6 @@ def test_a_running_sum_of_a_mask_counts_in_int64():
     np.testing.assert_array_equal(run(*single("CumSum", mask, np.array(1)))[0], np.cumsum(mask, 1), strict=True)
 
 
-@pytest.mark.parametrize("operator", ["MatMulNBits", "MatMulBnb4"])
-def test_packed_weights_are_widened_once_however_large_the_model(operator, monkeypatch):
-    monkeypatch.setattr("cliffless.graph.recorder.FOLDING_BYTES", 0)
-    monkeypatch.setattr("cliffless.graph.folding.MOST_GROWN_ELEMENTS", 64)
-    packed, options = whole(0, 256, 32, 2, 16, dtype=np.uint8), {"K": 64, "N": 32, "block_size": 32}
-    options |= {"quant_type": 1} if operator == "MatMulBnb4" else {}
-    model, _ = single(f"com.microsoft.{operator}", floats(2, 64), packed, floats(64), **options)
-    (product,) = [node for node in read(model).graph.nodes if isinstance(node.primitive, p.MatMul)]
-    assert product.inputs[1].constant is not None
-
-
 @pytest.mark.parametrize("shape", [(0,), (700,), (2, 0), (3, 1, 41)])
 def test_non_zero_is_compiled(shape):
     x = np.float32([0, -0.0, 2, np.nan])[whole(0, 4, *shape)]

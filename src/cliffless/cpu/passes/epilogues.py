@@ -7,7 +7,7 @@ from cliffless.graph import primitives as p
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.passes.rewriting import Rewriter, merged, rewrite
 
-HEADS = (p.Convolution, p.TransposedConvolution, p.MatMul, p.Pool, p.Softmax, p.Normalize)
+HEADS = (p.Convolution, p.TransposedConvolution, p.MatMul, p.StoredMatMul, p.Pool, p.Softmax, p.Normalize)
 
 
 def _fits_a_matrix(operand: Value, result: Value) -> bool:

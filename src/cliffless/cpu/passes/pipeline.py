@@ -9,6 +9,7 @@ from cliffless.cpu.passes.padding import expand_padding
 from cliffless.cpu.passes.pools import cascade_max_pools
 from cliffless.cpu.passes.quantization import expand_quantization
 from cliffless.cpu.passes.siblings import join_narrow_convolutions
+from cliffless.cpu.passes.stored import use_stored_weights
 from cliffless.cpu.passes.transposed import expand_transposed_convolutions
 from cliffless.passes.affine import fold_scales_into_weights
 from cliffless.passes.constants import compute_constants
@@ -19,9 +20,12 @@ from cliffless.passes.layout import sink_transposes
 from cliffless.passes.normalization import recognize_normalizations
 from cliffless.passes.pointwise import hoist_pointwise_convolutions, sum_before_widening
 from cliffless.passes.rewriting import Pass
+from cliffless.passes.widening import widen_weights
 from cliffless.passes.windows import absorb_padding
 
 PASSES: list[Pass] = [
+    use_stored_weights,
+    widen_weights,
     merge_duplicates,
     fuse_attention,
     sink_transposes,

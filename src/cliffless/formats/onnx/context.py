@@ -10,13 +10,16 @@ from cliffless.formats.variants import VariantBuilder
 from cliffless.graph import primitives as p
 from cliffless.graph.builder import Branch
 from cliffless.graph.formula import INT64, Array
-from cliffless.graph.model import Value
+from cliffless.graph.model import Node, Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim, Shape
+from cliffless.graph.stored import StoredMatrix
+from cliffless.graph.widening import matrix_of, widened_constant
 
 Ints = Sequence[int]
 Floats = Sequence[float]
 Strings = Sequence[str]
+_NEVER_FOLDED = (p.Host, p.If, p.Loop, p.ReadSizes)
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,46 @@ class Context(VariantBuilder):
         self.kinds: dict[Value, Kind] = {}  # only of values whose storage does not tell
         # For a sequence of single slices: the tensor, the axis, and whether the members drop that axis.
         self.unbound: dict[Value, tuple[Value, int, bool]] = {}
+        # What would be constant if stored weights were widened, and those of them that an operator needed so.
+        self._deferred: dict[Value, Node] = {}
+        self._widened: dict[Value, Value] = {}
+
+    def record(self, primitive: p.Primitive, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        super().record(primitive, inputs, outputs)
+        unknown = [value for value in inputs if value.constant is None]
+        follows = bool(unknown) and all(value in self._deferred for value in unknown)
+        if isinstance(primitive, p.Widen) or (follows and not isinstance(primitive, _NEVER_FOLDED)):
+            self._deferred[outputs[0]] = self.nodes[-1]
+
+    def plain(self, value: Value) -> Value:
+        """`value` as a constant, if only the stored width of some weights kept it from being one."""
+        if (node := self._deferred.get(value)) is None:
+            return value
+        if (result := self._widened.get(value)) is not None:
+            return result
+        if isinstance(node.primitive, p.Widen):
+            result = widened_constant(node)
+        else:
+            result = self.emit(node.primitive, list(map(self.plain, node.inputs)), value.shape, value.dtype)
+        result = self.as_kind(result, self.kind(value))
+        if result.constant is not None:
+            self._widened[value] = result
+        return result
+
+    def repeated(self, value: Value) -> Value:
+        """Stored weights of an outer graph, built anew in a subgraph, whose passes can then see them."""
+        if (node := self._deferred.get(value)) is None:
+            return value
+        result = Value(value.dtype, value.shape)
+        self.record(node.primitive, list(map(self.repeated, node.inputs)), [result])
+        return self.as_kind(result, self.kind(value))
+
+    def stored_form(self, value: Value) -> StoredMatrix | None:
+        """The matrix that `value` is widened from, and then at most reshaped."""
+        node = self._deferred.get(value)
+        if node is not None and isinstance(node.primitive, p.Reshape):
+            return self.stored_form(node.inputs[0])
+        return matrix_of(node) if node is not None and isinstance(node.primitive, p.Widen) else None
 
     def wants(self, output: int) -> bool:
         return output < len(self.wanted) and self.wanted[output]

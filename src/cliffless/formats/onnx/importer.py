@@ -13,12 +13,13 @@ from cliffless.formats.onnx import (
 )
 from cliffless.formats.onnx.context import Context, RanksDifferError, Subgraph, Tensor
 from cliffless.formats.onnx.functions import bound_kinds, has_body, standard_function
-from cliffless.formats.onnx.kinds import declared_kind, text
+from cliffless.formats.onnx.kinds import Kind, declared_kind, text
 from cliffless.formats.onnx.registry import DEFINITIONS, find_schema
 from cliffless.formats.onnx.structure import MOST_NESTING, MOST_OPERATIONS, Attribute, Body, Function, Operation
 from cliffless.formats.onnx.tensors import TensorReader
 from cliffless.graph.builder import Branch
 from cliffless.graph.model import Source, Value
+from cliffless.graph.stored import StoredMatrix
 
 MOST_FORKS = 32
 Scope = dict[str, Value | None]  # None is an optional input that a function's caller left out
@@ -43,6 +44,7 @@ class Importer:
         self.b = Context()
         self._tensors, self._functions = tensors, functions
         self._decoded: dict[object, Tensor] = {}
+        self._matrices: dict[object, tuple[StoredMatrix, Kind] | None] = {}
         self._forks = 0
         # A loop's body is read until its sizes settle, and what follows a fork twice, so nesting multiplies the work.
         self._readings_left = min(10_000 + 50 * size, 4 * MOST_OPERATIONS)
@@ -62,10 +64,19 @@ class Importer:
 
     def _look_up(self, name: str, body: Body, scope: Scope) -> Value | None:
         if name not in scope and name in body.initializers:
-            scope[name] = self.b.stored(self._tensor((body, name), body.initializers[name]))
+            scope[name] = self._initializer((body, name), body.initializers[name])
         if name not in scope:
             self.b.fail(f"{name!r} is read, but no node, input or initializer defines it")
         return scope[name]
+
+    def _initializer(self, key: object, proto: messages.TensorProto | messages.SparseTensorProto) -> Value:
+        if key not in self._matrices:
+            self._matrices[key] = self._tensors.read_stored(proto)
+        if (found := self._matrices[key]) is None:
+            return self.b.stored(self._tensor(key, proto))
+        matrix, kind = found
+        self.b.folding_allowance += 128 * matrix.codes.nbytes
+        return self.b.as_kind(self.b.reshape(self.b.widen(matrix, kind.storage), proto.dims), kind)
 
     def _tensor(self, key: object, proto: messages.TensorProto | messages.SparseTensorProto) -> Tensor:
         if key not in self._decoded:
@@ -138,6 +149,8 @@ class Importer:
         # ONNX leaves names with two leading underscores to tools, for their own notes.
         attributes = {name: attribute for name, attribute in attributes.items() if not name.startswith("__")}
         definition = DEFINITIONS.get(key)
+        if definition is None or not definition.takes_stored:
+            inputs = [value and b.plain(value) for value in inputs]
         if definition is None:
             schema = find_schema(*key, b.version)
             if schema is None or not has_body(schema):
@@ -193,7 +206,9 @@ class Importer:
         def build(inputs: Sequence[Value]) -> list[Value]:
             if len(inputs) != len(body.inputs):
                 self.b.fail(f"its subgraph must take {len(inputs)} inputs, but takes {len(body.inputs)}")
-            own: Scope = {name: scope[name] for name in body.outer if name in scope}
+            own: Scope = {
+                name: (value := scope[name]) and self.b.repeated(value) for name in body.outer if name in scope
+            }
             return self.build(body, own | dict(zip(body.inputs, inputs)), replace(frame, depth=frame.depth + 1))
 
         return Subgraph(build, tuple(len(body.declared[name].tensor_type.shape.dim) for name in body.inputs))

@@ -49,6 +49,7 @@ class Definition:
     # The last entry stands for any further outputs.
     typed_like: tuple[int | None, ...]
     ignores_unknown_attributes: bool  # as ONNX Runtime does for the few operators whose attributes it does not check
+    takes_stored: bool  # whether weights reach it at their stored width, rather than as widened constants
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -111,11 +112,19 @@ def operator(
     attributes_of: Callable[..., Any] | None = None,
     typed_like: tuple[int | None, ...] = (0,),
     ignores_unknown_attributes: bool = False,
+    takes_stored: bool = False,
 ) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
         for name in names:
             DEFINITIONS[domain, name] = Definition(
-                build, host, sets_kinds, takes_strings, attributes_of, typed_like, ignores_unknown_attributes
+                build,
+                host,
+                sets_kinds,
+                takes_strings,
+                attributes_of,
+                typed_like,
+                ignores_unknown_attributes,
+                takes_stored,
             )
         return build
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from cliffless.errors import ModelError
+from cliffless.errors import CliffError, ModelError
 from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.external import ExternalData
 from cliffless.formats.onnx.kinds import STRING, Kind, element_kind, text
 from cliffless.graph.formula import Array, DType
 from cliffless.graph.recorder import MOST_AXES
+from cliffless.graph.stored import Coding, StoredMatrix
 
 MOST_SPARSE_BYTES = 2**30  # of all sparse tensors together, once they are dense
 # Where a type's elements are listed, and as what. Any other is in int32_data.
@@ -23,6 +25,14 @@ _LISTS = {
     "uint32": ("uint64_data", "uint64"),
     "uint64": ("uint64_data", "uint64"),
 }
+# The types that are narrower in a file than the graph's values are, and that kernels can read as they are.
+_CODINGS = {
+    "float16": Coding("float", 16),
+    "bfloat16": Coding("bfloat", 16),
+    **{f"int{bits}": Coding("signed", bits) for bits in (2, 4)},
+    **{f"uint{bits}": Coding("unsigned", bits) for bits in (2, 4)},
+}
+_LEAST_STORED_BYTES = 2**13  # a smaller tensor stays in L1 even when it is widened
 
 
 def _stored_type(tensor: messages.TensorProto, kind: Kind) -> DType:
@@ -65,6 +75,40 @@ class TensorReader:
         except (ValueError, TypeError, IndexError, OverflowError, ModelError) as error:
             raise ModelError(f"tensor {text(name)!r} of shape {list(tensor.dims[:MOST_AXES])}: {error}") from error
 
+    def read_stored(
+        self, tensor: messages.TensorProto | messages.SparseTensorProto
+    ) -> tuple[StoredMatrix, Kind] | None:
+        """A large tensor of a narrow type as it is stored, with a column for each position of its last axis.
+
+        None for any other, and for one with a fault, which `read` then reports.
+        """
+        if (
+            not isinstance(tensor, messages.TensorProto)
+            or not 0 < len(tensor.dims) <= MOST_AXES
+            or min(tensor.dims) < 1
+        ):
+            return None
+        with suppress(ValueError, CliffError):
+            kind = element_kind(tensor.data_type)
+            if (coding := _CODINGS.get(kind.name)) is None:
+                return None
+            rows, columns = math.prod(tensor.dims[:-1]), tensor.dims[-1]
+            row_bytes, spare_bits = divmod(columns * coding.bits, 8)
+            if spare_bits or rows * row_bytes < _LEAST_STORED_BYTES:
+                return None
+            raw = self._raw(tensor, rows * row_bytes)
+            if raw is not None:
+                return StoredMatrix(
+                    coding, (rows, columns), np.frombuffer(raw, np.uint8).reshape(rows, row_bytes)
+                ), kind
+        return None
+
+    def _raw(self, tensor: messages.TensorProto, length: int) -> bytes | Array | None:
+        """Its bytes, unless its elements are a list of numbers."""
+        if tensor.data_location == messages.TensorProto.EXTERNAL:
+            return self.external.read(tensor, length)
+        return tensor.raw_data if tensor.HasField("raw_data") else None
+
     def _dense(self, tensor: messages.TensorProto) -> tuple[Array, Kind]:
         kind, shape = element_kind(tensor.data_type), tuple(tensor.dims)
         if kind == STRING:
@@ -73,11 +117,7 @@ class TensorReader:
         bits = next((n for n in (2, 4, 6) if kind.name.removeprefix("u").startswith((f"int{n}", f"float{n}e"))), None)
         bits = 8 * stored.itemsize if bits is None or kind.is_native else bits
         length = (math.prod(shape) * bits + 7) // 8
-        raw: bytes | Array | None = None
-        if tensor.data_location == messages.TensorProto.EXTERNAL:
-            raw = self.external.read(tensor, length)
-        elif tensor.HasField("raw_data"):
-            raw = tensor.raw_data
+        raw = self._raw(tensor, length)
         if raw is None:
             array = _listed(tensor, kind, None if bits >= 8 else length)
         elif len(raw) != length:

@@ -89,12 +89,12 @@ def _round_to_power(b: Context, x: Value, mode: str, saturate: bool) -> Value:
     return b.map("select", valid, held, math.nan)
 
 
-@operator("Cast", host="to or from strings", sets_kinds=True)
+@operator("Cast", host="to or from strings", sets_kinds=True, takes_stored=True)
 def cast(b: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     return convert(b, x, element_kind(to), saturate=bool(saturate), round_mode=round_mode)
 
 
-@operator("CastLike", host="to or from strings", sets_kinds=True)
+@operator("CastLike", host="to or from strings", sets_kinds=True, takes_stored=True)
 def cast_like(b: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
     return convert(b, x, b.kind(like), saturate=bool(saturate), round_mode=round_mode)
 

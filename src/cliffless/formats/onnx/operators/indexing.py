@@ -18,7 +18,7 @@ from cliffless.graph.tensors import replaced
 _COMBINATIONS = ("none", "add", "mul", "max", "min", "mean")
 
 
-@operator("Gather")
+@operator("Gather", takes_stored=True)
 def gather(b: Context, x: Value, indices: Value, *, axis: int = 0) -> Value:
     return b.gather(x, indices, axis)
 

@@ -47,7 +47,7 @@ def quick_gelu(b: Context, x: Value, *, alpha: float = 1.702) -> Value:
     return activations.swish(b, x, alpha)
 
 
-@operator("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
+@operator("FusedMatMul", "TransposeMatMul", domain=MICROSOFT, takes_stored=True)
 def fused_matmul(
     b: Context,
     x: Value,

@@ -26,12 +26,12 @@ def scaled(b: Context, x: Value, factor: float) -> Value:
     return b.multiply(x, factor) if is_exact else b.cast(b.multiply(b.cast(x, "float64"), factor), x.dtype)
 
 
-@operator("MatMul")
+@operator("MatMul", takes_stored=True)
 def matmul(b: Context, x: Value, y: Value) -> Value:
     return b.matmul(x, y)
 
 
-@operator("Gemm")
+@operator("Gemm", takes_stored=True)
 def gemm(
     b: Context,
     x: Value,

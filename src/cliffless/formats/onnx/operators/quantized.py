@@ -12,6 +12,7 @@ from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.kinds import Kind, element_kind
 from cliffless.formats.onnx.operators.casts import NARROW_INTEGERS, convert
 from cliffless.formats.onnx.operators.convolutions import add_bias, make_window, static_weights, window_first
+from cliffless.formats.onnx.operators.stored import dequantized_matrix
 from cliffless.formats.onnx.registry import MICROSOFT, operator
 from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32, INT32
@@ -80,8 +81,8 @@ def quantize_linear(
     return b.as_kind(_scaled(b, scaling, x, scale, zero, axis, block_size), kind)
 
 
-@operator("DequantizeLinear", sets_kinds=True)
-@operator("DequantizeLinear", domain=MICROSOFT, sets_kinds=True)
+@operator("DequantizeLinear", sets_kinds=True, takes_stored=True)
+@operator("DequantizeLinear", domain=MICROSOFT, sets_kinds=True, takes_stored=True)
 def dequantize_linear(
     b: Context, x: Value, scale: Value, zero: Value | None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
@@ -89,7 +90,13 @@ def dequantize_linear(
         return b.multiply(b.subtract(x, zero), scale) if x.dtype.kind == "f" else b.dequantize(x, scale, zero)
 
     kind = element_kind(output_dtype) if output_dtype else b.kind(scale)
-    result = _scaled(b, scaling, x, b.cast(scale, FLOAT32), zero or constant(0, x.dtype), axis, block_size)
+    if kind.storage == FLOAT32 and (matrix := dequantized_matrix(b, x, scale, zero, axis, block_size)):
+        return b.as_kind(b.widen(matrix), kind)
+    is_weights = x.rank > 1 and block_size > 0 and b.plain(x).constant is not None
+    x, scale, zero = b.plain(x), b.plain(scale), b.plain(zero) if zero else constant(0, x.dtype)
+    result = _scaled(b, scaling, x, b.cast(scale, FLOAT32), zero, axis, block_size)
+    if is_weights:
+        result.widened = "only a matrix of integers with constant scales is kept in blocks"
     return b.as_kind(b.cast(result, kind.storage), kind)
 
 

@@ -58,7 +58,7 @@ def number_range(b: Context, start: Value, limit: Value, delta: Value, *, stash_
     return arithmetic.number_range(b, start, limit, delta)
 
 
-@operator("Identity", sets_kinds=True)
+@operator("Identity", sets_kinds=True, takes_stored=True)
 def identity(b: Context, x: Value) -> Value:
     return x
 
@@ -124,7 +124,7 @@ def unsqueeze(b: Context, x: Value, given: Value | None, *, axes: Ints = ()) -> 
     return movement.unsqueeze(b, x, b.integers(given or axes, "the axes to add"))
 
 
-@operator("Transpose")
+@operator("Transpose", takes_stored=True)
 def transpose(b: Context, x: Value, *, perm: Ints | None = None) -> Value:
     return b.transpose(x, range(x.rank)[::-1] if perm is None else perm)
 

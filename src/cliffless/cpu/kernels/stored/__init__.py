@@ -1,0 +1,1 @@
+"""Products and gathers that read weights at the width that the model stores them in."""
