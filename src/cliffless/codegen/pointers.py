@@ -86,6 +86,8 @@ class Pointer:
         """Like `load`, from elements `stride` apart. Lanes past `count` hold anything."""
         if not isinstance(stride, Register) and stride in (0, 1):
             return self.load(lanes, count) if stride else self.load().splat(lanes)
+        if isinstance(stride, int) and stride == -1 and count is None and lanes > 1:
+            return (self + (1 - lanes)).load(lanes).shuffle(range(lanes)[::-1])
         if isinstance(stride, int) and 1 < stride <= _WIDEST_SHUFFLED_STRIDE and count is None and lanes > 1:
             # Whole vectors and a shuffle; the last vector is moved back so as to end on the last element.
             starts = [min(part * lanes, (lanes - 1) * (stride - 1)) for part in range(_WIDEST_SHUFFLED_STRIDE)]

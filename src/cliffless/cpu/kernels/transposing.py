@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from cliffless.codegen.function import Function
-from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Index, Register, join
-from cliffless.cpu.kernels.writer import CACHE_LINE
+from cliffless.codegen.registers import Register
 
 SIDE = 4  # of a square: shuffles within four lanes are the cheap ones on every target
 
@@ -24,26 +21,12 @@ def transposed(rows: list[Register]) -> list[Register]:
     return rows
 
 
-def stage_transposed(
-    code: Function, source: Pointer, stride: Index, rows: Register, columns: Register, block: Pointer, pitch: int
-) -> None:
-    """block[row * pitch + column] = source[row + column * stride]."""
-    lanes = code.target.lanes(source.dtype)
-    for fits in code.either((rows >= SIDE) & (columns >= lanes)):
-        if not fits:
-            with code.loop(0, rows) as row, code.loop(0, columns) as column:
-                block[row * pitch + column] = source[row + column * stride]
-            continue
-        # The last tile along each axis is moved back, and so overlaps the one before.
-        with code.loop(0, columns, lanes) as column:
-            left = column.at_most(columns - lanes)
-            starts = [source + (left + lane) * stride for lane in range(lanes)]
-            with code.loop(0, rows, CACHE_LINE // source.dtype.itemsize) as row:
-                for start in starts:  # the next block's lines, which are too many streams for the hardware to follow
-                    (start + (rows + row)).prefetch(level=2)
-            with code.loop(0, rows, SIDE) as row:
-                top = row.at_most(rows - SIDE)
-                pieces = [(start + top).load(SIDE) for start in starts]
-                squares = [join(pieces[index::SIDE]) for index in range(SIDE)]
-                for line, vector in enumerate(transposed(squares)):
-                    (block + ((top + line) * pitch + left)).store(vector)
+def transposed_by_zips(rows: list[Register]) -> list[Register]:
+    """The same as `transposed`, by rounds that interleave two rows. Narrow elements have instructions only for that."""
+    side, lanes = len(rows), rows[0].lanes
+    half = side // 2
+    low = [lane // side * side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [lane + half for lane in low]
+    for _ in range(side.bit_length() - 1):
+        rows = [rows[index].shuffle(picks, rows[index + half]) for index in range(half) for picks in (low, high)]
+    return rows

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from cliffless.codegen.function import with_callees
 from cliffless.cpu.targets import BASELINE, host_target
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
@@ -64,7 +65,7 @@ def test_transposes_by_squares_down_to_sizes_that_hold_none(target, channels, to
     node = fused_node(b, b.add(tensor(BATCH, *axes), tensor(BATCH, *axes)))
     turned = View.new((BATCH, *axes[::-1]), np.dtype(np.float32)).transposed((0, 2, 1))
     kernel = Compiled(node, "map", target, views=[turned, View.new((BATCH, *axes), turned.dtype)])
-    assert "transposing" in kernel.steps[0].kernel
+    assert any("squares" in routine.name for routine in with_callees([kernel.steps[0].code]))
     for width in (0, 3, 19, 67, 500):
         kernel.check({BATCH: 2, WIDTH: width})
 
@@ -85,6 +86,16 @@ def test_narrow_types_are_transposed_by_squares_too(target, dtype):
     b = Builder()
     node = fused_node(b, b.cast(tensor(HEIGHT, WIDTH, dtype=dtype), np.float32))
     kernel = Compiled(node, "map", target, views=[View.new((WIDTH, HEIGHT), np.dtype(dtype)).transposed((1, 0))])
-    assert "transposing" in kernel.steps[0].kernel
+    assert any("squares" in routine.name for routine in with_callees([kernel.steps[0].code]))
     for height, width in (1, 50), (37, 3), (70, 300):
         kernel.check({HEIGHT: height, WIDTH: width})
+
+
+@every_target
+def test_long_rows_are_mapped_in_place_and_short_ones_by_boxes(target):
+    b = Builder()
+    kernel = Compiled(fused_node(b, b.add(tensor(BATCH, HEIGHT, WIDTH), tensor(BATCH, 1, WIDTH))), "map", target)
+    for height, width, name in (5, 301, "map_f32"), (3001, 2, "map_f32_boxes"), (2, 70, "map_f32_boxes"):
+        symbols = {BATCH: 3, HEIGHT: height, WIDTH: width}
+        assert kernel.taken(symbols) == [name]
+        kernel.check(symbols)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
-from cliffless.cpu.kernels import arithmetic
+from cliffless.cpu.kernels import arithmetic, costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.task import CpuTask, algorithm
-from cliffless.cpu.kernels.tensors.nests import Axis, is_flat, loop_nest
-from cliffless.cpu.kernels.transposing import SIDE, stage_transposed
+from cliffless.cpu.kernels.tensors.boxes import map_by_boxes
+from cliffless.cpu.kernels.tensors.nests import AMPLE_PLANE, Axis, Mapping, Nest, is_flat, loop_nest
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.sizes import Dim, Size, nominal
+from cliffless.graph.sizes import Dim, nominal
+from cliffless.plan.choices import Alternative
 
-_CONTIGUOUS_BLOCK = 4096
-_STRIDED_BLOCK = 64  # its cache lines stay in L1 while the rows reuse them
-_STAGED_ROWS, _STAGED_COLUMNS = 32, 128  # two cache lines of each column, and half of L1 in all
-_MOST_STAGED = 4  # operands, since each takes a block of the stack
+_WIDEST_BLOCK = 4096
+_FEW_ELEMENTS = 512  # take no time, however they are walked
+_SHORTEST_FIXED_ROW = 8  # elements
+_SHORTEST_FREE_ROW = 4  # vectors, since the loops over a row of unknown length take longer to set up
 
 
 def load_operand(kernel: Kernel, pointer: Pointer, stride: Dim, lanes: int, count: Index | None) -> Register:
@@ -46,54 +48,34 @@ class _Blocks(NamedTuple):
     has_whole_rows: bool  # of a width that is compiled in
 
 
-class _Map:
-    """Plans one map, and emits its kernel."""
+class _RowMap:
+    """Emits the kernel that goes row by row, with vectors along the output's innermost axis."""
 
-    def __init__(self, task: CpuTask):
-        assert isinstance(task.primitive, p.Map)
-        self.formula = task.primitive.formula
-        self.views = [task.output, *(view.broadcast(task.output.shape) for view in task.inputs)]
-        self.work = arithmetic.instructions(self.formula)
-        terms = self.formula.terms()
-        self.calls_library = any(map(arithmetic.calls_library, terms))
-        self._lanes = 1 if self.calls_library else min(task.target.lanes(term.dtype) for term in terms)
-        self._nest = loop_nest(self.views, self._lanes)
-        self._staged = [index for index in range(len(self.views)) if self._is_worth_staging(index)][:_MOST_STAGED]
-        self._steps = [1 if index in self._staged else stride for index, stride in enumerate(self._nest.inner.strides)]
+    def __init__(self, task: CpuTask, mapping: Mapping, nest: Nest):
+        self._mapping = mapping
+        self._nest = nest
+        self._steps = nest.inner.strides
         self._is_strided = not all(map(is_flat, self._steps))
+        self._lanes = 1 if self._is_strided else mapping.lanes
+        # AVX-512 masks the loads and stores of any type, and AVX2 those of whole words.
+        narrowest = min(view.dtype.itemsize for view in mapping.views)
+        self._has_masks = task.target.vector_bytes >= (32 if narrowest >= 4 else 64)
         self.blocks = self._cut_into_blocks()
-        self.kernel = task.kernel(*(["strided"] if self._is_strided else ["transposing"] if self._staged else []))
-
-    def _is_worth_staging(self, index: int) -> bool:
-        """Whether an operand runs along the rows, and both ways may be long enough to be transposed by squares."""
-        rows, inner = self._nest.rows, self._nest.inner
-        if rows.strides[index] != 1 or is_flat(inner.strides[index]) or inner.strides[0] != 1:
-            return False
-        if self.views[index].dtype.itemsize > 4 or self._lanes == 1:
-            return False
-        shortest = (rows.size, SIDE), (inner.size, 2 * SIDE)
-        return all(isinstance(size, Size) or size >= least for size, least in shortest)
+        self.kernel = task.kernel(*(["strided"] if self._is_strided else []))
 
     def _cut_into_blocks(self) -> _Blocks:
         outer, rows, within, inner = self._nest
-        if self._staged:
-            widest = _STAGED_COLUMNS
-        else:
-            widest = _STRIDED_BLOCK if self._nest.transposes and rows.size != 1 else _CONTIGUOUS_BLOCK
-        has_whole_rows = isinstance(inner.size, int) and inner.size <= widest and rows.size != 1
-        multiple = min(4 * self._lanes, widest)
-        width, across = (inner.size, 1) if has_whole_rows else even_blocks(inner.size, widest, multiple)
-        access = 8 if self._is_strided or self._staged else 3
-        row_cycles = width * (self.work + len(self.views) * access) // (2 * self._lanes) + 4
-        row_cycles *= sizes.product(axis.size for axis in within)
-        height, down = even_blocks(rows.size, per_chunk(row_cycles), _STAGED_ROWS if self._staged else 1)
+        has_whole_rows = isinstance(inner.size, int) and inner.size <= _WIDEST_BLOCK and rows.size != 1
+        width, across = (inner.size, 1) if has_whole_rows else even_blocks(inner.size, _WIDEST_BLOCK, 4 * self._lanes)
+        row_cycles = (self._mapping.cycles(width, accesses=3) + 4) * sizes.product(axis.size for axis in within)
+        height, down = even_blocks(rows.size, per_chunk(row_cycles))
         count = sizes.product(axis.size for axis in outer) * across * down
         return _Blocks(width, across, height, down, count, per_chunk(row_cycles * height + 40), has_whole_rows)
 
     def emit(self) -> None:
         kernel, blocks = self.kernel, self.blocks
         outer, rows, within, inner = self._nest
-        bases = [kernel.pointer(view) for view in self.views]
+        bases = [kernel.pointer(view) for view in self._mapping.views]
         with kernel.loop(*kernel.span(kernel.chunk, blocks.together, blocks.total)) as block:
             counts = [kernel.argument(count) for count in (*(axis.size for axis in outer), blocks.across, blocks.down)]
             *position, column_block, row_block = kernel.unravel(block, counts[1:])
@@ -104,33 +86,11 @@ class _Map:
             else:
                 columns = kernel.span(column_block, blocks.width, inner.size)
             first, last = kernel.span(row_block, blocks.height, rows.size)
-            if self._staged:
-                self._staged_rows(bases, first, last, *columns)
-            else:
-                with kernel.loop(first, last) as row:
-                    self._repeat(self._moved(bases, rows, row), within, *columns)
+            with kernel.loop(first, last) as row:
+                self._repeat(self._moved(bases, rows, row), within, *columns)
 
     def _moved(self, pointers: Sequence[Pointer], axis: Axis, index: Register) -> list[Pointer]:
         return [pointer + index * self.kernel.argument(stride) for pointer, stride in zip(pointers, axis.strides)]
-
-    def _staged_rows(
-        self, bases: Sequence[Pointer], first: Register, last: Register, start: Index, stop: Index
-    ) -> None:
-        """Transposes a few rows of the staged operands onto the stack, and maps them from there."""
-        kernel = self.kernel
-        pitch = _STAGED_COLUMNS  # no block is wider
-        copies = {index: kernel.stack(self.views[index].dtype, _STAGED_ROWS * pitch) for index in self._staged}
-        with kernel.loop(first, last, _STAGED_ROWS) as top:
-            height = (last - top).at_most(_STAGED_ROWS)
-            width = kernel.index(stop - start)
-            for index, copy in copies.items():
-                stride = kernel.size(self._nest.inner.strides[index])
-                stage_transposed(kernel, bases[index] + (top + stride * start), stride, height, width, copy, pitch)
-            with kernel.loop(0, height) as line:
-                pointers = self._moved(bases, self._nest.rows, top + line)
-                for index, copy in copies.items():
-                    pointers[index] = copy + (line * pitch - start)
-                self._row(pointers, start, stop)
 
     def _repeat(self, pointers: Sequence[Pointer], axes: Sequence[Axis], start: Index, stop: Index) -> None:
         """A row for each position along `axes`."""
@@ -145,35 +105,68 @@ class _Map:
     def _row(self, pointers: Sequence[Pointer], start: Index, stop: Index) -> None:
         """Four vectors at a time where that pays, then single vectors, then what is left."""
         kernel, lanes = self.kernel, self._lanes
-        is_unrolled = not (self._is_strided or self._staged or self.calls_library)
-        for wide in (4 * lanes, lanes) if is_unrolled else (lanes,):
+        for wide in (4 * lanes, lanes) if lanes > 1 else (1,):
             end = start + (stop - start) // wide * wide
             if not isinstance(end, int) or end != start:
                 with kernel.loop(start, end, wide) as column:
                     self._apply(pointers, column, wide)
             start = end
         rest = stop - start
-        if not isinstance(rest, int):
+        if lanes == 1:
+            return
+        if isinstance(rest, int):
+            if rest:
+                self._apply(pointers, start, lanes, rest)
+        elif self._has_masks:
+            with kernel.when(rest > 0):
+                self._apply(pointers, start, lanes, rest)
+        else:
             with kernel.loop(start, stop) as column:
                 self._apply(pointers, column, 1)
-        elif rest:
-            self._apply(pointers, start, lanes, rest)
 
-    def _apply(self, pointers: Sequence[Pointer], column: Index, lanes: int, count: int | None = None) -> None:
+    def _apply(self, pointers: Sequence[Pointer], column: Index, lanes: int, count: Index | None = None) -> None:
         kernel = self.kernel
         output, *sources = [pointer + column * kernel.size(step) for pointer, step in zip(pointers, self._steps)]
         operands = [load_operand(kernel, source, step, lanes, count) for source, step in zip(sources, self._steps[1:])]
-        result = arithmetic.compute(kernel, self.formula, operands, lanes)
-        output.store_strided(result, kernel.size(self._nest.inner.strides[0]), count)
+        output.store(arithmetic.compute(kernel, self._mapping.formula, operands, lanes), count)
 
 
-@algorithm("map", p.Map, writes_anywhere=True)
-def elementwise(task: CpuTask) -> None:
-    plan = _Map(task)
+def _map_by_rows(task: CpuTask, mapping: Mapping, nest: Nest) -> None:
+    plan = _RowMap(task, mapping, nest)
     plan.emit()
-    reason = f"elementwise: {plan.formula}" if plan.work else "a copy that no neighbour could absorb"
-    if plan.calls_library:
-        reason += " (the C library, one element at a time)"
     chunks = 0 if plan.blocks.total == 0 else sizes.ceil_divide(plan.blocks.total, plan.blocks.together)
-    flops = task.output.count * plan.work
-    task.add(plan.kernel, chunks, reason, flops=flops, slow=plan.calls_library, in_place=plan.views[1:])
+    mapping.add_step(task, plan.kernel, chunks)
+
+
+def _suits_rows(mapping: Mapping, nest: Nest) -> Dim:
+    """Whether rows are contiguous, and long enough to fill vectors and to repay finding them."""
+    count, inner = mapping.views[0].count, nest.inner
+    if sizes.bounds(count)[1] <= _FEW_ELEMENTS:
+        return 1
+    if inner.strides[0] != 1 or not all(map(is_flat, inner.strides)):
+        return 0
+    if len(mapping.axes) == 1:
+        return 1
+    if isinstance(inner.size, int):
+        return int(inner.size >= _SHORTEST_FIXED_ROW)
+    if mapping.is_copy:  # the mover copies long rows as quickly, so one kernel will do
+        return 0
+    is_long = sizes.at_most(_SHORTEST_FREE_ROW * mapping.lanes, inner.size)
+    return is_long * sizes.at_most(AMPLE_PLANE, inner.size * nest.rows.size)
+
+
+def _cost(task: CpuTask) -> Dim:
+    assert isinstance(task.primitive, p.Map)
+    moved = sum(view.count * view.dtype.itemsize for view in (task.output, *task.inputs))
+    work = task.output.count * arithmetic.instructions(task.primitive.formula)
+    return costs.STEP_CYCLES + work // (2 * task.target.lanes(task.output.dtype)) + costs.streaming(moved)
+
+
+@algorithm("map", p.Map, _cost, writes_anywhere=True)
+def elementwise(task: CpuTask) -> None:
+    mapping = Mapping(task)
+    nest = loop_nest(mapping.axes)
+    task.choose(
+        Alternative("long rows", _suits_rows(mapping, nest), partial(_map_by_rows, mapping=mapping, nest=nest)),
+        Alternative("short rows", 1, partial(map_by_boxes, mapping=mapping)),
+    )

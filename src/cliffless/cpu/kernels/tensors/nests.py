@@ -1,22 +1,51 @@
-"""The order in which an elementwise map walks its axes."""
+"""A map's views, and the order in which it walks their axes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cliffless.cpu.kernels import arithmetic
+from cliffless.cpu.kernels.task import CpuTask
+from cliffless.cpu.kernels.writer import Kernel
+from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.plan.views import View
 
-_SHORTEST_VECTORISED = 4
-_AMPLE_PLANE = 256  # elements, which outweigh the cost of finding where they start
+AMPLE_PLANE = 256  # elements, which outweigh the cost of finding where they start
 _LONGEST_REPEAT = 8
 
 
 class Axis(NamedTuple):
     size: Dim
     strides: Shape  # of the output, then of each operand
+
+
+class Mapping:
+    """What every kernel for a map starts from."""
+
+    def __init__(self, task: CpuTask):
+        assert isinstance(task.primitive, p.Map)
+        self.formula = task.primitive.formula
+        self.views = [task.output, *(view.broadcast(task.output.shape) for view in task.inputs)]
+        self.axes = _merged_axes(self.views) or [Axis(1, (1,) * len(self.views))]  # the outermost first
+        self.work = arithmetic.instructions(self.formula)
+        self.is_copy = self.formula.operation == "operand" and len(task.inputs) == 1
+        terms = self.formula.terms()
+        self.calls_library = any(map(arithmetic.calls_library, terms))
+        self.lanes = 1 if self.calls_library else min(task.target.lanes(term.dtype) for term in terms)
+
+    def cycles(self, count: Dim, accesses: int) -> Dim:
+        """For `count` elements, if each vector of each view takes as long as `accesses` instructions."""
+        return count * (self.work + len(self.views) * accesses) // (2 * self.lanes)
+
+    def add_step(self, task: CpuTask, kernel: Kernel, chunks: Dim) -> None:
+        reason = f"elementwise: {self.formula}" if self.work else "a copy that no neighbour could absorb"
+        if self.calls_library:
+            reason += " (the C library, one element at a time)"
+        flops = task.output.count * self.work
+        task.add(kernel, chunks, reason, flops=flops, slow=self.calls_library, in_place=self.views[1:])
 
 
 class Nest(NamedTuple):
@@ -27,11 +56,6 @@ class Nest(NamedTuple):
     within: list[Axis]  # short axes, such as upsampling's, that are walked for each row
     inner: Axis
 
-    @property
-    def transposes(self) -> bool:
-        """Whether some view is contiguous from row to row, rather than along a row."""
-        return any(across == 1 and not is_flat(along) for across, along in zip(self.rows.strides, self.inner.strides))
-
 
 def is_flat(stride: Dim) -> bool:
     """Whether a stride is always 0 or 1."""
@@ -39,17 +63,13 @@ def is_flat(stride: Dim) -> bool:
     return low >= 0 and high <= 1
 
 
-def loop_nest(views: Sequence[View], lanes: int) -> Nest:
-    """The nest for views of one shape, the first of which is the output."""
-    unit = Axis(1, (1,) * len(views))
-    axes = _merged_axes(views) or [unit]
-    is_short = isinstance(axes[-1].size, int) and axes[-1].size < _SHORTEST_VECTORISED
-    inner = axes.pop(-2 if is_short and len(axes) > 1 and nominal(axes[-2].size) >= lanes else -1)
-    rows = _row_axis(axes, inner) if axes else unit
-    others = [axis for axis in axes if axis is not rows]
-    nest = Nest(others, rows, [], inner)
-    if nest.transposes:
-        return nest
+def loop_nest(axes: Sequence[Axis]) -> Nest:
+    *others, inner = axes
+    if not others:
+        return Nest([], Axis(1, inner.strides), [], inner)
+    ample = [axis for axis in others if nominal(axis.size) * nominal(inner.size) >= AMPLE_PLANE]
+    rows = ample[-1] if ample else max(others, key=lambda axis: nominal(axis.size))
+    others = [axis for axis in others if axis is not rows]
     within = [axis for axis in others if _lies_within(axis, rows)]
     outer = [axis for axis in others if not _lies_within(axis, rows)]
     return Nest(outer, rows, within, inner)
@@ -65,15 +85,6 @@ def _merged_axes(views: Sequence[View]) -> list[Axis]:
         else:
             merged.append(axis)
     return merged
-
-
-def _row_axis(axes: Sequence[Axis], inner: Axis) -> Axis:
-    """By preference an axis that reuses a strided view's cache lines, then one that makes an ample plane."""
-    strided = [index for index, stride in enumerate(inner.strides) if not is_flat(stride)]
-    reusing = [axis for axis in axes if any(axis.strides[index] == 1 for index in strided)]
-    ample = [axis for axis in axes if nominal(axis.size * inner.size) >= _AMPLE_PLANE]
-    longest = max(axes, key=lambda axis: nominal(axis.size))
-    return (reusing or ample or [longest])[-1]
 
 
 def _lies_within(axis: Axis, rows: Axis) -> bool:
