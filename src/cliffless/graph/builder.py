@@ -51,6 +51,31 @@ class Builder(TensorBuilder):
         self._require_float(x)
         return self.emit(p.Normalize(epsilon, centered, self.axis(-1, x.rank)), [x], x.shape, x.dtype)
 
+    def rotate(self, x: Value, cosines: Value, sines: Value, rotation: p.Rotate) -> Value:
+        self._require_float(x, cosines, sines)
+        pairs, depth = rotation.pairs, x.shape[-1]
+        self.require(sizes.at_most(2 * pairs, depth), "cannot turn {} pairs of {} features", pairs, depth)
+
+        def fitted(table: Value) -> Value:
+            table = self.with_rank(table, x.rank)
+            leading = [1 if dim == 1 else full for dim, full in zip(table.shape[:-1], x.shape)]
+            return self.broadcast(table, (*leading, 2 * pairs if rotation.by_feature else pairs))
+
+        return self.emit(rotation, [x, fitted(cosines), fitted(sines)], x.shape, x.dtype)
+
+    def append(self, past: Value, fresh: Value, starts: Value, capacity: Dim, lengths: str) -> Value:
+        """A KV cache of `capacity` tokens, which is at least the past's. See `primitives.Append`."""
+        if (past.rank, fresh.rank, fresh.dtype) != (4, 4, past.dtype):
+            self.fail(f"cannot add the tokens {fresh} to a cache of {past}")
+        batch, heads, length, depth = fresh.shape
+        message = "a cache of shape {} cannot take tokens of shape {}"
+        for axis in 0, 1, 3:
+            self.same(past.shape[axis], fresh.shape[axis], message, past.shape, fresh.shape)
+        past = self.assume_shape(past, (batch, heads, past.shape[2], depth))
+        self.require(sizes.at_most(length, capacity), "a cache of {} tokens has no room for {}", capacity, length)
+        inputs = [past, fresh, self.assume_shape(self._indices(starts), (batch,))]
+        return self.emit(p.Append(lengths), inputs, (batch, heads, capacity, depth), past.dtype)
+
     def _zero_points(self, a: Value, b: Value, zeros: tuple[Value, Value] | None) -> list[Value]:
         if zeros is None:
             return []

@@ -139,8 +139,14 @@ def _evaluate(
             return np.matmul(*_widened([inputs[0], matrix.T if is_transposed else matrix]))
         case p.StoredGather(coding, stored_shape), *_:
             return np.take(stored_matrix(coding, stored_shape, inputs[1:]).widened(), inputs[0], 0)
-        case p.Attention(scores, weights, head_axes), *_:
+        case p.Rotate() as rotation, _, _, _:
+            return _rotate(rotation, inputs[0], inputs[1], inputs[2], resolve)
+        case p.Append(lengths), _, _, _:
+            return _append(lengths, inputs[0], inputs[1], inputs[2], shape)
+        case p.Attention(scores, weights, head_axes, turning), *_:
             query, key, value, *operands = inputs
+            if turning:
+                query = _rotate(turning, query, operands.pop(-2), operands.pop(), resolve)
             rows = len(shape) - 2 - head_axes
             full = (*shape[:rows], *shape[rows + 1 : -1], shape[rows])
             matrix = np.broadcast_to(np.matmul(*_widened([query, key])).astype(dtype), (*full, value.shape[-2]))
@@ -218,6 +224,27 @@ def _suppress(boxes: Array, scores: Array, overlap: Array, least: Array, shape: 
             shared = np.maximum(np.minimum(highs[left], highs[best]) - np.maximum(lows[left], lows[best]), 0).prod(-1)
             left = left[~(shared / (areas[left] + areas[best] - shared) > overlap)]
     return kept
+
+
+def _rotate(rotation: p.Rotate, x: Array, cosines: Array, sines: Array, resolve: Resolve) -> Array:
+    pairs = np.arange(resolve(rotation.pairs))
+    first, second = (2 * pairs, 2 * pairs + 1) if rotation.interleaved else (pairs, pairs + len(pairs))
+    other = second if rotation.by_feature else pairs
+    leading = np.broadcast_shapes(x.shape[:-1], cosines.shape[:-1], sines.shape[:-1])
+    result = np.broadcast_to(x, (*leading, x.shape[-1])).copy()
+    result[..., first] = x[..., first] * cosines[..., pairs] - x[..., second] * sines[..., pairs]
+    result[..., second] = x[..., first] * sines[..., other] + x[..., second] * cosines[..., other]
+    return result
+
+
+def _append(lengths: str, past: Array, fresh: Array, starts: Array, shape: tuple[int, ...]) -> Array:
+    result = np.zeros(shape, past.dtype)
+    result[:, :, : past.shape[2]] = past
+    for row, start in enumerate(starts if result.size else ()):
+        if not 0 <= start <= min(past.shape[2], shape[2] - fresh.shape[2]):
+            raise IndexError(f"{lengths} is out of range in row {row}")
+        result[row, :, start : start + fresh.shape[2]] = fresh[row]
+    return result
 
 
 def _widened(inputs: Sequence[Array]) -> tuple[Array, Array]:

@@ -217,17 +217,47 @@ class StoredGather(Primitive):
 
 
 @dataclass(frozen=True)
+class Rotate(Primitive):
+    """(x, cosines, sines): the rotary embedding, which turns the first `pairs` pairs of features along the last axis.
+
+    Pair i is features 2i and 2i + 1 if `interleaved`, and otherwise i and i + pairs. The tables have a column for
+    each pair, and their other axes broadcast. With `by_feature`, which excludes `interleaved`, they have a column for
+    each member of a pair.
+    """
+
+    pairs: Dim
+    interleaved: bool = False
+    by_feature: bool = False
+
+
+@dataclass(frozen=True)
+class Append(Primitive):
+    """(past, fresh, starts): a KV cache with new tokens. The first two are (batch, heads, tokens, depth).
+
+    The past is filled up with zeros to the output's length, and then each row's `fresh` is written at its int64 start.
+    The run fails unless that start is within the past or at its end, and leaves room. `lengths` names the model's input
+    that is to blame then.
+    """
+
+    lengths: str
+
+
+@dataclass(frozen=True)
 class Attention(Primitive):
     """(query, key, value, *operands): weights(softmax(scores(query @ key))) @ value. Only passes create it.
 
     Each formula takes (the matrix so far, *operands). That matrix has the output's batch axes and rows, and a
     column for each row of `value`; everything broadcasts to it. The output's rows come before its last
     `head_axes` batch axes, which is how heads lie once they are joined.
+
+    With a `rotation`, two more inputs follow: the tables by which it first turns the queries. A kernel may skip keys
+    that the operands hide, so a NaN among those need not reach the output.
     """
 
     scores: Formula
     weights: Formula
     head_axes: int = 0
+    rotation: Rotate | None = None
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from cliffless.graph.tensors import replaced
 from cliffless.plan.stages import Stages
 from cliffless.plan.views import View
 
+_WRITE_ANYWHERE = (p.Map, p.Concat, p.Convolution, p.Attention, p.Rotate, *p.VIEWS)
+
 
 def concat_parts(node: Node, whole: View) -> Iterator[tuple[Value, View]]:
     assert isinstance(node.primitive, p.Concat)
@@ -36,7 +38,7 @@ def homes(graph: Graph, results: Sequence[View], stages: Stages) -> dict[Value, 
         if max(ready[view.buffer], stages.known_in(view.offset, *view.strides)) > stages.of_node[node]:
             return
         head = node.primitive.head if isinstance(node.primitive, p.Fused) else node.primitive
-        flexible = isinstance(head, (p.Map, p.Concat, p.Convolution, *p.VIEWS)) and len(readers.get(value, ())) == 1
+        flexible = isinstance(head, _WRITE_ANYWHERE) and len(readers.get(value, ())) == 1
         if flexible or view.as_rows():
             found[value] = view
 

@@ -58,6 +58,7 @@ class Step:
     may_overwrite: list[View] = field(default_factory=list)  # inputs whose every element is read before it is written
     sources: tuple[Source, ...] = ()
     conditions: tuple[Condition, ...] = ()  # the outermost first
+    updates: View | None = None  # an input that may be the output itself, to which the step then adds only what is new
 
     @property
     def taken(self) -> Dim:

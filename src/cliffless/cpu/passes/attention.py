@@ -5,9 +5,11 @@ Scales, masks of every kind, position biases and soft caps are all just formulas
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+from cliffless.cpu.passes.masks import Masks
 from cliffless.graph import formula as formulas
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
@@ -70,13 +72,17 @@ def _chains(builder: Rewriter, end: Value, kind: type[p.Primitive], required: Co
                     waiting += [part] if reads[part] == builder.reads[part] else []
 
 
-def _formula(chain: _Chain, start: Formula, operands: list[Value]) -> Formula:
+def _formula(chain: _Chain, start: Formula, operands: list[Value], masks: Masks) -> Formula:
     """The chain's links as one formula. Their other inputs are added to `operands`."""
     terms = {chain.head.output: start}
 
     def term(value: Value) -> Formula:
         if value in terms:
             return terms[value]
+        mask = masks.from_vectors(value)
+        return mask.formula.substitute(list(map(leaf, mask.vectors))) if mask else leaf(value)
+
+    def leaf(value: Value) -> Formula:
         if value.constant is not None and value.constant.size == 1:
             return formulas.literal(value.constant.item(), value.dtype)
         operands.extend([] if value in operands else [value])
@@ -160,8 +166,9 @@ def _in_groups(builder: Rewriter, inputs: list[Value], required: Container[Dim])
 
 
 def _attend(
-    builder: Rewriter, node: Node, before: _Chain, after: _Chain, required: Container[Dim], *, transposed: bool
+    masks: Masks, node: Node, before: _Chain, after: _Chain, required: Container[Dim], *, transposed: bool
 ) -> Value | None:
+    builder = masks.builder
     product = before.head
     softmax = after.head
     dtype = node.output.dtype
@@ -175,8 +182,13 @@ def _attend(
     operands: list[Value] = []
     start = formulas.operand(0, dtype)
     scale = formulas.literal(query_scale * key_scale, dtype)
-    scores = _formula(before, start if scale.number == 1 else formulas.apply("mul", start, scale), operands)
-    weights = _formula(after, start, operands)
+    scores = _formula(before, start if scale.number == 1 else formulas.apply("mul", start, scale), operands, masks)
+    weights = _formula(after, start, operands, masks)
+    rotation = None
+    if turning := builder.made_by(factors[0], p.Rotate, only_here=True):
+        rotation, turner = turning
+        factors[0], *tables = turner.inputs
+        operands += tables
 
     shape = node.output.shape if factors[2] is node.inputs[1] else (*factors[2].shape[:-2], *node.output.shape[-2:])
     rank = len(shape)
@@ -188,7 +200,8 @@ def _attend(
         head_axes = 2
     order = list(range(len(shape)))
     order.insert(len(shape) - 2 - head_axes, order.pop(-2))
-    result = builder.emit(p.Attention(scores, weights, head_axes), inputs, [shape[axis] for axis in order], dtype)
+    primitive = p.Attention(scores, weights, head_axes, rotation)
+    result = builder.emit(primitive, inputs, [shape[axis] for axis in order], dtype)
     return builder.reshape(builder.transpose(result, map(order.index, range(len(order)))), node.output.shape)
 
 
@@ -196,6 +209,7 @@ def fuse_attention(graph: Graph) -> Graph:
     """Products with constants are left alone, since their own kernel has them packed already."""
     required = {node.primitive.condition for node in graph.nodes if isinstance(node.primitive, p.Require)}
     transposed = {node.inputs[0] for node in graph.nodes if isinstance(node.primitive, p.Transpose)}
+    masks_of = functools.cache(Masks)
 
     def fuse(builder: Rewriter, node: Node) -> Value | None:
         if not isinstance(node.primitive, p.MatMul) or node.output.dtype.kind != "f":
@@ -206,7 +220,8 @@ def fuse_attention(graph: Graph) -> Graph:
         for after in _chains(builder, weights, p.Softmax, required):
             if after.head.primitive == p.Softmax(after.head.output.rank - 1):
                 for before in _chains(builder, after.head.inputs[0], p.MatMul, required):
-                    if result := _attend(builder, node, before, after, required, transposed=node.output in transposed):
+                    is_transposed = node.output in transposed
+                    if result := _attend(masks_of(builder), node, before, after, required, transposed=is_transposed):
                         return result
         return None
 

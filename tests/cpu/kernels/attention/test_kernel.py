@@ -3,9 +3,11 @@ import pytest
 
 from cliffless.cpu.passes.attention import fuse_attention
 from cliffless.cpu.targets import host_target
+from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
-from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
+from cliffless.graph.formula import FLOAT32
+from cliffless.graph.model import Node
 from cliffless.plan.views import View
 from tests.building import BATCH, tensor
 from tests.cpu.kernels.harness import Compiled, every_target
@@ -26,6 +28,13 @@ def normal(node, symbols):
     return [array > -1 if x.dtype == bool else array.astype(x.dtype) for array, x in zip(arrays, node.inputs)]
 
 
+def by_tokens(node):
+    """Views in which each key's features are contiguous, as they are in a cache."""
+    views = [View.new(x.shape, x.dtype) for x in node.inputs]
+    views[1] = View.new(views[1].flipped().shape, views[1].dtype).flipped()
+    return views
+
+
 @every_target
 def test_heads_inside_wider_rows_at_every_length_around_a_tile(target):
     heads, depth, mask = 2, 19, tensor(BATCH, 1, 1, OTHER)
@@ -36,7 +45,7 @@ def test_heads_inside_wider_rows_at_every_length_around_a_tile(target):
     joined = [View.new((BATCH, x.shape[axis], heads, depth), x.dtype) for x, axis in zip(node.inputs, (2, 3, 2))]
     views = [view.transposed(order) for view, order in zip(joined, [(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)])]
     kernel = Compiled(node, "attention", target, gap=1, views=[*views, View.new(mask.shape, mask.dtype)])
-    assert len(kernel.steps) == 1
+    assert [len(kernel.taken({KEYS: length})) for length in (8, 9)] == [1, 1]
     for length in [*range(1, 19), 31, 32, 33, 49, 65, 210]:
         symbols = {BATCH: 1 + length % 2, KEYS: length, OTHER: length if length % 5 else 1}
         kernel.check(symbols, 2e-6, normal(node, symbols))
@@ -78,11 +87,24 @@ def test_large_scores_survive_and_a_nan_or_a_blind_query_spoils_only_its_row(dty
 
 
 @every_target
-def test_a_single_query_reads_keys_and_values_where_they_lie(target):
+def test_a_few_queries_read_keys_and_values_where_they_lie(target):
     node = attention_node(tensor(2, QUERIES, DEPTH), tensor(2, DEPTH, KEYS), tensor(2, KEYS, COLUMNS))
-    views = [View.new(x.shape, x.dtype) for x in node.inputs]
-    views[1] = View.new((2, KEYS, DEPTH), views[1].dtype).transposed((0, 2, 1))
-    kernel = Compiled(node, "attention", target, views=views)
-    for shape in [(1, 1, 1, 1), (1, 16, 32, 16), (1, 0, 5, 3), (1, 3, 0, 3), (1, 37, 43, 213), (2, 37, 43, 21)]:
+    kernel = Compiled(node, "attention", target, views=by_tokens(node))
+    assert ["unpacked" in kernel.taken({QUERIES: queries})[0] for queries in (1, 8, 9)] == [True, True, False]
+    for shape in [(1, 1, 1, 1), (1, 16, 32, 16), (1, 0, 5, 3), (1, 3, 0, 3), (1, 37, 43, 213), (8, 37, 43, 21)]:
         symbols = dict(zip((QUERIES, DEPTH, KEYS, COLUMNS), shape))
+        kernel.check(symbols, 4e-6, normal(node, symbols))
+
+
+@every_target
+def test_a_group_of_heads_shares_its_keys_and_turns_its_queries(target):
+    scores = formula.apply("add", *(formula.operand(number, FLOAT32) for number in (0, 1)))
+    primitive = p.Attention(scores, formula.operand(0, FLOAT32), 2, p.Rotate(5))
+    factors = tensor(1, 2, OTHER, QUERIES, 12), tensor(1, 2, 1, 12, KEYS), tensor(1, 2, 1, KEYS, 18)
+    bias, tables = tensor(1, 2, OTHER, QUERIES, KEYS), [tensor(1, 1, 1, QUERIES, 5) for _ in range(2)]
+    node = Node(primitive, (*factors, bias, *tables), (tensor(1, QUERIES, 2, OTHER, 18),))
+    kernel = Compiled(node, "attention", target, views=by_tokens(node))
+    for group, queries, is_unpacked in [(3, 1, True), (8, 1, True), (9, 1, False), (4, 2, True), (3, 3, False)]:
+        symbols = {OTHER: group, QUERIES: queries, KEYS: 75}
+        assert ("unpacked" in kernel.taken(symbols)[0]) == is_unpacked
         kernel.check(symbols, 4e-6, normal(node, symbols))

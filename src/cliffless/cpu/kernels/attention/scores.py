@@ -3,111 +3,106 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.mathematics import exp
-from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, split
-from cliffless.cpu.kernels import arithmetic
+from cliffless.cpu.kernels.attention.heads import Block, Heads
+from cliffless.cpu.kernels.attention.masks import SEEN_ABOVE, Operands, Search, hiding_rule
+from cliffless.cpu.kernels.attention.pieces import INTERLEAVED, halved, pieces
 from cliffless.cpu.kernels.epilogue import Matrix
-from cliffless.cpu.kernels.tensors.elementwise import load_operand
 from cliffless.cpu.kernels.writer import Kernel
-from cliffless.graph import primitives as p
-from cliffless.graph.formula import Formula
-from cliffless.plan.views import View
-
-INTERLEAVED = 4  # vectors that go through a pass side by side
+from cliffless.graph import sizes
+from cliffless.graph.sizes import Dim
 
 
-def _halved(vector: Register, combine: Callable[[Register, Register], Register], lanes: int = 1) -> Register:
-    """Combines a vector's halves until it has this many lanes."""
-    while vector.lanes > lanes:
-        vector = combine(*split(vector, 2))
-    return vector
-
-
-def pieces(kernel: Kernel, length: Index, *widths: int) -> Iterator[tuple[Register, int, Index | None]]:
-    """Emits loops over a row, widest first, yielding (column, lanes, how many are real if not all) for each body."""
-    start: Index = 0
-    for wide in widths:
-        stop = length // wide * wide
-        if not isinstance(stop, int) or stop != start:
-            with kernel.loop(start, stop, wide) as column:
-                yield column, wide, None
-        start = stop
-    if not isinstance(rest := length - start, int) or rest:
-        with kernel.loop(start, length, widths[-1]) as column:
-            yield column, widths[-1], rest
-
-
-@dataclass(frozen=True)
 class Scores:
-    """A block of rows in scratch, each padded to whole vectors, and the operands at the block's first row."""
+    """A block's rows in scratch, each padded to whole vectors. They hold `count` keys from `first` on.
 
-    kernel: Kernel
-    matrix: Matrix
-    rows: Register
-    keys: Index
-    operands: Sequence[tuple[View, Pointer]]
+    Each pass covers all rows, so that one row's reduction overlaps the next row.
+    """
 
-    def _apply(self, formula: Formula, x: Register, row: Register, column: Register, count: Index | None) -> Register:
-        kernel = self.kernel
-        vectors = [x]
-        used = {int(term.number) for term in formula.terms() if term.operation == "operand"}
-        for number, (view, pointer) in enumerate(self.operands, 1):
-            place = pointer + (row * kernel.size(view.strides[-2]) + column * kernel.size(view.strides[-1]))
-            vectors.append(load_operand(kernel, place, view.strides[-1], x.lanes, count) if number in used else x)
-        return arithmetic.compute(kernel, formula, vectors, x.lanes)
+    def __init__(self, kernel: Kernel, heads: Heads, block: Block, height: Dim):
+        dtype = heads.output.dtype
+        self._kernel = kernel
+        self._attention = heads.primitive
+        self._rows = block.rows
+        self._operands = Operands(kernel, block.operands)
+        self._lanes = kernel.target.lanes(dtype)
+        stride = sizes.round_up(heads.keys, self._lanes) + self._lanes  # so that long rows fall in different sets
+        self.matrix = Matrix(kernel.scratch(height * stride, dtype), kernel.size(stride))
+        self.of_row = kernel.scratch(height, dtype)  # each row's peak, and then the factor that makes its sum 1
+        self.first: Index = 0
+        self.count: Index = kernel.size(heads.keys)
 
-    def weigh(self, attention: p.Attention, most_rows: int) -> None:
-        """Turns scores into weights. Each pass covers all rows, so that one row's reduction overlaps the next row."""
-        of_row = self.kernel.stack(self.matrix.pointer.dtype, most_rows)
-        self._mask_and_find_peaks(attention.scores, of_row)
-        self._exponentiate(of_row)
-        self._scale(attention.weights, of_row)
+    def exponentiate(self, multiply: Callable[[], None], multiple: int) -> None:
+        """Makes the weights, but for each row's factor. `multiply` emits the products, for a `first` of a multiple."""
+        if (rule := hiding_rule(self._attention)) is None:
+            multiply()
+            self._mask_and_find_peaks()
+        else:
+            self._score_seen_keys(Search(self._operands, rule, self._rows, self.count, self._lanes), multiply, multiple)
+        self._exponentiate()
+
+    def _score_seen_keys(self, search: Search, multiply: Callable[[], None], multiple: int) -> None:
+        """A row that sees no key spreads its weight over the hidden ones, so its block is done again, with them all."""
+        kernel = self._kernel
+        keys = kernel.index(self.count)
+        end = Variable(search.end())
+        first = Variable(search.start(end.value, multiple))
+        with kernel.forever():
+            self.first = first.value
+            self.count = count = end.value - self.first
+            multiply()
+            lowest_peak = self._mask_and_find_peaks()
+            kernel.leave_if(count.equals(keys) | (lowest_peak > SEEN_ABOVE))
+            first.value = kernel.index(0)
+            end.value = keys
 
     def _pieces(self) -> Iterator[tuple[Register, int, Index | None]]:
-        return pieces(self.kernel, self.keys, INTERLEAVED * self._lanes, self._lanes)
+        return pieces(self._kernel, self.count, INTERLEAVED * self._lanes, self._lanes)
 
-    @property
-    def _lanes(self) -> int:
-        return self.kernel.target.lanes(self.matrix.pointer.dtype)
-
-    def _mask_and_find_peaks(self, formula: Formula, peaks: Pointer) -> None:
-        kernel = self.kernel
-        with kernel.loop(0, self.rows) as row:
+    def _mask_and_find_peaks(self) -> Register:
+        """Returns the lowest of the peaks."""
+        kernel = self._kernel
+        lowest = Variable(kernel.constant(math.inf, self.of_row.dtype))
+        with kernel.loop(0, self._rows) as row:
             line = self.matrix.moved(row, 0).pointer
             largest = Variable(kernel.constant(-math.inf, line.dtype, self._lanes))
             for column, wide, count in self._pieces():
-                x = self._apply(formula, (line + column).load(wide), row, column, count)
+                x = (line + column).load(wide)
+                x = self._operands.apply(self._attention.scores, x, row, column + self.first, count)
                 if count is not None:
                     x = (kernel.vector(range(wide), np.int32) < kernel.index(count).to(np.int32)).select(x, -math.inf)
                 (line + column).store(x)
                 # A NaN may be passed over here, since its exponential reaches the sum.
-                largest.value = largest.value.at_least(_halved(x, Register.at_least, self._lanes))
-            peaks[row] = _halved(largest.value, Register.at_least)
+                largest.value = largest.value.at_least(halved(x, Register.at_least, self._lanes))
+            self.of_row[row] = peak = halved(largest.value, Register.at_least)
+            lowest.value = lowest.value.at_most(peak)
+        return lowest.value
 
-    def _exponentiate(self, of_row: Pointer) -> None:
-        """Replaces each row's peak by the factor that makes the row's sum 1."""
-        kernel = self.kernel
-        with kernel.loop(0, self.rows) as row:
+    def _exponentiate(self) -> None:
+        kernel = self._kernel
+        with kernel.loop(0, self._rows) as row:
             line = self.matrix.moved(row, 0).pointer
             total = Variable(kernel.constant(0, line.dtype, self._lanes))
-            peak = of_row[row]
+            peak = self.of_row[row]
             for column, wide, _ in self._pieces():
                 x = exp((line + column).load(wide) - peak)
                 (line + column).store(x)
-                total.value += _halved(x, Register.__add__, self._lanes)
-            of_row[row] = 1 / _halved(total.value, Register.__add__)
+                for vector in split(x, wide // self._lanes):  # in order, so that skipping keys changes no bit
+                    total.value += vector
+            # A sum is at least its peak's 1, unless there are no keys, whose mix must be 0.
+            self.of_row[row] = 1 / halved(total.value, Register.__add__).at_least(0.5)
 
-    def _scale(self, formula: Formula, factors: Pointer) -> None:
-        with self.kernel.loop(0, self.rows) as row:
+    def scale(self) -> None:
+        """Finishes the weights."""
+        with self._kernel.loop(0, self._rows) as row:
             line = self.matrix.moved(row, 0).pointer
-            factor = factors[row]
+            factor = self.of_row[row]
             for column, wide, count in self._pieces():
                 x = (line + column).load(wide) * factor
-                (line + column).store(self._apply(formula, x, row, column, count))
+                (line + column).store(self._operands.apply(self._attention.weights, x, row, column + self.first, count))

@@ -9,6 +9,7 @@ from cliffless.formats.layers import movement
 from cliffless.formats.layers.movement import along, positions
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.registry import operator
+from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
@@ -44,9 +45,19 @@ def as_bias(b: Context, allowed: Value, like: Value, penalty: float = -math.inf)
 
 
 def attend(
-    b: Context, query: Value, key: Value, value: Value, biases: list[Value], scale: float | None, softcap: float = 0.0
+    b: Context,
+    query: Value,
+    key: Value,
+    value: Value,
+    biases: list[Value],
+    scale: float | None,
+    softcap: float = 0.0,
+    hidden: Value | None = None,
 ) -> tuple[Value, list[Value]]:
-    """The result by heads, and the scores as scaled, as capped, with the biases, and after the softmax."""
+    """The result by heads, and the scores as scaled, as capped, with the biases, and after the softmax.
+
+    The keys that are `hidden` get no weight even from a query that sees no other, whose result is then 0.
+    """
     heads = query.shape[1]
     if key.shape[1] != heads:  # several query heads share each key head
         key, value = (movement.repeat(b, x, (1, heads // x.shape[1], 1, 1)) for x in (key, value))
@@ -56,6 +67,8 @@ def attend(
     capped = b.multiply(b.map("tanh", b.divide(scores, softcap)), softcap) if softcap > 0 else scores
     biased = b.assume_shape(reduce(b.add, biases, capped), scores.shape)
     weights = b.softmax(biased, -1)
+    if hidden is not None:
+        weights = b.assume_shape(b.map("select", hidden, 0, weights), scores.shape)
     return b.matmul(weights, value), [scores, capped, biased, weights]
 
 
@@ -95,22 +108,16 @@ def attention(
     limits += [b.map("less", b.iota(keys), along(b, lengths, 0, 4))] if lengths else []
     biases += [as_bias(b, allowed, query) for allowed in limits]
     total = [reduce(b.add, biases)] if biases else []
-    result, stages = attend(b, query, key, b.cast(value, query.dtype), total, scale, softcap)
-    if mask or lengths or left_window_size >= 0:  # a query that may see no key gives zeros
-        is_blind = b.map("equal", b.reduce("max", total[0], [-1]), -math.inf)
-        result, stages[3] = (b.map("select", is_blind, 0, x) for x in (result, stages[3]))
+    may_be_blind = mask or lengths or left_window_size >= 0
+    hidden = b.map("equal", total[0], -math.inf) if may_be_blind else None
+    result, stages = attend(b, query, key, b.cast(value, query.dtype), total, scale, softcap, hidden)
     return [join_heads(b, result) if is_joined else result, key, value, stages[qk_matmul_output_mode]]
 
 
 def rotate(b: Context, x: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
     """Turns pairs of the first features of each head, by angles of shape (batch, length, pairs)."""
-    pairs = cosines.shape[-1]
     cosines, sines = (movement.unsqueeze(b, b.with_rank(table, 3), [1]) for table in (cosines, sines))
-    first, second = (b.slice(x, 3, start, pairs, 1 + interleaved) for start in (0, 1 if interleaved else pairs))
-    real = b.subtract(b.multiply(first, cosines), b.multiply(second, sines))
-    imaginary = b.add(b.multiply(first, sines), b.multiply(second, cosines))
-    turned = b.reshape(movement.stack(b, [real, imaginary], 4 if interleaved else 3), (*x.shape[:3], 2 * pairs))
-    return b.assume_shape(b.concat([turned, b.slice(x, 3, 2 * pairs, x.shape[3] - 2 * pairs)], 3), x.shape)
+    return b.rotate(x, cosines, sines, p.Rotate(cosines.shape[-1], interleaved))
 
 
 @operator("RotaryEmbedding")

@@ -73,6 +73,8 @@ def tensor_scatter(
     axis = b.axis(axis, cache.rank)
     length, capacity = update.shape[axis], cache.shape[axis]
     update = b.assume_shape(update, replaced(cache.shape, axis, length))
+    if (cache.rank, axis, mode) == (4, 2, "linear") and starts is not None:  # a KV cache, which may grow in place
+        return b.append(cache, update, starts, capacity, "write_indices")
     leading = update.shape[: axis + 1]
     places = positions(b, leading, axis)
     if starts is not None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from cliffless.formats.layers.movement import along, pick, positions
 from cliffless.formats.onnx.context import Context
-from cliffless.formats.onnx.operators.indexing import tensor_scatter
 from cliffless.formats.onnx.operators.microsoft_blocks import unpack_fields
 from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
@@ -47,10 +46,9 @@ class Update:
 
 def append(b: Context, past: Value, fresh: Value, span: Span) -> Update:
     """Writes all of `fresh` after each row's past, in a cache that is at least the total long."""
-    room = b.pad(past, (0, 0, 0, 0), (0, 0, sizes.maximum(span.total - past.shape[2], 0), 0))
-    # A row that does not fit fails the run by its index. A check of its own would start a stage in every layer.
-    starts = b.map("select", span.fits(b, past.shape[2]), span.starts, b.scalar(room.shape[2]))
-    present = tensor_scatter(b, room, fresh, starts)
+    # A row that does not fit fails the run by its start. A check of its own would begin a stage in every layer.
+    starts = b.map("select", span.fits(b, span.total), span.starts, -1)
+    present = b.append(past, fresh, starts, sizes.maximum(span.total, past.shape[2]), "seqlens_k")
     return Update(present, b.slice(present, 2, 0, span.total))
 
 

@@ -18,7 +18,6 @@ from cliffless.formats.onnx.operators.attention import (
     split_heads,
     with_past,
 )
-from cliffless.formats.onnx.operators.indexing import tensor_scatter
 from cliffless.formats.onnx.operators.microsoft_quantized import matmul_integer_to_float
 from cliffless.formats.onnx.registry import MICROSOFT, operator
 from cliffless.graph import sizes
@@ -96,7 +95,8 @@ def _remember(b: Context, past: Value | None, fresh: Value, past_length: Dim, in
         return present, present
     length, capacity = past_length + fresh.shape[2], past.shape[2]
     b.require(sizes.at_most(length, capacity), "a cache of {} tokens has no room for {}", capacity, length)
-    present = tensor_scatter(b, past, fresh, b.broadcast(b.scalar(past_length), past.shape[:1]))
+    starts = b.broadcast(b.scalar(past_length), past.shape[:1])
+    present = b.append(past, fresh, starts, capacity, "past_sequence_length")
     return present, b.slice(present, 2, 0, length)
 
 
