@@ -16,7 +16,7 @@ from cliffless.graph.sizes import Size
 from cliffless.passes.constants import Budget, compute_constants
 from cliffless.passes.rewriting import everywhere
 from cliffless.plan.lowering import Lowering, external
-from cliffless.plan.schedule import Schedule
+from cliffless.plan.schedule import Schedule, updated_inputs
 from cliffless.plan.sequencer import Sequencer
 from cliffless.plan.steps import Step
 from cliffless.plan.task import Task
@@ -126,6 +126,9 @@ def compile_model(
     _mark_left_to_run(sequencer.steps, budget.left_to_run)
     for word, code in sequencer.calls:
         sequencer.words[word] = image.symbols[code.name][0]
+    outputs = [_port(port, value) for port, value in zip(model.outputs, graph.outputs)]
+    for result, source in updated_inputs(schedule, inputs).items():
+        outputs[result]["updates"] = source
     program = Program(
         abi=abi.ABI_VERSION,
         target=backend.describe(),
@@ -134,7 +137,7 @@ def compile_model(
         instructions=sequencer.words.tobytes(),
         registers=sequencer.registers.tobytes(),
         inputs=ports,
-        outputs=[_port(port, value) for port, value in zip(model.outputs, graph.outputs)],
+        outputs=outputs,
         events=sequencer.events,
         steps=sequencer.steps,
         metadata=model.metadata,

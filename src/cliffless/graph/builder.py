@@ -71,7 +71,6 @@ class Builder(TensorBuilder):
         message = "a cache of shape {} cannot take tokens of shape {}"
         for axis in 0, 1, 3:
             self.same(past.shape[axis], fresh.shape[axis], message, past.shape, fresh.shape)
-        past = self.assume_shape(past, (batch, heads, past.shape[2], depth))
         self.require(sizes.at_most(length, capacity), "a cache of {} tokens has no room for {}", capacity, length)
         inputs = [past, fresh, self.assume_shape(self._indices(starts), (batch,))]
         return self.emit(p.Append(lengths), inputs, (batch, heads, capacity, depth), past.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -94,3 +95,19 @@ def views_of(action: Action) -> list[View]:
 
 def steps_of(action: Action) -> list[Step]:
     return action.steps if isinstance(action, Choice) else [action] if isinstance(action, Step) else []
+
+
+def updated_inputs(schedule: Schedule, inputs: Sequence[View]) -> dict[int, int]:
+    """The results that may lie on an input of their shape, and that input, each by its index.
+
+    The step that updates it must be its only reader, since no other would see it as it was.
+    """
+    actions = [action for stage in schedule.actions for action in stage]
+    reads = Counter(view.buffer for action in actions for view in views_of(action))
+    input_numbers: dict[View | None, int] = {view: i for i, view in enumerate(inputs) if reads[view.buffer] == 1}
+    result_numbers = {view: index for index, view in enumerate(schedule.results)}
+    return {
+        result_numbers[step.output]: input_numbers[step.updates]
+        for step in actions
+        if isinstance(step, Step) and step.output in result_numbers and step.updates in input_numbers
+    }

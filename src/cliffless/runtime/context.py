@@ -43,6 +43,11 @@ def _new_output(program: Program, array: Json) -> tuple[int, Callable[[memoryvie
     return array["index"], read_shape, np.dtype(program.outputs[array["index"]]["dtype"]), array["register"]
 
 
+def _as_tuple(shape: int | tuple[int, ...]) -> tuple[int, ...]:
+    """The reader of a vector's shape gives a bare number."""
+    return shape if isinstance(shape, tuple) else (shape,)
+
+
 class Context:
     """Used by one call at a time, and kept for later ones."""
 
@@ -82,9 +87,14 @@ class Context:
         self.last_call = 0  # by the executor's count
 
     def run(
-        self, inputs: Sequence[Array], objects: list[Any], spans: list[Span] | None = None, stop: Stop | None = None
+        self,
+        inputs: Sequence[Array],
+        objects: list[Any],
+        spans: list[Span] | None = None,
+        stop: Stop | None = None,
+        into: Mapping[int, Array] | None = None,
     ) -> list[Array]:
-        """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
+        """See `Executor.run`."""
         registers, blocks, empty = self.registers, self.blocks, np.empty
         for (pack, offset), array in zip(self._inputs, inputs):
             pack(registers, offset, id(array) + DATA_POINTER, *array.shape)
@@ -94,11 +104,16 @@ class Context:
             while (status := self._enter(self._address) if spans is None else self._trace(spans)) != abi.DONE:
                 if status in self._new_outputs:
                     for index, read_shape, dtype, register in self._new_outputs[status]:
-                        try:
-                            outputs[index] = array = empty(read_shape(registers), dtype)
-                        except (MemoryError, ValueError) as error:
-                            raise self._no_memory_for(index, read_shape(registers)) from error
-                        blocks.array_bytes += array.nbytes
+                        shape = read_shape(registers)
+                        if into and index in into and into[index].shape == _as_tuple(shape):
+                            array = into[index]
+                        else:
+                            try:
+                                array = empty(shape, dtype)
+                            except (MemoryError, ValueError) as error:
+                                raise self._no_memory_for(index, shape) from error
+                            blocks.array_bytes += array.nbytes
+                        outputs[index] = array
                         registers[register] = id(array) + DATA_POINTER
                     if blocks.total + blocks.array_bytes > blocks.limit:  # the outputs have no pages yet
                         blocks.check_room()

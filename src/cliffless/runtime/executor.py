@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -68,9 +68,18 @@ class Executor:
             self._idle[0].prepare(shapes, min(MOST_PREPARED_BYTES, self._limit))
 
     def run(
-        self, inputs: Sequence[Array], objects: list[Any], stop: Stop | None = None, trace: Trace | None = None
+        self,
+        inputs: Sequence[Array],
+        objects: list[Any],
+        stop: Stop | None = None,
+        trace: Trace | None = None,
+        into: Mapping[int, Array] | None = None,
     ) -> list[Array]:
-        """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes."""
+        """The inputs must be C-contiguous, with the program's types, ranks and fixed sizes.
+
+        An output is written `into` the array at its index, if that has its shape. Those arrays must be C-contiguous
+        and of the outputs' types, and overlap only as `Program` allows.
+        """
         if not self._pool.complete:
             self._pool.start_workers()
         try:
@@ -81,7 +90,7 @@ class Executor:
             kept_bytes = context.blocks.total
             # Anything but our own errors, such as Ctrl-C, may strike while a block is moving, and drops the context.
             try:
-                outputs = context.run(inputs, objects, None if trace is None else trace.spans, stop)
+                outputs = context.run(inputs, objects, None if trace is None else trace.spans, stop, into)
                 break
             except CliffError:
                 if not 0 < context.blocks.excess <= kept_bytes:

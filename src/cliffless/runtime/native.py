@@ -36,6 +36,10 @@ def address_of(memory: memoryview | mmap.mmap | bytes) -> int:
     return int(np.frombuffer(memory, np.uint8).ctypes.data)
 
 
+def data_address(array: Array) -> int:
+    return ctypes.c_uint64.from_address(id(array) + DATA_POINTER).value
+
+
 def borrow(address: int, dtype: np.dtype[Any], shape: Sequence[int]) -> Array:
     """An array over memory that someone else owns."""
     size = math.prod(shape) * dtype.itemsize

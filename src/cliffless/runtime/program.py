@@ -25,7 +25,8 @@ class Program(NamedTuple):
     An input has `name`, `type`, `shape` and `details` as its port does, and `dtype`, `dims` (a number for each
     fixed axis, else null), `nominal` (the shape that it was tuned for) and `register`. The caller puts there
     the address of the pointer to its contiguous data, and its shape in the registers that follow. An output has the
-    same port fields and `dtype`.
+    same port fields and `dtype`. No output may share memory with an input, unless its `updates` is that input's index
+    and they have one address and shape.
 
     An event is something that only the caller can do, by `kind`:
 

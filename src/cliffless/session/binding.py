@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from cliffless.errors import InputError
 from cliffless.runtime.native import borrow
 from cliffless.runtime.program import Array
@@ -17,6 +19,23 @@ def _borrow(name: str, element_type: Any, shape: Sequence[int] | None, address: 
     if all(shape) and not address:
         raise InputError(f"the buffer bound to {name!r} is a null pointer")
     return borrow(address, numpy_type(element_type), shape)
+
+
+def _writable(name: str, value: OrtValue) -> Array:
+    buffer = value.numpy()
+    if not isinstance(buffer, np.ndarray) or not buffer.flags.writeable:
+        raise InputError(f"output {name!r} must be bound to an array that can be written")
+    return buffer
+
+
+def _check_fit(name: str, result: Any, buffer: Array) -> None:
+    if not isinstance(result, np.ndarray):
+        raise InputError(f"output {name!r} is not a tensor, so bind it without a buffer")
+    if (buffer.dtype, buffer.shape) != (result.dtype, result.shape):
+        raise InputError(
+            f"output {name!r} is {result.dtype} of shape {list(result.shape)}, but is bound to"
+            f" {buffer.dtype} of shape {list(buffer.shape)}"
+        )
 
 
 class IOBinding:
@@ -85,17 +104,15 @@ class IOBinding:
     def synchronize_outputs(self) -> None:
         """Has no effect, since the CPU's memory is always in step."""
 
-    def _run(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
+    def _run(self, run: Callable[[list[str], dict[str, Any], dict[str, Array]], list[Any]]) -> None:
+        """What the program could not write into its buffer is copied there, once all inputs have been read."""
         if not self._destinations:
             raise InputError("no output is bound; call bind_output first")
-        results = run(list(self._destinations), self._inputs)
-        for (name, destination), result in zip(self._destinations.items(), results):
-            if destination is not None:
-                array = destination.numpy()
-                if (array.dtype, array.shape) != (result.dtype, result.shape):
-                    raise InputError(
-                        f"output {name!r} is {result.dtype} of shape {list(result.shape)}, but is bound to"
-                        f" {array.dtype} of shape {list(array.shape)}"
-                    )
-                array[...] = result
-        self._results = [bound or OrtValue(result) for bound, result in zip(self._destinations.values(), results)]
+        buffers = {name: _writable(name, value) for name, value in self._destinations.items() if value is not None}
+        results = dict(zip(self._destinations, run(list(self._destinations), self._inputs, buffers)))
+        elsewhere = [name for name, buffer in buffers.items() if results[name] is not buffer]
+        for name in elsewhere:
+            _check_fit(name, results[name], buffers[name])
+        for name in elsewhere:
+            buffers[name][...] = results[name]
+        self._results = [bound or OrtValue(results[name]) for name, bound in self._destinations.items()]

@@ -15,7 +15,7 @@ from cliffless.runtime.cache import Cache
 from cliffless.runtime.context import check_not_stopped
 from cliffless.runtime.cpu import host_target_name
 from cliffless.runtime.device import require_runnable
-from cliffless.runtime.program import Json
+from cliffless.runtime.program import Array, Json
 from cliffless.session import loading
 from cliffless.session.binding import IOBinding
 from cliffless.session.options import RunOptions, SessionOptions, Settings, asks_for_shrinkage, thread_count
@@ -90,6 +90,16 @@ class InferenceSession:
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Returns the named outputs, or all of them for None, as new arrays. The inputs are left unchanged."""
+        return self.__run(output_names, input_feed, run_options)
+
+    def __run(
+        self,
+        output_names: Iterable[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+        buffers: Mapping[str, Array] | None = None,
+    ) -> list[Any]:
+        """An output may be written into its buffer, and is then that very array."""
         runner = self.__runner or self.__running()
         if run_options is not None:
             if not isinstance(run_options, RunOptions):
@@ -98,8 +108,9 @@ class InferenceSession:
         positions = None if output_names is None else self.__positions_of(output_names)
         if (overrides := self.__overrides) is not None:
             runner = overrides.runner_for(input_feed) or runner
+        bound = dict(zip(self.__positions_of(buffers), buffers.values())) if buffers else None
         try:
-            results = runner.run(input_feed, self.__profile, run_options)
+            results = runner.run(input_feed, self.__profile, run_options, bound)
         finally:
             if not self.__options.enable_cpu_mem_arena or (run_options and asks_for_shrinkage(run_options)):
                 self.__release_memory()
@@ -164,7 +175,7 @@ class InferenceSession:
 
     # These two bypass a subclass's `run`, as onnxruntime's do.
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        iobinding._run(partial(InferenceSession.run, self, run_options=run_options))
+        iobinding._run(lambda names, feed, buffers: self.__run(names, feed, run_options, buffers))
 
     def run_with_ort_values(
         self,

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from _thread import get_native_id
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cliffless.errors import InputError
@@ -32,11 +32,18 @@ class Profile:
         self._calls: list[_Call] = []
         self._events = 0
 
-    def run(self, executor: Executor, inputs: Sequence[Array], objects: list[Any], stop: Stop | None) -> list[Array]:
+    def run(
+        self,
+        executor: Executor,
+        inputs: Sequence[Array],
+        objects: list[Any],
+        stop: Stop | None,
+        into: Mapping[int, Array] | None,
+    ) -> list[Array]:
         if self._events >= _MOST_EVENTS:
-            return executor.run(inputs, objects, stop)
+            return executor.run(inputs, objects, stop, None, into)
         trace, start = Trace([], []), time.monotonic_ns()
-        results = executor.run(inputs, objects, stop, trace)
+        results = executor.run(inputs, objects, stop, trace, into)
         self._calls.append(_Call(get_native_id(), start, time.monotonic_ns(), executor.program.steps, trace))
         self._events += len(trace.spans) + 1
         return results

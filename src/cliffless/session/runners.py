@@ -16,6 +16,7 @@ from cliffless.runtime.executor import Executor
 from cliffless.runtime.host import patterns
 from cliffless.runtime.memory import CALLS_IN_PERIOD
 from cliffless.runtime.program import Array, Json, Program
+from cliffless.session.destinations import Bound, written_directly
 from cliffless.session.inputs import as_array, check_names, with_checked_shape
 from cliffless.session.loading import NO_VARIANT, Need, Variant
 
@@ -46,7 +47,7 @@ class Runner:
         dtype = None if "codec" in port["details"] else np.dtype(port["dtype"])
         return port["name"], dtype, len(dims), pick, pick(dims)
 
-    def run(self, feed: Feed, profile: Profile | None, stop: Stop | None) -> list[Any]:
+    def run(self, feed: Feed, profile: Profile | None, stop: Stop | None, bound: Bound | None = None) -> list[Any]:
         arrays: list[Array] = []
         objects: list[Any] = []
         try:
@@ -66,10 +67,11 @@ class Runner:
             ready = False
         if not ready:
             arrays = self._convert(feed, objects)
+        into = bound and written_directly(bound, self.outputs, arrays)
         if profile is None:
-            results = self.executor.run(arrays, objects, stop)
+            results = self.executor.run(arrays, objects, stop, None, into)
         else:
-            results = profile.run(self.executor, arrays, objects, stop)
+            results = profile.run(self.executor, arrays, objects, stop, into)
         for index, details in self._coded:
             results[index] = boundary.decode(details, results[index], objects)
         return results
@@ -141,12 +143,12 @@ class Variants:
         self._need, self._load, self._threads, self._variant = need, load, threads, variant
         self._recent = _Recent()
 
-    def run(self, feed: Feed, profile: Profile | None, stop: Stop | None) -> list[Any]:
+    def run(self, feed: Feed, profile: Profile | None, stop: Stop | None, bound: Bound | None = None) -> list[Any]:
         variant = narrow(self._variant, self._need, self.inputs, feed)
         values = [(array.shape, array.tobytes()) for array in variant.values.values()]
         key = (*values, *variant.shapes.items(), *variant.least_shapes.items())
         runner = self._recent.get(key, lambda: make_runner(self._load, self._threads, variant, self.inputs))
-        return runner.run(feed, profile, stop)
+        return runner.run(feed, profile, stop, bound)
 
     def release_memory(self) -> None:
         self._recent.release_memory()

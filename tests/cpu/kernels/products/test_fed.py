@@ -95,5 +95,7 @@ def test_the_former_name_of_dots_still_disables_it():
     b = Builder()
     node = fused_node(b, b.matmul(tensor(300, 300), tensor(300, 1)))
     backend = CpuBackend(TARGETS["x86-64-v3"], frozenset({"swapped"}))
-    task = backend.task(node.primitive, views_of(node, by_columns=False), View.new(node.output.shape, node.output.dtype))
+    task = backend.task(
+        node.primitive, views_of(node, by_columns=False), View.new(node.output.shape, node.output.dtype)
+    )
     assert {algorithm.name for _, algorithm in task.candidates()} == {"streaming", "matmul"}

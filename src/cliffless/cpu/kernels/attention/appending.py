@@ -43,7 +43,6 @@ def append(task: CpuTask) -> None:
     kernel = task.kernel()
     width = kernel.size(depth)
     old_capacity = kernel.argument(past.shape[2])
-    is_in_place = kernel.pointer(past).address.equals(kernel.pointer(output).address)
     with kernel.loop(*kernel.span(kernel.chunk, together, count)) as number:
         row, head, part = kernel.unravel(number, [kernel.argument(heads), kernel.argument(parts)])
         start = kernel.pointer(starts)[row * kernel.argument(starts.strides[0])]
@@ -51,6 +50,7 @@ def append(task: CpuTask) -> None:
             kernel.fail(row, _complaint(task.primitive), length, past.shape[2], capacity)
         old, new, result = (matrix_at(kernel, view, [row, head]) for view in (past, fresh, output))
         first, last = kernel.span(part, size, capacity)
+        is_in_place = old.address.equals(result.address) & old_capacity.equals(kernel.argument(capacity))
         with kernel.when(~is_in_place):
             middle = old_capacity.at_least(first).at_most(last)
             _copy(kernel, old + first * width, result + first * width, (middle - first) * width)
