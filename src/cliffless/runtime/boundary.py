@@ -61,15 +61,21 @@ def _encode(codec: str, value: Any, objects: list[Any]) -> Array:
     if outer == "map":
         return keep(objects, dict(value))
     if inner == "string":
-        texts = np.asarray(value, object)
-        if not all(isinstance(text, str | bytes) for text in texts.flat):
-            raise TypeError("every element must be str or bytes")
-        return keep_strings(objects, [t.decode() if isinstance(t, bytes) else str(t) for t in texts.flat], texts.shape)
+        return _encode_strings(np.asarray(value, object), objects)
     given, stored = _types(inner)
     if isinstance(value, np.ndarray) and value.dtype != given:
         raise TypeError(f"got {value.dtype}; convert it with .astype({given.name!r})")
     with np.errstate(invalid="ignore"):
         return np.asarray(value, given).astype(stored)
+
+
+def _encode_strings(array: Array, objects: list[Any]) -> Array:
+    texts = array.ravel().tolist()
+    if set(map(type, texts)) != {str}:
+        if not all(isinstance(text, str | bytes) for text in texts):
+            raise TypeError("every element must be str or bytes")
+        texts = [text.decode() if isinstance(text, bytes) else str(text) for text in texts]
+    return keep_strings(objects, texts, array.shape)
 
 
 def _decode(codec: str, array: Array, objects: list[Any]) -> Any:

@@ -13,7 +13,6 @@ import numpy as np
 from cliffless.runtime import boundary
 from cliffless.runtime.context import Stop
 from cliffless.runtime.executor import Executor
-from cliffless.runtime.host import patterns
 from cliffless.runtime.memory import CALLS_IN_PERIOD
 from cliffless.runtime.program import Array, Json, Program
 from cliffless.session.destinations import Bound, written_directly
@@ -31,7 +30,6 @@ _HIGHEST_BOUND = 1024
 
 class Runner:
     def __init__(self, program: Program, threads: int):
-        patterns.require_library(program.events)
         self.executor = Executor(program, threads)
         self.inputs, self.outputs, self.metadata = program.inputs, program.outputs, program.metadata
         self._checks = [self._quick_check(port) for port in program.inputs]

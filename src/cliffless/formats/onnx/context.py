@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from cliffless.formats.onnx.kinds import STRING, Kind, native_kind
 from cliffless.formats.variants import VariantBuilder
 from cliffless.graph import primitives as p
 from cliffless.graph.builder import Branch
-from cliffless.graph.formula import INT64, Array
+from cliffless.graph.formula import INT64, Array, DType
 from cliffless.graph.model import Node, Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Dim, Shape
@@ -20,6 +24,7 @@ Ints = Sequence[int]
 Floats = Sequence[float]
 Strings = Sequence[str]
 _NEVER_FOLDED = (p.Host, p.If, p.Loop, p.ReadSizes)
+_PICKING = (p.Gather, p.GatherElements, p.Slice, p.Reshape, p.Transpose)
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,14 @@ class Subgraph:
     ranks: tuple[int, ...]  # of its inputs, as declared
 
 
+class _Pick(NamedTuple):
+    """Strings that were picked from a constant table."""
+
+    texts: list[str]
+    positions: Value
+    size: int  # of the table, in bytes
+
+
 class RanksDifferError(Exception):
     """The sides of a branch give different ranks, so what follows has to be read once for each."""
 
@@ -54,6 +67,7 @@ class Context(VariantBuilder):
         self.kinds: dict[Value, Kind] = {}  # only of values whose storage does not tell
         # For a sequence of single slices: the tensor, the axis, and whether the members drop that axis.
         self.unbound: dict[Value, tuple[Value, int, bool]] = {}
+        self._picks: dict[Value, _Pick] = {}
         # What would be constant if stored weights were widened, and those of them that an operator needed so.
         self._deferred: dict[Value, Node] = {}
         self._widened: dict[Value, Value] = {}
@@ -132,8 +146,22 @@ class Context(VariantBuilder):
         return self.as_kind(constant(tensor.array), tensor.kind)
 
     def strings(self, texts: Strings, shape: Shape | None = None) -> Value:
-        (handles,) = self.host("strings", [], [(INT64, (len(texts),))], texts=list(texts))
+        listed = list(texts)
+        (handles,) = self.host("strings", [], [(INT64, (len(listed),))], texts=listed)
+        size = sum(map(sys.getsizeof, listed))
+        self._picks[handles] = _Pick(listed, constant(np.arange(len(listed)), INT64), size)
         return self.as_kind(handles if shape is None else self.reshape(handles, shape), STRING)
+
+    def emit(self, primitive: p.Primitive, inputs: Sequence[Value], shape: Iterable[Dim], dtype: DType) -> Value:
+        """Picks from constant strings by their positions, so that a call makes handles only for those that it picks."""
+        if not isinstance(primitive, _PICKING) or inputs[0] not in self._picks or self.folding_allowance <= 0:
+            return super().emit(primitive, inputs, shape, dtype)
+        texts, positions, size = self._picks[inputs[0]]
+        positions = super().emit(primitive, [positions, *inputs[1:]], shape, dtype)
+        (handles,) = self.host("strings_at", [positions], [(INT64, positions.shape)], texts=texts)
+        self._picks[handles] = _Pick(texts, positions, size)
+        self.folding_allowance -= size  # the program has a copy of them for each step
+        return handles
 
     def dims(self, given: Value | Sequence[Dim]) -> Shape:
         """The sizes in an attribute, or in a short tensor."""

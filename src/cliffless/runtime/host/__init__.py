@@ -3,6 +3,9 @@
 Stored programs call them by name, so a name and its meaning never change. A step takes its input arrays by
 position and its attributes by keyword; one that handles strings, sequences, optionals or maps first takes
 `objects`, the list that the call's int64 handles point into. Inputs may lie in memory that is reused later.
+
+A step that has a table or a pattern comes in two parts. Its function takes the attributes, at load, and returns what
+takes the inputs.
 """
 
 from __future__ import annotations
@@ -23,10 +26,12 @@ _PLAIN = {
 }
 _WITH_OBJECTS = {
     "containers": "sequence_construct sequence_insert sequence_erase sequence_length sequence_at sequence_concat "
-    "sequence_split optional_wrap optional_has optional_get zip_map vectorize_map",
-    "text": "strings string_equal string_concat string_split string_normalize regex_match format_numbers "
-    "parse_numbers unique look_up count_ngrams tokenize",
+    "sequence_split optional_wrap optional_has optional_get zip_map",
+    "text": "strings string_equal string_concat string_split regex_match format_numbers parse_numbers unique tokenize",
+    "tables": "strings_at look_up vectorize_map string_normalize count_ngrams",
 }
+_PREPARED = {*_WITH_OBJECTS["tables"].split(), "regex_match", "tokenize"}
+_MISFITS = (ValueError, TypeError, LookupError, OverflowError, AttributeError)
 _MODULES = {name: module for module, names in (_PLAIN | _WITH_OBJECTS).items() for name in names.split()}
 
 
@@ -43,7 +48,10 @@ class Step:
         found = find(function)
         self._function = function
         self._takes_objects = _MODULES[function] in _WITH_OBJECTS
-        self._perform = found(**attributes) if isinstance(found, type) else partial(found, **attributes)
+        try:
+            self._perform = found(**attributes) if function in _PREPARED else partial(found, **attributes)
+        except _MISFITS as error:
+            raise InputError(f"{function} cannot take its attributes: {error}") from error
 
     def __call__(self, inputs: Sequence[Array], objects: list[Any]) -> list[Array]:
         try:
@@ -51,7 +59,7 @@ class Step:
                 results = self._perform(objects, *inputs) if self._takes_objects else self._perform(*inputs)
         except InputError:
             raise
-        except (ValueError, TypeError, LookupError, OverflowError, AttributeError) as error:
+        except _MISFITS as error:
             shapes = ", ".join(f"{array.dtype}{list(array.shape)}" for array in inputs)
             raise InputError(f"{self._function} cannot take these inputs of {shapes}: {error}") from error
         return list(map(np.asarray, results)) if isinstance(results, tuple) else [np.asarray(results)]

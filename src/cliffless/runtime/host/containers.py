@@ -84,8 +84,3 @@ def optional_get(objects: Objects, handle: Array, *, rank: int | None) -> Array:
 
 def zip_map(objects: Objects, rows: Array, *, keys: list[Any]) -> Array:
     return keep(objects, Members.of(keep(objects, dict(zip(keys, row))) for row in rows.tolist()))
-
-
-def vectorize_map(objects: Objects, handle: Array, *, keys: list[Any], dtype: str) -> Array:
-    entries = objects[handle.item()]
-    return np.array([[entries.get(key, 0) for key in keys]], dtype)

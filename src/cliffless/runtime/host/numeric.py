@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy import fft, random  # NumPy would import them in the first call
 
 from cliffless.runtime.program import Array
 
@@ -17,14 +18,14 @@ def inverse(x: Array) -> Array:
 
 def fourier_transform(x: Array, *, inverse: bool) -> Array:
     """Along the axis before the last, which holds the real and the imaginary part."""
-    result = (np.fft.ifft if inverse else np.fft.fft)(x[..., 0] + 1j * x[..., 1].astype(float))
+    result = (fft.ifft if inverse else fft.fft)(x[..., 0] + 1j * x[..., 1].astype(float))
     return np.stack([result.real, result.imag], -1).astype(x.dtype)
 
 
 def random_uniform(shape: Array, *, seed: int | None, node: str) -> Array:
     """float32 from 0 up to 1. `node` keeps the steps of two nodes from looking alike."""
-    return np.asarray(np.random.default_rng(seed).random(tuple(shape), np.float32))
+    return np.asarray(random.default_rng(seed).random(tuple(shape), np.float32))
 
 
 def random_normal(shape: Array, *, seed: int | None, node: str) -> Array:
-    return np.asarray(np.random.default_rng(seed).standard_normal(tuple(shape), np.float32))
+    return np.asarray(random.default_rng(seed).standard_normal(tuple(shape), np.float32))

@@ -6,7 +6,8 @@ handle to that array; any other optional is the handle of its content; an empty 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from cliffless.errors import InputError
 from cliffless.runtime.program import Array
 
 Objects = list[Any]
+Prepared = Callable[..., Array]  # a step that has done, at load, all that depends on its attributes alone
 
 
 class Members(NamedTuple):
@@ -50,7 +52,13 @@ def keep_strings(objects: Objects, texts: Iterable[str], shape: tuple[int, ...] 
     return np.arange(start, len(objects), dtype=np.int64).reshape(shape)
 
 
+def string_list(objects: Objects, handles: Array) -> list[str]:
+    """The texts, flattened."""
+    places = handles.ravel().tolist()
+    if len(places) < 2:  # `itemgetter` gives a tuple only of more
+        return [objects[place] for place in places]
+    return list(itemgetter(*places)(objects))
+
+
 def string_array(objects: Objects, handles: Array) -> Array:
-    texts = np.empty(handles.size, object)
-    texts[:] = [objects[handle] for handle in handles.ravel().tolist()]
-    return texts.reshape(handles.shape)
+    return np.fromiter(string_list(objects, handles), object, handles.size).reshape(handles.shape)

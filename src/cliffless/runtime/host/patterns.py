@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache, partial
+from functools import partial
 from typing import Any
 
 from cliffless.errors import UnsupportedError
-from cliffless.runtime.program import Json
 
 # One character of a plain set, or a run of them, as most tokenizers have. Such a pattern means the same to Python's
 # `re`, which finds all of its matches in one call. RE2 takes a call for each.
@@ -23,15 +22,10 @@ _ANY_CHARACTER = re.escape("(?s).")
 _SIMPLE = re.compile(rf"({_LITERAL}|{_ESCAPE}|{_CLASS})\+?|{_ANY_CHARACTER}", re.ASCII)
 
 
-def require_library(events: Iterable[Json]) -> None:
-    """Imports RE2 if a program's host steps use it, so that its absence is an error of the load."""
-    if any(event["kind"] == "host" and event["attributes"].get("dialect") == "re2" for event in events):
-        _re2()
-
-
 def full_matcher(dialect: str, pattern: str) -> Callable[[str], bool]:
     if dialect == "python":
-        return lambda text: re.fullmatch(pattern, text, re.ASCII) is not None
+        plain = re.compile(pattern, re.ASCII)
+        return lambda text: plain.fullmatch(text) is not None
     expression = _compiled(pattern)
     return lambda text: expression.fullmatch(text.encode()) is not None
 
@@ -39,13 +33,16 @@ def full_matcher(dialect: str, pattern: str) -> Callable[[str], bool]:
 def tokenizer(dialect: str, pattern: str, separators: list[str], shortest: int) -> Callable[[str], list[str]]:
     """A function that gives a text's tokens of at least `shortest` characters."""
     if dialect == "python":
-        return partial(_python_tokens, pattern, separators, shortest)
-    if pattern:
-        return partial(_matches, pattern, shortest)
-    return partial(_parts, separators, shortest)
+        whole = re.compile(pattern, re.ASCII) if pattern else None
+        return partial(_python_tokens, whole, [re.compile(each, re.ASCII) for each in separators], shortest)
+    _re2()  # a model needs it whatever its patterns are, so that what counts as simple can change
+    if not pattern:
+        return partial(_parts, list(map(_splitter, separators)), shortest)
+    if simple := _simple(pattern):
+        return lambda text: [token for token in simple.findall(text) if len(token) >= shortest]
+    return partial(_matches, _compiled(pattern), shortest)
 
 
-@cache
 def _re2() -> Any:
     try:
         import re2
@@ -54,7 +51,6 @@ def _re2() -> Any:
     return re2
 
 
-@lru_cache
 def _compiled(pattern: str) -> Any:
     options = _re2().Options()
     options.longest_match = True
@@ -71,19 +67,16 @@ def _next_character(data: bytes, position: int) -> int:
     return position
 
 
-@lru_cache
 def _simple(pattern: str) -> re.Pattern[str] | None:
     return re.compile(pattern, re.ASCII) if _SIMPLE.fullmatch(pattern) else None
 
 
-def _matches(pattern: str, shortest: int, text: str) -> list[str]:
-    if simple := _simple(pattern):
-        return [token for token in simple.findall(text) if len(token) >= shortest]
+def _matches(expression: Any, shortest: int, text: str) -> list[str]:
     data = text.encode()
     tokens = []
     position = 0
     while position < len(data):
-        for match in _compiled(pattern).finditer(data, position):
+        for match in expression.finditer(data, position):
             start, end = match.span()
             token = data[start:end].decode()
             if len(token) < shortest:  # a longer match may begin inside this one
@@ -95,11 +88,14 @@ def _matches(pattern: str, shortest: int, text: str) -> list[str]:
     return tokens
 
 
-def _parts(separators: list[str], shortest: int, text: str) -> list[str]:
+def _splitter(separator: str) -> Callable[[str], Iterable[str]]:
+    simple = _simple(separator)
+    return simple.split if simple else partial(_between, _compiled(separator))
+
+
+def _parts(splitters: list[Callable[[str], Iterable[str]]], shortest: int, text: str) -> list[str]:
     tokens = [text]
-    for separator in separators:
-        simple = _simple(separator)
-        split = simple.split if simple else partial(_between, _compiled(separator))
+    for split in splitters:
         tokens = [part for token in tokens for part in split(token) if len(part) >= shortest]
     return tokens
 
@@ -115,12 +111,14 @@ def _between(separator: Any, text: str) -> Iterator[str]:
     yield data[position:].decode()
 
 
-def _python_tokens(pattern: str, separators: list[str], shortest: int, text: str) -> list[str]:
-    def between(text: str, separator: str) -> list[str]:
-        edges = [0, *(edge for match in re.finditer(separator, text, re.ASCII) for edge in match.span()), len(text)]
+def _python_tokens(
+    pattern: re.Pattern[str] | None, separators: list[re.Pattern[str]], shortest: int, text: str
+) -> list[str]:
+    def between(text: str, separator: re.Pattern[str]) -> list[str]:
+        edges = [0, *(edge for match in separator.finditer(text) for edge in match.span()), len(text)]
         return [text[start:end] for start, end in zip(edges[::2], edges[1::2])]
 
-    tokens = [match[0] for match in re.finditer(pattern, text, re.ASCII)] if pattern else [text]
+    tokens = [match[0] for match in pattern.finditer(text)] if pattern else [text]
     for separator in separators:
         tokens = [part for token in tokens for part in between(token, separator)]
     return [token for token in tokens if len(token) >= shortest]

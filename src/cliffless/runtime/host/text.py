@@ -1,14 +1,12 @@
-"""Strings, and look-ups that take either strings or numbers."""
+"""Strings, and `unique`, which takes either strings or numbers."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
 from cliffless.errors import InputError
 from cliffless.runtime.host import patterns
-from cliffless.runtime.host.objects import Objects, keep_strings, string_array
+from cliffless.runtime.host.objects import Objects, Prepared, keep_strings, string_array, string_list
 from cliffless.runtime.program import Array
 
 _SPELLINGS = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
@@ -37,37 +35,29 @@ def string_split(objects: Objects, x: Array, *, delimiter: str, most: int) -> tu
 
 
 def tokenize(
-    objects: Objects,
-    x: Array,
-    *,
-    pattern: str,
-    separators: list[str],
-    shortest: int,
-    marked: bool,
-    filler: str,
-    dialect: str = "python",
-) -> Array:
+    *, pattern: str, separators: list[str], shortest: int, marked: bool, filler: str, dialect: str = "python"
+) -> Prepared:
     """Each string's matches of `pattern`, or else its parts between the `separators`, which apply in turn."""
     split = patterns.tokenizer(dialect, pattern, separators, max(shortest, 1))
-    rows = [split(text) for text in string_array(objects, x).flat]
-    if marked and (any(rows) or dialect == "python"):
-        rows = [["\2", *row, "\3"] for row in rows]
-    width = max(map(len, rows), default=0)
-    return keep_strings(
-        objects, [token for row in rows for token in row + [filler] * (width - len(row))], (*x.shape, width)
-    )
+
+    def step(objects: Objects, x: Array) -> Array:
+        rows = list(map(split, string_list(objects, x)))
+        if marked and (any(rows) or dialect == "python"):
+            rows = [["\2", *row, "\3"] for row in rows]
+        width = max(map(len, rows), default=0)
+        padded = [token for row in rows for token in row + [filler] * (width - len(row))]
+        return keep_strings(objects, padded, (*x.shape, width))
+
+    return step
 
 
-def string_normalize(objects: Objects, x: Array, *, case: str, case_sensitive: bool, stopwords: list[str]) -> Array:
-    fold = str if case_sensitive else str.lower
-    dropped, change = set(map(fold, stopwords)), {"LOWER": str.lower, "UPPER": str.upper}.get(case, str)
-    kept = [change(text) for text in string_array(objects, x).flat if fold(text) not in dropped]
-    return keep_strings(objects, kept or [""], (*x.shape[:-1], -1))
-
-
-def regex_match(objects: Objects, x: Array, *, pattern: str, dialect: str = "python") -> Array:
+def regex_match(*, pattern: str, dialect: str = "python") -> Prepared:
     matches = patterns.full_matcher(dialect, pattern)
-    return np.array([matches(text) for text in string_array(objects, x).flat], bool).reshape(x.shape)
+
+    def step(objects: Objects, x: Array) -> Array:
+        return np.array(list(map(matches, string_list(objects, x))), bool).reshape(x.shape)
+
+    return step
 
 
 def format_numbers(objects: Objects, x: Array, *, dtype: str) -> Array:
@@ -94,26 +84,3 @@ def unique(objects: Objects, x: Array, *, axis: int, ordered: bool, strings: boo
     _, first, inverse, counts = np.unique(x, True, True, True, axis if x.ndim > 1 else None)
     order = np.arange(len(first)) if ordered else np.argsort(first)
     return tuple(part.astype(np.int64) for part in (first[order], np.argsort(order)[inverse.ravel()], counts[order]))
-
-
-def look_up(objects: Objects, x: Array, *, keys: list[Any], strings: bool) -> Array:
-    """Each element's position in `keys`, or the number of keys. A key of None stands for NaN."""
-    positions = {key: position for position, key in enumerate(keys)}
-    items = (string_array(objects, x) if strings else x).ravel().tolist()
-    found = [positions.get(item if item == item else None, len(keys)) for item in items]
-    return np.array(found, np.int64).reshape(x.shape)
-
-
-def count_ngrams(
-    objects: Objects, x: Array, *, grams: list[list[Any]], columns: list[int], width: int, skips: int, strings: bool
-) -> Array:
-    """For each row, how often each of `grams` occurs with up to `skips` items between its members."""
-    table = dict(zip(map(tuple, grams), columns))
-    counts = np.zeros((len(x), width), np.float32)
-    for row, items in zip(counts, (string_array(objects, x) if strings else x).tolist()):
-        for length in {len(gram) for gram in table}:
-            for step in range(1, min(skips + 1, len(items)) + 1 if length > 1 else 2):
-                for gram in zip(*(items[place * step :] for place in range(length))):
-                    if gram in table:
-                        row[table[gram]] += 1
-    return counts
