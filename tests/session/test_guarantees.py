@@ -1,5 +1,6 @@
 """The cause of each cliff, pinned without a clock."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def compile_source(source, **fields):
 def python_calls(session, x):
     """Every function, in Python or in C, that Python enters during one call."""
     calls = []
+    gc.collect()  # or a collection in the call would run the callbacks of an earlier compile
     sys.setprofile(lambda frame, event, function: calls.append((event, frame.f_code.co_qualname)))
     try:
         session.run(None, {"x": x})

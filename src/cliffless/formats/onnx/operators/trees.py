@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cliffless.formats.layers.batches import in_batches
 from cliffless.formats.layers.movement import along
 from cliffless.formats.onnx.context import Context, Floats, Ints, Strings, Tensor
 from cliffless.formats.onnx.operators.classical import TRANSFORMS, as_rows, labelled, transformed
@@ -24,6 +25,7 @@ _MEMBER, _LEAF = 6, 7
 _TAKES_TRUE = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 1, 0], [0, 0, 0]], bool)
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _MOST_WEIGHTS = 2**28  # nodes times targets
+_DESCENT_ELEMENTS = 4  # that a step down needs for each sample and tree, beside the thresholds
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,9 @@ def _depth(b: Context, forest: _Forest) -> int:
     return depth
 
 
-def _leaves(b: Context, x: Value, forest: _Forest) -> Value:
+def _leaves(b: Context, rows: Value, forest: _Forest) -> Value:
     """The leaf that each sample reaches in each tree."""
-    rows, own = as_rows(b, x), np.arange(len(forest.modes))
+    own = np.arange(len(forest.modes))
     (count, width), is_leaf = rows.shape, forest.modes == _LEAF
     features = np.where(is_leaf, 0, forest.features)
     if features.min() < 0:
@@ -80,11 +82,50 @@ def _scores(b: Context, x: Value, forest: _Forest, votes: tuple[Any, Any, Any], 
     if not 0 < len(forest.modes) * targets <= _MOST_WEIGHTS or min(votes[1], default=0) < 0:
         b.fail(f"expected from 1 to {_MOST_WEIGHTS} nodes times targets, and no negative target")
     combine, nothing = {"MIN": (np.minimum, math.inf), "MAX": (np.maximum, -math.inf)}.get(aggregate, (np.add, 0.0))
-    weights = np.full((len(forest.modes), targets), nothing, dtype)
-    combine.at(weights, (votes[0], votes[1]), votes[2])
-    reached = b.gather(constant(weights), _leaves(b, x, forest), 0)
-    scores = b.reduce("mean" if aggregate == "AVERAGE" else aggregate.lower(), reached, [1], keep=False)
+    operation = "sum" if aggregate == "AVERAGE" else aggregate.lower()
+    leaves, voted, values = np.array(votes[0], np.int64), np.array(votes[1], np.int64), votes[2]
+    groups = _trees_by_target(b, forest, leaves, voted, targets)
+    # A last row, of no weight, is for the trees that fill up the groups.
+    weights = np.full((len(forest.modes) + 1, targets if groups is None else 1), nothing, dtype)
+    combine.at(weights[:-1], (leaves, voted if groups is None else 0), values)
+    trees = len(forest.roots)
+
+    def combined(rows: Value) -> Value:
+        reached = _leaves(b, rows, forest)
+        if groups is None:
+            return b.reduce(operation, b.gather(constant(weights), reached, 0), [1], keep=False)
+        grouped = b.gather(b.pad(reached, (0, 0), (0, 1), len(forest.modes)), constant(groups), 1)
+        return b.reduce(operation, b.gather(constant(weights.ravel()), grouped, 0), [2], keep=False)
+
+    tree_elements = _DESCENT_ELEMENTS + forest.thresholds.shape[1] + weights.shape[1]
+    scores = in_batches(b, as_rows(b, x), trees * tree_elements, combined)
+    if aggregate == "AVERAGE":
+        return b.divide(scores, trees)
     return b.map("select", b.map("equal", scores, nothing), 0, scores) if nothing else scores
+
+
+def _trees_by_target(b: Context, forest: _Forest, leaves: Array, voted: Array, targets: int) -> Array | None:
+    """A row of trees for each target, where each tree votes for only one, as in boosting. None if not.
+
+    Short rows are filled up with the number of trees.
+    """
+    if targets == 1 or voted.max(initial=0) >= targets:
+        return None
+    lowest, highest = np.full(len(forest.modes), targets), np.zeros(len(forest.modes), np.int64)
+    np.minimum.at(lowest, leaves, voted)
+    np.maximum.at(highest, leaves, voted)
+    branches = np.flatnonzero(forest.modes != _LEAF)
+    if_false, if_true = forest.children[branches].T
+    for _ in range(_depth(b, forest)):  # each round carries the leaves' targets up a level
+        lowest[branches] = np.minimum(lowest[if_false], lowest[if_true])
+        highest[branches] = np.maximum(highest[if_false], highest[if_true])
+    owners = highest[forest.roots]
+    counts = np.bincount(owners, minlength=targets)
+    if (lowest[forest.roots] < owners).any():
+        return None
+    groups = np.full((targets, counts.max()), len(owners))
+    groups[np.arange(counts.max()) < counts[:, None]] = np.argsort(owners, kind="stable")
+    return groups
 
 
 def _listed_scores(
