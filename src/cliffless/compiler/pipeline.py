@@ -15,6 +15,7 @@ from cliffless.graph.model import Graph, Model, Port, Source, Value
 from cliffless.graph.sizes import Size
 from cliffless.passes.constants import Budget, compute_constants
 from cliffless.passes.rewriting import everywhere
+from cliffless.passes.vocabularies import look_up_at_inputs
 from cliffless.plan.lowering import Lowering, external
 from cliffless.plan.schedule import Schedule, updated_inputs
 from cliffless.plan.sequencer import Sequencer
@@ -99,6 +100,7 @@ def compile_model(
     budget: Budget | None = None,
 ) -> Compilation:
     """`dump` sees the graph after each pass. `choose` gives each task its steps, by default the cheapest."""
+    model = look_up_at_inputs(model)
     graph = model.graph
     budget = budget or Budget.for_weights(model.weight_bytes)
 

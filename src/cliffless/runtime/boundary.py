@@ -1,11 +1,14 @@
 """Converts the inputs and outputs that are not plain arrays of a native type.
 
-A port's `codec` is its type as ONNX Runtime spells it, such as "seq(tensor(float))".
+A port's `codec` is its type as ONNX Runtime spells it, such as "seq(tensor(float))". Or it is "vocabulary", for
+strings that the graph takes as their positions in the port's `keys`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import struct
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,12 +18,26 @@ from cliffless.runtime.host.objects import Members, keep, keep_strings, members,
 from cliffless.runtime.program import Array
 
 
+class Vocabulary:
+    def __init__(self, keys: Sequence[str]):
+        self._position_of = {key: position for position, key in enumerate(keys)}.get
+        self._missing = repeat(len(keys))
+
+    def positions(self, array: Array) -> Array:
+        """Of each string, or the number of keys. Raises `TypeError` for anything but strings."""
+        texts = array.ravel().tolist()
+        "".join(texts)  # the quickest check of their types
+        packed = struct.pack(f"{len(texts)}q", *map(self._position_of, texts, self._missing))
+        return np.ndarray(array.shape, np.int64, packed)
+
+
 def encode(details: Mapping[str, Any], value: Any, objects: list[Any]) -> Array:
-    """What the graph takes for a caller's value."""
+    """What the graph takes for a caller's value, or what a port's `Vocabulary` does."""
     try:
         return _encode(details["codec"], value, objects)
     except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"expected {details['codec']}: {error}") from None
+        expected = "tensor(string)" if details["codec"] == "vocabulary" else details["codec"]
+        raise InputError(f"expected {expected}: {error}") from None
 
 
 def decode(details: Mapping[str, Any], array: Array, objects: list[Any]) -> Any:
@@ -60,8 +77,11 @@ def _encode(codec: str, value: Any, objects: list[Any]) -> Array:
         return keep(objects, Members.of([_encode(inner, item, objects) for item in value]))
     if outer == "map":
         return keep(objects, dict(value))
-    if inner == "string":
-        return _encode_strings(np.asarray(value, object), objects)
+    if inner == "string" or outer == "vocabulary":
+        array = np.asarray(value, object)
+        if outer == "vocabulary":
+            return np.array(_texts(array), object).reshape(array.shape)
+        return keep_strings(objects, _texts(array), array.shape)
     given, stored = _types(inner)
     if isinstance(value, np.ndarray) and value.dtype != given:
         raise TypeError(f"got {value.dtype}; convert it with .astype({given.name!r})")
@@ -69,13 +89,13 @@ def _encode(codec: str, value: Any, objects: list[Any]) -> Array:
         return np.asarray(value, given).astype(stored)
 
 
-def _encode_strings(array: Array, objects: list[Any]) -> Array:
-    texts = array.ravel().tolist()
+def _texts(array: Array) -> list[str]:
+    texts: list[Any] = array.ravel().tolist()
     if set(map(type, texts)) != {str}:
         if not all(isinstance(text, str | bytes) for text in texts):
             raise TypeError("every element must be str or bytes")
         texts = [text.decode() if isinstance(text, bytes) else str(text) for text in texts]
-    return keep_strings(objects, texts, array.shape)
+    return texts
 
 
 def _decode(codec: str, array: Array, objects: list[Any]) -> Any:

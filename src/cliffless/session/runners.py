@@ -34,6 +34,11 @@ class Runner:
         self.inputs, self.outputs, self.metadata = program.inputs, program.outputs, program.metadata
         self._checks = [self._quick_check(port) for port in program.inputs]
         self._coded = [(i, port["details"]) for i, port in enumerate(program.outputs) if "codec" in port["details"]]
+        self._vocabularies = [
+            (index, boundary.Vocabulary(port["details"]["keys"]).positions)
+            for index, port in enumerate(program.inputs)
+            if port["details"].get("codec") == "vocabulary"
+        ]
         self.executor.prepare()
 
     @staticmethod
@@ -42,7 +47,10 @@ class Runner:
         dims = tuple(port["dims"])
         fixed = [axis for axis, size in enumerate(dims) if size is not None]
         pick: Callable[[Any], Any] = itemgetter(*fixed) if fixed else len
-        dtype = None if "codec" in port["details"] else np.dtype(port["dtype"])
+        codec = port["details"].get("codec")
+        dtype: object = None if codec else np.dtype(port["dtype"])
+        if codec == "vocabulary":
+            dtype = np.dtype(object)
         return port["name"], dtype, len(dims), pick, pick(dims)
 
     def run(self, feed: Feed, profile: Profile | None, stop: Stop | None, bound: Bound | None = None) -> list[Any]:
@@ -61,6 +69,8 @@ class Runner:
                     break
                 arrays.append(array)
             ready = len(arrays) == len(feed) == len(self._checks)
+            for index, positions in self._vocabularies:
+                arrays[index] = positions(arrays[index])
         except (LookupError, TypeError):
             ready = False
         if not ready:
@@ -80,7 +90,10 @@ class Runner:
     def _convert(self, feed: Feed, objects: list[Any]) -> list[Array]:
         check_names(self.inputs, feed)
         arrays = [as_array(port, feed.get(port["name"]), objects) for port in self.inputs]
-        return list(map(with_checked_shape, self.inputs, arrays))
+        arrays = list(map(with_checked_shape, self.inputs, arrays))
+        for index, positions in self._vocabularies:
+            arrays[index] = positions(arrays[index])
+        return arrays
 
 
 def narrow(variant: Variant, need: Need, ports: list[Json], feed: Feed) -> Variant:

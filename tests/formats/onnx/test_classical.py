@@ -178,3 +178,72 @@ def test_the_radial_kernel_is_right_far_from_the_origin_and_at_infinity():
     source = radial(vectors)
     (result,) = InferenceSession(source).run(None, {"x": x})
     np.testing.assert_allclose(result, reference(source, {"x": x})[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1, 2**51], ids=["dense", "hashed"])
+def test_integers_are_looked_up_in_compiled_code(spread):
+    keys = np.random.default_rng(0).permutation(np.arange(-4096, 4096))[:3000] * spread
+    source = single("LabelEncoder", onnx.TensorProto.INT64, ["N"], keys_int64s=keys.tolist(), values_int64s=range(3000))
+    session = InferenceSession(source)
+    assert not any(step["host"] for step in program_of(session).steps)
+    for x in np.concatenate([keys, keys + 1, keys - 1, [-(2**63), 2**63 - 1]]), keys[:0]:
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], reference(source, {"x": x})[0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "shortest", "longest", "skips", "on_host"),
+    [("TF", 1, 1, 0, False), ("TFIDF", 1, 3, 2, False), ("IDF", 3, 3, 0, False), ("TFIDF", 1, 3, 20, True)],
+)
+@pytest.mark.parametrize("texts", [True, False])
+def test_ngrams_are_counted_as_in_onnxruntime(mode, shortest, longest, skips, on_host, texts):
+    rng = np.random.default_rng(0)
+    items = np.array(words(7), object) if texts else np.arange(-3, 4) * 2**40
+    grams = [np.unique(rng.integers(0, 6, (4 * length**2, length)), axis=0) for length in (1, 2, 3)]
+    pool = items[np.concatenate([each.ravel() for each in grams])].tolist()
+    count = sum(map(len, grams))
+    source = single(
+        "TfIdfVectorizer",
+        STRING if texts else onnx.TensorProto.INT64,
+        ["N", "L"],
+        domain="",
+        mode=mode,
+        min_gram_length=shortest,
+        max_gram_length=longest,
+        max_skip_count=skips,
+        ngram_counts=[0, grams[0].size, grams[0].size + grams[1].size],
+        ngram_indexes=rng.permutation(count).tolist(),
+        weights=noise(count).tolist(),
+        **{"pool_strings" if texts else "pool_int64s": pool},
+    )
+    session = InferenceSession(source)
+    assert any(step["host"] for step in program_of(session).steps) == on_host
+    for shape in (3, 50), (1, 3), (2, 1), (2, 0):
+        feed = {"x": rng.choice(items, shape)}
+        assert_close(session.run(None, feed), reference(source, feed), 1e-6)
+
+
+def test_texts_that_are_looked_up_as_they_are_fed_take_any_form_and_are_checked():
+    session = InferenceSession(single("LabelEncoder", STRING, [2], keys_strings=["a", "é"], values_int64s=[5, 6]))
+    assert not any(step["host"] for step in program_of(session).steps)
+    assert session.get_inputs()[0].type == "tensor(string)"
+    for x in ["é", "b"], np.array(["é", "b"]), np.array(["é".encode(), b"b"], object):
+        assert session.run(None, {"x": x})[0].tolist() == [6, -1]
+    with pytest.raises(InputError, match=r"input 'x'.*str or bytes"):
+        session.run(None, {"x": np.array(["a", 1], object)})
+    with pytest.raises(InputError, match="must have 2 along axis 0"):
+        session.run(None, {"x": np.array(["a"], object)})
+
+
+def test_texts_that_are_also_an_output_stay_texts():
+    encoder = helper.make_node("LabelEncoder", ["x"], ["y"], domain=ML, keys_strings=["w3"], values_int64s=[5])
+    session = InferenceSession(graph_of([encoder, helper.make_node("Identity", ["x"], ["z"])], STRING, ["N"], "yz"))
+    numbers, texts = session.run(None, {"x": TEXTS})
+    assert (numbers.tolist(), texts.tolist()) == ([-1, 5, -1, 5], TEXTS.tolist())
+
+
+def test_the_zeros_under_the_counts_are_not_stored():
+    attributes = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "ngram_counts": [0], "mode": "TF"}
+    source = single(
+        "TfIdfVectorizer", STRING, [8, 4], domain="", ngram_indexes=[99_999], pool_strings=["a"], **attributes
+    )
+    assert len(program_of(InferenceSession(source)).weights) < 10_000

@@ -12,6 +12,7 @@ from cliffless.cpu.kernels.tensors.indices import OUT_OF_RANGE
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
+from cliffless.plan.views import View
 
 _NARROWEST_SHARE = 256  # of the columns, below which threads would only contend for cache lines
 
@@ -24,7 +25,7 @@ def scatter(task: CpuTask) -> None:
     matrix, indices, rows = task.inputs
     indices = task.dense(indices)
     rows = task.channels_last(rows)
-    output = task.copy(matrix, task.output)
+    output = task.copy(_compact(matrix), task.output)
     size, columns = output.shape
     widest = sizes.maximum(per_chunk(indices.count) * task.lanes, _NARROWEST_SHARE)
     width, chunks = even_blocks(columns, widest, 4 * task.lanes)
@@ -40,6 +41,14 @@ def scatter(task: CpuTask) -> None:
         destination = kernel.pointer(output) + index * kernel.size(output.strides[0]) + first
         _update_row(kernel, operation, source, destination, last - first)
     task.add(kernel, chunks, "rows written in order, by checked indices", flops=rows.count if operation else 0)
+
+
+def _compact(matrix: View) -> View:
+    """A constant that is one number all over, such as the zeros under a histogram, is stored as that number."""
+    known = matrix.array
+    if known is None or not known.size or any(stride and size > 1 for stride, size in zip(known.strides, known.shape)):
+        return matrix
+    return View.of_constant(known[:1, :1]).broadcast(matrix.shape)
 
 
 def _update_row(kernel: Kernel, operation: str | None, source: Pointer, destination: Pointer, count: Index) -> None:

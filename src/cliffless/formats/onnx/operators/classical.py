@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cliffless.formats.layers.hashing import positions_in
 from cliffless.formats.onnx.context import Context, Floats, Ints, Strings, Tensor
 from cliffless.formats.onnx.kinds import STRING, Kind
 from cliffless.formats.onnx.operators.elementwise import is_nan
@@ -50,15 +51,23 @@ def labelled(b: Context, chosen: Value, numbers: Ints, texts: Strings) -> Value:
     return b.as_kind(b.gather(table, b.cast(chosen, INT64), 0), b.kind(table))
 
 
+def look_up(b: Context, x: Value, keys: Sequence[object]) -> Value:
+    """Each element's position in `keys`, or the number of keys."""
+    is_text = b.kind(x) == STRING
+    if not is_text and x.dtype.kind == "i" and all(isinstance(key, int) for key in keys):
+        return positions_in(b, b.cast(x, INT64), np.array(keys, INT64))
+    listed = [key if key == key else None for key in keys]
+    return b.host("look_up", [x], [(INT64, x.shape)], keys=listed, strings=is_text)[0]
+
+
 def _translated(b: Context, x: Value, keys: Sequence[object], table: Value) -> Value:
     """`table` has a value for each key, and then the default."""
     if table.count != len(keys) + 1:
         b.fail(f"it has {len(keys)} keys for {table.count - 1} values")
-    options = {"keys": [key if key == key else None for key in keys], "strings": b.kind(x) == STRING}
-    return b.as_kind(b.gather(table, b.host("look_up", [x], [(INT64, x.shape)], **options)[0], 0), b.kind(table))
+    return b.as_kind(b.gather(table, look_up(b, x, keys), 0), b.kind(table))
 
 
-@operator("LabelEncoder", domain=ML, host="always", sets_kinds=True)
+@operator("LabelEncoder", domain=ML, host="on strings or floats", sets_kinds=True)
 def label_encoder(
     b: Context,
     x: Value,
@@ -103,7 +112,7 @@ def label_encoder(
     return _translated(b, x, keys, b.stored(Tensor(table if kind == STRING else table.astype(kind.storage), kind)))
 
 
-@operator("CategoryMapper", domain=ML, host="always", sets_kinds=True)
+@operator("CategoryMapper", domain=ML, host="on strings", sets_kinds=True)
 def category_mapper(
     b: Context,
     x: Value,

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import re
-from itertools import pairwise
 
-import numpy as np
-
-from cliffless.formats.onnx.context import Context, Floats, Ints, Strings
+from cliffless.formats.onnx.context import Context, Strings
 from cliffless.formats.onnx.kinds import STRING, text
 from cliffless.formats.onnx.registry import MICROSOFT, operator
-from cliffless.graph.formula import BOOL, FLOAT32, INT64
+from cliffless.graph.formula import BOOL, INT64
 from cliffless.graph.model import Value
-from cliffless.graph.recorder import constant
-
-_MOST_COLUMNS = 2**26
 
 
 def _expect_strings(b: Context, *values: Value) -> None:
@@ -100,38 +94,3 @@ def tokenizer(
     patterns = {"pattern": tokenexp, "separators": list(separators), "dialect": _dialect(b, [tokenexp, *separators])}
     options = {"shortest": mincharnum, "marked": bool(mark), "filler": pad_value}
     return b.as_kind(b.host("tokenize", [x], [(INT64, (*x.shape, None))], **patterns, **options)[0], STRING)
-
-
-@operator("TfIdfVectorizer", host="to count")
-def tf_idf_vectorizer(
-    b: Context,
-    x: Value,
-    *,
-    max_gram_length: int,
-    max_skip_count: int,
-    min_gram_length: int,
-    mode: str,
-    ngram_counts: Ints,
-    ngram_indexes: Ints,
-    pool_int64s: Ints = (),
-    pool_strings: Strings = (),
-    weights: Floats = (),
-) -> Value:
-    pool: list[int | str] = [*pool_int64s, *pool_strings]
-    bounds = [*ngram_counts, len(pool)]
-    if x.rank not in (1, 2) or bounds != sorted(bounds) or bounds[0] < 0:
-        b.fail(f"expected one or two axes and rising ngram_counts within the pool, got {x} and {list(ngram_counts)}")
-    if not 0 <= min(ngram_indexes) <= max(ngram_indexes) < _MOST_COLUMNS:
-        b.fail(f"ngram_indexes must be from 0 to {_MOST_COLUMNS}")
-    spans = enumerate(pairwise(bounds), 1)
-    grams = [pool[start : start + length] for length, (first, end) in spans for start in range(first, end, length)]
-    used = [pair for pair in zip(grams, ngram_indexes) if min_gram_length <= len(pair[0]) <= max_gram_length]
-    rows, width = b.with_rank(x, 2), max(ngram_indexes) + 1
-    table = {"grams": [gram for gram, _ in used], "columns": [column for _, column in used], "width": width}
-    options = {"skips": max_skip_count, "strings": b.kind(x) == STRING}
-    (counts,) = b.host("count_ngrams", [rows], [(FLOAT32, (rows.shape[0], width))], **table, **options)
-    if b.choice("mode", mode, ("TF", "IDF", "TFIDF")) == "IDF":
-        counts = b.map("min", counts, 1)
-    if mode != "TF" and weights:
-        counts = b.multiply(counts, constant(np.array(weights, np.float32)[:width]))
-    return b.reshape(counts, (*x.shape[:-1], width))

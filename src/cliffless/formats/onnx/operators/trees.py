@@ -87,7 +87,8 @@ def _scores(b: Context, x: Value, forest: _Forest, votes: tuple[Any, Any, Any], 
     groups = _trees_by_target(b, forest, leaves, voted, targets)
     # A last row, of no weight, is for the trees that fill up the groups.
     weights = np.full((len(forest.modes) + 1, targets if groups is None else 1), nothing, dtype)
-    combine.at(weights[:-1], (leaves, voted if groups is None else 0), values)
+    cells: Any = leaves, voted if groups is None else 0
+    combine.at(weights[:-1], cells, values)
     trees = len(forest.roots)
 
     def combined(rows: Value) -> Value:
@@ -97,8 +98,9 @@ def _scores(b: Context, x: Value, forest: _Forest, votes: tuple[Any, Any, Any], 
         grouped = b.gather(b.pad(reached, (0, 0), (0, 1), len(forest.modes)), constant(groups), 1)
         return b.reduce(operation, b.gather(constant(weights.ravel()), grouped, 0), [2], keep=False)
 
-    tree_elements = _DESCENT_ELEMENTS + forest.thresholds.shape[1] + weights.shape[1]
-    scores = in_batches(b, as_rows(b, x), trees * tree_elements, combined)
+    descent = trees * (_DESCENT_ELEMENTS + forest.thresholds.shape[1])
+    votes_read = trees * targets if groups is None else groups.size
+    scores = in_batches(b, as_rows(b, x), descent + votes_read, combined)
     if aggregate == "AVERAGE":
         return b.divide(scores, trees)
     return b.map("select", b.map("equal", scores, nothing), 0, scores) if nothing else scores
