@@ -53,17 +53,6 @@ def test_a_ragged_sequence_or_one_that_the_body_reads_stays_a_sequence(item):
     assert_agrees(model, {"x": floats(5, 3, 2), "trips": np.array(4)})
 
 
-@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_a_mask_is_pooled_along_its_lines(operator, channels):
-    options = {"kernel_shape": [5, 3], "strides": [2, 1], "pads": [2, 1, 1, 0], "ceil_mode": 1}
-    model, feeds = single(operator, floats(2, channels, 11, 14), **options)
-    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = channels
-    pools = [node for node in read(model).graph.nodes if isinstance(node.primitive, p.Pool)]
-    assert [node.primitive.window.size for node in pools] == [(5,), (3,)]
-    assert_agrees(model, feeds)
-
-
 @pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
 def test_only_the_border_of_a_pad_is_gathered_however_wide_it_is(mode):
     x = floats(2, 3, 4)

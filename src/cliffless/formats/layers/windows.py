@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -16,7 +16,6 @@ from cliffless.graph.sizes import Dim, Shape
 from cliffless.graph.tensors import replaced
 
 MOST_PLANES = 256  # of a convolution's window, since each is a node
-_FEW_CHANNELS = (1, 2, 3)  # as of a mask, a heat map or a picture, whose pixels leave most of a vector empty
 
 
 def same_padding(window: Window, image: Sequence[Dim], *, extra_first: bool = False) -> Window:
@@ -85,23 +84,11 @@ def convolve_transposed(b: Builder, x: Value, weights: Value, window: Window, gr
     return b.pad(reduce(b.add, terms), _on_axis(x.rank, 1, before), _on_axis(x.rank, 1, after))
 
 
-def _pool_by_lines(b: Builder, x: Value, window: Window, pool_lines: Callable[[Value, Window], Value]) -> Value:
-    """Pools each plane one axis at a time, with vectors that run along the other axis."""
-    batch, height, width, channels = x.shape
-    planes = b.reshape(b.transpose(x, (0, 3, 1, 2)), (batch * channels, height, width))
-    for axis in 0, 1:
-        planes = b.transpose(pool_lines(planes, _parts(window, slice(axis, axis + 1))), (0, 2, 1))
-    return b.transpose(b.reshape(planes, (batch, channels, *planes.shape[1:])), (0, 2, 3, 1))
-
-
 def pool(
     b: Builder, operation: str, x: Value, window: Window, *, ceil: bool = False, counts_padding: bool = False
 ) -> Value:
     """`Builder.pool`; a volume is pooled within its planes, and then across them."""
     pool_image = partial(b.pool, operation, ceil=ceil, counts_padding=counts_padding)
-    overlaps = math.prod(window.size) > 2 * math.prod(window.strides)
-    if x.rank == 4 and x.shape[-1] in _FEW_CHANNELS and overlaps:
-        return _pool_by_lines(b, x, window, pool_image)
     if x.rank <= 4:
         return pool_image(x, window)
     planes = pool(b, operation, _planes(b, x), _parts(window, slice(1, None)), ceil=ceil, counts_padding=counts_padding)

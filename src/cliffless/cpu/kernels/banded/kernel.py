@@ -19,10 +19,10 @@ from cliffless.cpu.kernels.banded.ring import Ring, pointwise_microkernel
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.depthwise import DepthwiseRow, run_length
 from cliffless.cpu.kernels.convolutions.images import Span, Sweep, sweeps
-from cliffless.cpu.kernels.convolutions.pooling import PoolRow
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import panels
+from cliffless.cpu.kernels.pools.channels import PoolRow
 from cliffless.cpu.kernels.products.packing import pack
 from cliffless.cpu.kernels.products.tiles import Tile, choose_tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm

@@ -75,6 +75,13 @@ def sweeps(task: CpuTask) -> tuple[View, Sweep, Sweep]:
     return image, axes[0], axes[1]
 
 
+def new_planes(like: View) -> View:
+    """A new image of this shape and type, whose channels lie one after another."""
+    rank = len(like.shape)
+    batch, *sides, channels = like.shape
+    return View.new((batch, channels, *sides), like.dtype).transposed((0, *range(2, rank), 1))
+
+
 def reordering_cost(task: CpuTask, *, reads_planes: bool = False) -> Dim:
     """The copies that a channels-last kernel needs, where its image or its output lies otherwise."""
     image = task.inputs[0]

@@ -14,7 +14,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Register
 from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
+from cliffless.cpu.kernels.convolutions.images import Sweep, new_planes, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.cpu.kernels.products.microkernel import Sums
 from cliffless.cpu.kernels.task import CpuTask, algorithm
@@ -36,14 +36,8 @@ def _has_planes(view: View) -> bool:
     return view.shape[-2] == 1 or view.strides[-2] == 1
 
 
-def _new_planes(like: View) -> View:
-    rank = len(like.shape)
-    batch, *sides, channels = like.shape
-    return View.new((batch, channels, *sides), like.dtype).transposed((0, *range(2, rank), 1))
-
-
 def _in_planes(task: CpuTask, view: View) -> View:
-    return view if _has_planes(view) else task.copy(view, _new_planes(view))
+    return view if _has_planes(view) else task.copy(view, new_planes(view))
 
 
 def _as_one_line(view: View) -> View | None:
@@ -220,7 +214,7 @@ def _cost(task: CpuTask) -> Dim | None:
 @algorithm("planar", p.Convolution, _cost, writes_anywhere=True, suits="long lines of few channels")
 def planar(task: CpuTask) -> None:
     image, weights = task.inputs
-    planes = task.output if _has_planes(task.output) else _new_planes(task.output)
+    planes = task.output if _has_planes(task.output) else new_planes(task.output)
     operands = [_in_planes(task, view) for view in task.operands]
     in_planes = replace(task, inputs=[_in_planes(task, image), task.dense(weights)], output=planes, operands=operands)
     _convolve_planes(_joining_lines(in_planes))

@@ -1,4 +1,4 @@
-"""Max and average pooling."""
+"""Pooling with vectors along the channels of each pixel."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import NamedTuple
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, split
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
+from cliffless.cpu.kernels.convolutions.images import Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import vectors
 from cliffless.cpu.kernels.task import CpuTask, algorithm
@@ -17,10 +18,19 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.evaluate import reduction_identity
-from cliffless.graph.formula import FLOAT32
+from cliffless.graph.formula import FLOAT32, DType
+from cliffless.graph.sizes import Dim
 
 _MOST_UNROLLED_TAPS = 5  # of a row
 _MOST_UNROLLED_WINDOW = 9
+_LINE_CYCLES = 30  # to find a line and start its loops
+
+
+def total_type(task: CpuTask) -> DType:
+    """That of a pool's results, before the epilogue."""
+    assert isinstance(task.primitive, p.Pool)
+    dtype = task.inputs[0].dtype
+    return FLOAT32 if task.primitive.operation == "average" and dtype.kind != "f" else dtype
 
 
 class _Taps(NamedTuple):
@@ -46,7 +56,7 @@ class PoolRow:
         self._lanes = task.lanes
         self._channels = image.shape[3]
         self._row_stride, self._pixel_stride = row_stride, pixel_stride
-        self._dtype = FLOAT32 if self._pool.operation == "average" and image.dtype.kind != "f" else image.dtype
+        self._dtype = total_type(task)
         # Several vectors at once hide the latency of each one's chain of taps.
         fitting = (count for count in (4, 2) if sizes.exact_quotient(self._channels, count * task.lanes) is not None)
         self._group = next(fitting, 1)
@@ -114,7 +124,18 @@ class PoolRow:
                 yield tap
 
 
-@algorithm("pool", p.Pool)
+def _cost(task: CpuTask) -> Dim:
+    image, down, across = sweeps(task)
+    vector_count = sizes.ceil_divide(image.shape[3], task.lanes)
+    is_unrolled = across.taps <= _MOST_UNROLLED_TAPS
+    tap_cycles = sizes.maximum(vector_count, 1 if is_unrolled else 2)  # a lone vector waits for each tap
+    pixel_cycles = 2 * vector_count + (3 if is_unrolled else 8)
+    taps = costs.times(down.reads * across.reads * tap_cycles, 0.7)
+    each_image = taps + down.positions * (across.positions * pixel_cycles + _LINE_CYCLES)
+    return costs.STEP_CYCLES + image.shape[0] * each_image + reordering_cost(task)
+
+
+@algorithm("pool", p.Pool, _cost)
 def pool(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Pool)
     image, down, across = sweeps(task)
