@@ -62,6 +62,19 @@ def image_normalization(case):
 
 
 @family
+def normalization_between_layers(case):
+    channels = case.pick(8, 32, 320)
+    rank = case.pick(1, 2, 2)
+    x = case.image(8, 5e5 / channels, rank)
+    x = case.op("Conv", x, case.constant(case.noise(channels, 8, *[1] * rank)))
+    kind, groups = case.pick(("InstanceNormalization", {}), ("GroupNormalization", {"num_groups": 4}))
+    x = case.op(kind, x, case.constant(case.noise(channels)), case.constant(case.noise(channels)), **groups)
+    case.note(f"{channels} channels")
+    case.tolerance = 5e-3
+    case.op("Conv", case.op("Relu", x), case.constant(case.noise(8, channels, *[1] * rank)))
+
+
+@family
 def unit_length(case):
     case.op("LpNormalization", _tensor(case), axis=case.pick(0, 1, 2), p=case.pick(1, 2, 2))
 
@@ -98,6 +111,19 @@ def plain_pool(case):
 @family
 def pool_of_bytes(case):
     _pool(case, "MaxPool", case.pick(1, 2), np.uint8)
+
+
+@family
+def quantised_pool(case):
+    channels = case.pick(3, 24, 256)
+    x = case.image(channels, 4e5 / channels, dtype=np.uint8)
+    scale = case.constant(0.1, np.float32)
+    zero = case.constant(20, np.uint8)
+    x = case.op("DequantizeLinear", x, scale, zero)
+    window = {"kernel_shape": [3, 3], "strides": [case.pick(1, 2)] * 2, "pads": [1] * 4}
+    kind, attributes = case.pick(("AveragePool", window), ("MaxPool", window), ("GlobalAveragePool", {}))
+    case.tolerance = 0.06  # a mean that lies halfway between two steps may round either way
+    case.op("QuantizeLinear", case.op(kind, x, **attributes), scale, zero)
 
 
 @family

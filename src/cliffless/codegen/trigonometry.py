@@ -8,7 +8,7 @@ import numpy as np
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.mathematics import library, polynomial
-from cliffless.codegen.registers import BOOL, Register
+from cliffless.codegen.registers import Register
 
 _SIN = (1.0, -0.166666592, 0.00833305568, -0.0001980878, 2.60386783e-06)
 _ATAN = (-0.333331527, 0.199937726, -0.142110532, 0.106659953, -0.0755219207, 0.0432115718, -0.0163677342, 0.0029206399)
@@ -32,8 +32,7 @@ def _for_any_angle(name: str, x: Register, usual: Register) -> Register:
     """Leaves huge angles to the C library, and only those, so that no result depends on its neighbours."""
     code, result = x.function, Variable(usual.to(np.float32))
     is_huge = x.intrinsic("fabs") > _LARGEST_ANGLE
-    any_huge = is_huge if x.lanes == 1 else code.call(f"llvm.vector.reduce.or.v{x.lanes}i1", [is_huge], BOOL)
-    with code.rarely(any_huge):
+    with code.rarely(is_huge.any()):
         angles = code.stack(np.float32, x.lanes)
         angles.store(x)
         with code.loop(0, x.lanes) as lane:

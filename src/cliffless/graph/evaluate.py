@@ -114,8 +114,8 @@ def _evaluate(
             return (np.take(inputs[0], inputs[1], axis) * weights).sum(axis + 1)
         case p.Reduce(operation, axes), _:
             return _reduce(operation, inputs[0], axes)
-        case p.Accumulate(operation, axis), _:
-            return (np.cumsum if operation == "add" else np.cumprod)(inputs[0], axis, dtype)
+        case p.Accumulate() as scan, _:
+            return _accumulate(scan, inputs[0])
         case p.Rank(), _:
             keys = -inputs[0] if inputs[0].dtype.kind == "f" else ~inputs[0]
             return np.argsort(keys, axis=-1, kind="stable")[..., : shape[-1]]
@@ -199,6 +199,15 @@ def _reduce(operation: str, x: Array, axes: tuple[int, ...]) -> Any:
         return getattr(np, operation)(x, axes[0], keepdims=True)
     wide = x.astype(float) if x.dtype.kind == "f" else x
     return getattr(np, operation)(wide, axes, keepdims=True, initial=reduction_identity(operation, x.dtype))
+
+
+def _accumulate(scan: p.Accumulate, x: Array) -> Array:
+    order = slice(None, None, -1 if scan.backwards else 1)
+    lines = np.moveaxis(x, scan.axis, 0)[order]
+    totals = (np.cumsum if scan.operation == "add" else np.cumprod)(lines, 0, x.dtype)
+    if scan.exclusive:
+        totals = np.concatenate([np.full_like(totals[:1], scan.operation == "mul"), totals[:-1]])
+    return np.moveaxis(totals[order], 0, scan.axis)
 
 
 def _softmax(x: Array, axis: int, logarithmic: bool) -> Any:

@@ -137,6 +137,8 @@ class Accumulate(Primitive):
 
     operation: str
     axis: int
+    exclusive: bool = False  # each result leaves out its own element
+    backwards: bool = False
 
 
 @dataclass(frozen=True)

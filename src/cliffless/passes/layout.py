@@ -81,8 +81,8 @@ def _in_stored_order(node: Node, order: Order) -> tuple[p.Primitive, int] | None
             return p.Reduce(operation, tuple(sorted(order[axis] for axis in axes))), 1
         case p.Gather(axis) | p.Resample(axis) if node.output.rank == len(order):
             return replace(primitive, axis=order[axis]), 1
-        case p.Accumulate(operation, axis):
-            return p.Accumulate(operation, order[axis]), 1
+        case p.Accumulate(axis=axis):
+            return replace(primitive, axis=order[axis]), 1
         case p.Softmax(axis) if axis != last or order[axis] == last:
             return replace(primitive, axis=order[axis]), 1
         case p.Normalize(axis=axis) if order[axis] == axis == last:

@@ -128,3 +128,20 @@ def test_max_roi_pool_takes_regions_that_leave_the_image_or_are_reversed():
 @pytest.mark.parametrize("fed", [(0,), (0, 1)])
 def test_an_early_resize_rounds_up_when_it_shrinks_even_by_a_scale_from_data(fed):
     assert_agrees(*single("Resize", floats(1, 2, 9, 7), np.float32([1, 2, 0.6, 1.5]), fed=fed, opset=10))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
+def test_a_max_pools_index_is_that_of_the_first_of_equal_elements(dtype):
+    x = whole(-3, 1, 2, 3, 9, 21).astype(dtype)
+    x[0] = np.where(x[0] == -1, -0.0, x[0])
+    model, feeds = single("MaxPool", x, outputs=2, kernel_shape=[3, 2], pads=[1, 1, 1, 0], strides=[2, 1])
+    gathers = any(isinstance(node.primitive, p.Gather) for node in read(model).graph.nodes)
+    assert gathers == (dtype == np.float64)
+    assert_agrees(model, feeds)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_the_top_one_is_a_search(largest):
+    model, feeds = single("TopK", whole(0, 5, 3, 40, 7).astype(np.float32), [1], outputs=2, axis=1, largest=largest)
+    assert not any(isinstance(node.primitive, p.Rank) for node in read(model).graph.nodes)
+    assert_agrees(model, feeds)

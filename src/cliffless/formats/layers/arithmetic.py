@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from cliffless.formats.layers.movement import reverse
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
-from cliffless.graph.tensors import replaced
 
 
 def sign(b: Builder, x: Value) -> Value:
@@ -62,12 +60,7 @@ def accumulate(
     """Running results of `add` or `mul` along an axis. A mask counts as int64, as in PyTorch, which exports it bare."""
     axis, dtype = b.axis(axis, x.rank), np.int64 if x.dtype == np.bool_ else x.dtype
     x = b.cast(x, np.float32 if dtype == np.float16 else dtype)
-    x = reverse(b, x, axis) if backwards else x
-    if exclusive:
-        none = (0,) * x.rank
-        x = b.slice(b.pad(x, replaced(none, axis, 1), none, int(operation == "mul")), axis, 0, x.shape[axis])
-    x = b.emit(p.Accumulate(operation, axis), [x], x.shape, x.dtype)
-    return b.cast(reverse(b, x, axis) if backwards else x, dtype)
+    return b.cast(b.emit(p.Accumulate(operation, axis, exclusive, backwards), [x], x.shape, x.dtype), dtype)
 
 
 def number_range(b: Builder, start: Value, limit: Value, step: Value) -> Value:

@@ -129,15 +129,21 @@ def top_k(b: Builder, x: Value, count: Dim, axis: int = -1, *, largest: bool = T
 
     A NaN counts as the infinity that would come last.
     """
+    axis = b.axis(axis, x.rank)
+    fits = sizes.at_most(0, count) * sizes.at_most(count, x.shape[axis])
+    b.require(fits, "cannot take the top {} from an axis of {}", count, x.shape[axis])
+    if count == 1:
+        index = b.reduce("argmax", _ranking_keys(b, x, largest), [axis])
+        return [b.gather_elements(x, index, axis), index]
     rows = move_axis(b, x, axis, -1)
-    fits = sizes.at_most(0, count) * sizes.at_most(count, rows.shape[-1])
-    b.require(fits, "cannot take the top {} from an axis of {}", count, rows.shape[-1])
-    keys = b.cast(rows, np.float32) if x.dtype == np.float16 else rows
-    keys = keys if largest else b.map("neg" if x.dtype.kind == "f" else "not", keys)
-    if x.dtype.kind == "f":
-        keys = b.map("select", b.map("equal", keys, keys), keys, -np.inf)
-    indices = b.emit(p.Rank(), [keys], (*rows.shape[:-1], count), INT64)
+    indices = b.emit(p.Rank(), [_ranking_keys(b, rows, largest)], (*rows.shape[:-1], count), INT64)
     return [move_axis(b, result, -1, axis) for result in (b.gather_elements(rows, indices, -1), indices)]
+
+
+def _ranking_keys(b: Builder, x: Value, largest: bool) -> Value:
+    keys = b.cast(x, np.float32) if x.dtype == np.float16 else x
+    keys = keys if largest else b.map("neg" if x.dtype.kind == "f" else "not", keys)
+    return b.map("select", b.map("equal", keys, keys), keys, -np.inf) if x.dtype.kind == "f" else keys
 
 
 def suppress(b: Builder, boxes: Value, scores: Value, most: Dim, overlap: Value, least_score: Value) -> Value:

@@ -29,6 +29,14 @@ def same_padding(window: Window, image: Sequence[Dim], *, extra_first: bool = Fa
     return replace(window, before=larger if extra_first else smaller, after=smaller if extra_first else larger)
 
 
+def covering(window: Window, image: Shape, counts: Shape) -> Window:
+    """`window`, with padding after the image that reaches the end of the last of `counts` positions."""
+    moves = zip(counts, window.strides, window.spans, image, window.before)
+    return replace(
+        window, after=tuple(sizes.maximum((n - 1) * s + span - size - a, 0) for n, s, span, size, a in moves)
+    )
+
+
 def _parts(window: Window, axes: slice) -> Window:
     return Window(
         window.size[axes], window.strides[axes], window.dilations[axes], window.before[axes], window.after[axes]

@@ -3,6 +3,7 @@ import pytest
 
 from cliffless.cpu.targets import AVX2
 from cliffless.graph.builder import Builder
+from cliffless.plan.views import View
 from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor
 from tests.cpu.kernels.harness import Compiled, every_target, on_host
 
@@ -53,3 +54,13 @@ def test_a_nan_or_an_infinity_stays_within_its_line(name, shape):
     kernel = Compiled(fused_node(b, build(b, tensor(*shape))), None, on_host(AVX2))
     with np.errstate(invalid="ignore"):
         kernel.check(tolerance=tolerance, arrays=[data])
+
+
+def test_a_reversed_axis_is_searched_from_its_end_without_a_copy():
+    b = Builder()
+    node = fused_node(b, b.reduce("argmax", tensor(*AXES), [1]))
+    view = View.new(AXES, node.inputs[0].dtype).sliced((0, HEIGHT - 1, 0), AXES, (1, -1, 1))
+    kernel = Compiled(node, None, on_host(AVX2), views=[view])
+    assert all(step.kernel.startswith("reduce") for step in kernel.steps)
+    for shape in SHORT + ROWS + COLUMNS + LONG:
+        kernel.check(dict(zip(AXES, shape)))

@@ -30,8 +30,8 @@ class Lines(Protocol):
     def fold(self, operation: str, term: Term = itself, *, keep: bool = False) -> Register:
         """Combines the terms of each line. With `keep`, later passes see the terms in place of the elements."""
 
-    def first(self, matches: Term) -> Register:
-        """The position of each line's first element that matches."""
+    def first(self, matches: Term, *, backwards: bool = False) -> Register:
+        """The position of each line's first element that matches. `backwards` searches and counts from the end."""
 
     def write(self, term: Term) -> None:
         """Writes a result for each element."""

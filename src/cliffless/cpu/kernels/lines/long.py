@@ -50,9 +50,9 @@ class _OnePass:
             self._walker.source = self._walker.results
         return self._totals_of(_Pass(operation, self._walker.job.dtype))
 
-    def first(self, matches: Term) -> Register:
+    def first(self, matches: Term, *, backwards: bool = False) -> Register:
         if self._comes_next():
-            self.totals = self._walker.first(matches)
+            self.totals = self._walker.first(matches, backwards=backwards)
         return self._totals_of(_Pass("min", self._walker.job.position_type))
 
     def write(self, term: Term) -> None:

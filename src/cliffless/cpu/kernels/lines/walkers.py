@@ -78,11 +78,13 @@ class Walker(ABC):
             self.source = self.results
         return totals
 
-    def first(self, matches: Term) -> Register:
+    def first(self, matches: Term, *, backwards: bool = False) -> Register:
         dtype = self.job.position_type
 
         def position(stretch: Stretch) -> Register:
             positions = self._lane_positions(stretch.lanes) + (stretch.position + self.start).to(dtype)
+            if backwards:
+                positions = self.code.argument(self.job.source.shape[1] - 1).to(dtype) - positions
             return matches(self._load(stretch)).select(positions, np.iinfo(dtype).max)
 
         return self._combine("min", dtype, position)

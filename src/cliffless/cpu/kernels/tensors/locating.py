@@ -8,15 +8,24 @@ import numpy as np
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.registers import split
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.loops import widths
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.graph import primitives as p
+from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
+from cliffless.graph.sizes import Dim
 
 _FLAGS_AT_ONCE = 16  # which are passed over together if none is set
 
 
-@algorithm("locate", p.Locate)
+def _cost(task: CpuTask) -> Dim:
+    flag_count = task.inputs[0].count
+    in_busy_groups = sizes.minimum(flag_count, task.output.count * _FLAGS_AT_ONCE)
+    return costs.STEP_CYCLES + flag_count // _FLAGS_AT_ONCE + 2 * in_busy_groups
+
+
+@algorithm("locate", p.Locate, _cost)
 def locate(task: CpuTask) -> None:
     """Within a group of flags no branch depends on the data: each position is stored, and kept only if it is set."""
     mask = task.dense(task.inputs[0])

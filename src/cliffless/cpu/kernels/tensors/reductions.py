@@ -12,7 +12,9 @@ from cliffless.cpu.kernels.lines.choice import cycles, walk
 from cliffless.cpu.kernels.lines.job import Job, Lines, around, plain_reduction
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.graph import primitives as p
+from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
+from cliffless.graph.tensors import replaced
 from cliffless.plan.views import View
 
 _SEARCH_WORK = 6
@@ -28,12 +30,16 @@ def reduce(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Reduce)
     operation = task.primitive.operation
     source, axes = _reduce_distant_axes(task, operation, task.primitive.axes)
+    searches = operation.startswith("arg")
+    backwards = searches and _is_reversed(source, axes[0])
+    if backwards:
+        source = _reversed(source, axes[0])
     outer, count, inner = around(source, axes[0], axes[-1])
     result = task.output if task.output.is_dense else View.new(task.output.shape, task.output.dtype)
     source = _as_bytes(_as_lines(task, source, (outer, count, inner)))
     output = _as_bytes(task.reshape(result, (source.shape[0], 1, source.shape[2])))
-    if operation.startswith("arg"):
-        search = partial(_first_extreme, operation.removeprefix("arg"))
+    if searches:
+        search = partial(_first_extreme, operation.removeprefix("arg"), backwards)
         walk(task, Job(operation, search, source, output, source.dtype, _SEARCH_WORK))
     else:
         walk(task, plain_reduction(operation, source, output))
@@ -54,6 +60,15 @@ def _reduce_distant_axes(task: CpuTask, operation: str, axes: tuple[int, ...]) -
     return reduced, axes[: -len(distant)]
 
 
+def _is_reversed(view: View, axis: int) -> bool:
+    return sizes.nominal(view.strides[axis]) < 0
+
+
+def _reversed(view: View, axis: int) -> View:
+    rank = len(view.shape)
+    return view.sliced(replaced((0,) * rank, axis, view.shape[axis] - 1), view.shape, replaced((1,) * rank, axis, -1))
+
+
 def _as_lines(task: CpuTask, source: View, shape: tuple[Dim, Dim, Dim]) -> View:
     """As (outer, count, inner), with neighbouring lines or a line's elements contiguous; copied only if neither are."""
     lines = task.reshape(source, shape)
@@ -68,7 +83,7 @@ def _as_bytes(view: View) -> View:
     return replace(view, dtype=np.dtype(np.uint8)) if view.dtype == np.bool_ else view
 
 
-def _first_extreme(operation: str, lines: Lines) -> Register:
+def _first_extreme(operation: str, backwards: bool, lines: Lines) -> Register:
     """If a line holds a NaN, that is its extreme."""
     wanted = lines.fold(operation)
-    return lines.first(lambda x: x.equals(wanted) | ~x.equals(x))
+    return lines.first(lambda x: x.equals(wanted) | ~x.equals(x), backwards=backwards)

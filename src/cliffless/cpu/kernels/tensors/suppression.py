@@ -8,6 +8,7 @@ from functools import partial
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.tensors.folding import reduce_row
@@ -16,11 +17,21 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
+from cliffless.graph.sizes import Dim
 
 _AREA = 4  # a box is its top, left, bottom and right, and then its area
 
 
-@algorithm("suppress", p.Suppress)
+def _row_cycles(task: CpuTask) -> Dim:
+    """A guess, since the scores decide how many boxes are tried."""
+    return 4 * task.inputs[1].shape[2] + 200 * sizes.minimum(task.output.shape[2], 64)
+
+
+def _cost(task: CpuTask) -> Dim:
+    return costs.STEP_CYCLES + sizes.product(task.output.shape[:2]) * _row_cycles(task)
+
+
+@algorithm("suppress", p.Suppress, _cost)
 def suppress(task: CpuTask) -> None:
     """Candidates leave a heap only until the output is full, and each meets all the kept boxes a vector at a time."""
     boxes, scores, most_overlap, least_score = task.inputs
@@ -28,7 +39,7 @@ def suppress(task: CpuTask) -> None:
     output = task.rows(task.output)
     _, classes, count = scores.shape
     rows, most = output.shape
-    together, chunks = even_blocks(rows, per_chunk(4 * count + 200 * sizes.minimum(most, 64)))
+    together, chunks = even_blocks(rows, per_chunk(_row_cycles(task)))
 
     kernel = task.kernel()
     heap = Heap(kernel, kernel.scratch(count, scores.dtype), kernel.scratch(count, INT64))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cliffless.formats.layers import arithmetic, windows
-from cliffless.formats.layers.movement import along, move_axis, positions
+from cliffless.formats.layers.movement import move_axis, positions
+from cliffless.formats.layers.pool_indices import places_of_maxima
 from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.registry import operator
 from cliffless.graph import sizes
-from cliffless.graph.evaluate import reduction_identity
 from cliffless.graph.formula import BOOL, INT64
 from cliffless.graph.model import Value
 from cliffless.graph.primitives import Window
@@ -140,36 +140,14 @@ def max_pool(
     window = make_window(b, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     ceil = bool(ceil_mode) and auto_pad not in _SAME
     maxima = move_axis(b, windows.pool(b, "max", move_axis(b, x, 1, -1), window, ceil=ceil), -1, 1)
-    return [maxima, _places_of(b, maxima, x, window, bool(storage_order))] if b.wants(1) else [maxima]
-
-
-def _covering(window: Window, image: Shape, counts: Shape) -> Window:
-    """`window`, with padding after the image that reaches the end of the last of `counts` positions."""
-    moves = zip(counts, window.strides, window.spans, image, window.before)
-    return replace(
-        window, after=tuple(sizes.maximum((n - 1) * s + span - size - a, 0) for n, s, span, size, a in moves)
-    )
-
-
-def _places_of(b: Context, maxima: Value, x: Value, window: Window, column_major: bool) -> Value:
-    """The flat index of the first element of each window that equals its maximum."""
-    window, spatial = _covering(window, x.shape[2:], maxima.shape[2:]), range(2, x.rank)
-
-    def patches(whole: Value, fill: float) -> Value:
-        whole = b.pad(whole, (0, 0, *window.before), (0, 0, *window.after), fill)
-        for axis, size, stride, dilation in reversed(list(zip(spatial, window.size, window.strides, window.dilations))):
-            starts = along(b, b.multiply(b.iota(maxima.shape[axis]), stride), 0, 2)
-            whole = b.gather(whole, b.add(starts, b.multiply(b.iota(size), dilation)), axis)
-        return whole
-
-    flat = patches(b.reshape(b.iota(x.count), x.shape), sizes.INT64_MAX)
-    best = b.reshape(maxima, (*x.shape[:2], *(dim for count in maxima.shape[2:] for dim in (count, 1))))
-    beaten = b.map("less", patches(x, reduction_identity("max", x.dtype)), best)
-    first = b.reduce("min", b.map("select", beaten, sizes.INT64_MAX, flat), range(3, flat.rank, 2), keep=False)
-    if not column_major:
-        return first
-    turned = b.transpose(b.reshape(b.iota(x.count), (*x.shape[:2], *x.shape[:1:-1])), (0, 1, *reversed(spatial)))
-    return b.gather(b.reshape(turned, (x.count,)), first, 0)
+    if not b.wants(1):
+        return [maxima]
+    places = places_of_maxima(b, x, maxima, window, ceil=ceil)
+    if storage_order:  # each plane is numbered by columns
+        numbers = b.reshape(b.iota(x.count), (*x.shape[:2], *x.shape[:1:-1]))
+        turned = b.transpose(numbers, (0, 1, *reversed(range(2, x.rank))))
+        places = b.gather(b.reshape(turned, (x.count,)), places, 0)
+    return [maxima, places]
 
 
 def _root(b: Context, x: Value, p: float) -> Value:
@@ -192,7 +170,7 @@ def lp_pool(
     image = x.shape[2:]
     window = make_window(b, image, kernel_shape, strides, dilations, pads, auto_pad)
     if auto_pad not in _SAME:  # so that every window's divisor is its whole size
-        window = _covering(window, image, b.window_positions(image, window, ceil=bool(ceil_mode), overhang=True))
+        window = windows.covering(window, image, b.window_positions(image, window, ceil=bool(ceil_mode), overhang=True))
     powers = move_axis(b, arithmetic.power(b, b.map("abs", x), constant(p)), 1, -1)
     means = windows.pool(b, "average", powers, window, counts_padding=True)
     return move_axis(b, _root(b, b.multiply(means, b.real(sizes.product(window.size), x)), p), -1, 1)
