@@ -139,3 +139,9 @@ def test_random_numbers_without_a_seed_are_drawn_in_each_run():
     session = InferenceSession(model("(float[9] x) => (float[9] y) { r = RandomUniform<shape=[9]>()  y = Add(x, r) }"))
     first, second = (session.run(None, {"x": noise(9)})[0] for _ in range(2))
     assert (first != second).any()
+
+
+def test_weights_of_every_width_add_to_what_a_compile_may_spend():
+    for weights in noise(256, 256), noise(256, 256).astype(np.float16):
+        source = product_with("w = Cast<to=1>(stored)", 256, stored=weights)
+        assert read_model(source, Request()).weight_bytes == weights.nbytes

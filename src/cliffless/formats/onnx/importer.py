@@ -70,12 +70,14 @@ class Importer:
         return scope[name]
 
     def _initializer(self, key: object, proto: messages.TensorProto | messages.SparseTensorProto) -> Value:
-        if key not in self._matrices:
+        if is_new := key not in self._matrices:
             self._matrices[key] = self._tensors.read_stored(proto)
         if (found := self._matrices[key]) is None:
             return self.b.stored(self._tensor(key, proto))
         matrix, kind = found
-        self.b.folding_allowance += 128 * matrix.codes.nbytes
+        if is_new:
+            self.b.folding_allowance += 128 * matrix.codes.nbytes
+            self.b.weight_bytes += matrix.codes.nbytes
         return self.b.as_kind(self.b.reshape(self.b.widen(matrix, kind.storage), proto.dims), kind)
 
     def _tensor(self, key: object, proto: messages.TensorProto | messages.SparseTensorProto) -> Tensor:
