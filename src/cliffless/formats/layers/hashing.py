@@ -11,8 +11,8 @@ from cliffless.graph.formula import INT32, INT64, Array
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
 
-_SLOTS_PER_KEY = 4  # at least; and keys that lie this close together need no hash
-_MULTIPLIERS = 8  # that are tried. One 64-byte digest holds them.
+_SLOTS_PER_KEY = 3  # at least; and keys that lie this close together need no hash
+_MOST_TRIES = 256  # of a bucket. Then the keys are dealt into new buckets.
 
 
 def positions_in(b: Builder, x: Value, keys: Array) -> Value:
@@ -37,28 +37,54 @@ def _find_directly(b: Builder, x: Value, keys: Array, positions: Array, missing:
 
 
 def _find_by_hash(b: Builder, x: Value, keys: Array, positions: Array, missing: int) -> Value:
-    """Keys are sorted by their slot. An element is compared with as many as the fullest slot has, from its own on."""
-    bits = (_SLOTS_PER_KEY * len(keys)).bit_length()
-    multiplier, slots = _best_hash(keys, bits)
-    counts = np.bincount(slots, minlength=2**bits)
-    fullest = int(counts.max())
-    starts = np.minimum(np.cumsum(counts) - counts, len(keys) - fullest)
-    order = np.argsort(slots, kind="stable")
+    """One multiplier hashes an element to a bucket, and the bucket's own to the only slot where it can be."""
+    table = _PerfectHash(keys)
 
-    column = b.reshape(x, (x.count, 1))
-    slot = b.map("shift_right", b.multiply(b.bitcast(column, np.uint64), constant(multiplier)), 64 - bits)
-    candidates = b.add(b.cast(b.gather(constant(starts, INT32), slot, 0), INT64), b.iota(fullest))
-    is_match = b.map("equal", b.gather(constant(keys[order]), candidates, 0), column)
-    found = b.reduce("min", b.map("select", is_match, candidates, len(keys)), [1])
-    return b.gather(constant(np.append(positions[order], missing), INT32), b.reshape(found, x.shape), 0)
+    def hashed(multiplier: Value, bits: int) -> Value:
+        return b.map("shift_right", b.multiply(b.bitcast(x, np.uint64), multiplier), 64 - bits)
+
+    bucket = hashed(constant(table.first), table.bucket_bits)
+    slot = hashed(b.gather(constant(table.seconds), bucket, 0), table.slot_bits)
+    listed = np.zeros(missing, INT64)
+    listed[positions] = keys
+    # An empty slot names some key too, whose own slot is another.
+    candidate = b.cast(b.gather(constant(positions[table.owners], INT32), slot, 0), INT64)
+    return b.map("select", b.map("equal", b.gather(constant(listed), candidate, 0), x), candidate, missing)
 
 
-def _best_hash(keys: Array, bits: int) -> tuple[np.uint64, Array]:
-    """A multiplier, and each key's slot. Multipliers follow from all the keys, so none can be chosen to collide."""
-    multipliers = np.frombuffer(hashlib.sha512(keys.tobytes()).digest(), np.uint64, _MULTIPLIERS) | np.uint64(1)
+class _PerfectHash:
+    """Gives distinct keys a slot each. Its multipliers follow from all the keys, so none can be chosen to collide."""
 
-    def slots(multiplier: np.uint64) -> Array:
-        return ((keys.view(np.uint64) * multiplier) >> np.uint64(64 - bits)).astype(INT64)
+    def __init__(self, keys: Array):
+        self._keys = keys.view(np.uint64)
+        self._random = np.random.default_rng(list(hashlib.sha256(keys.tobytes()).digest()))
+        self.bucket_bits = len(keys).bit_length()
+        self.slot_bits = (_SLOTS_PER_KEY * len(keys)).bit_length()
+        while not self._place_keys():
+            pass
 
-    best = min(multipliers, key=lambda multiplier: np.bincount(slots(multiplier)).max())
-    return best, slots(best)
+    def _multipliers(self, count: int) -> Array:
+        return self._random.integers(0, 2**64, count, np.uint64) | np.uint64(1)
+
+    def _place_keys(self) -> bool:
+        """Each bucket tries multipliers until all its keys land in free slots. False if one is too full for that."""
+        (self.first,) = self._multipliers(1)
+        buckets = _top_bits(self._keys * self.first, self.bucket_bits)
+        self.seconds = np.ones(2**self.bucket_bits, np.uint64)
+        self.owners = np.full(2**self.slot_bits, -1)  # the index of each slot's key
+        waiting = np.arange(len(self._keys))
+        for multiplier in self._multipliers(_MOST_TRIES):
+            slots = _top_bits(self._keys[waiting] * multiplier, self.slot_bits)
+            _, inverse, claims = np.unique(slots, return_inverse=True, return_counts=True)
+            clashes = (claims[inverse] > 1) | (self.owners[slots] >= 0)
+            is_placed = ~np.isin(buckets[waiting], buckets[waiting[clashes]])
+            self.owners[slots[is_placed]] = waiting[is_placed]
+            self.seconds[buckets[waiting[is_placed]]] = multiplier
+            waiting = waiting[~is_placed]
+            if not waiting.size:
+                return True
+        return False
+
+
+def _top_bits(numbers: Array, bits: int) -> Array:
+    return np.asarray(numbers >> np.uint64(64 - bits), INT64)
