@@ -14,6 +14,7 @@ from tests.fuzz.families import FAMILIES
     [
         ("onnx_models", 300, "ran"),
         ("tflite_models", 300, "ran"),
+        ("circle_models", 150, "ran"),
         ("reports", 50, "ran"),
         ("descriptors", 60, "agreed"),
         ("arguments", 120, "ran"),

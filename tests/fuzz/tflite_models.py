@@ -104,7 +104,7 @@ def feeds_for(draw, model, arrays):
     return feeds
 
 
-def mutated(number, cases):
+def mutated(number, cases, packed=packed):
     draw = random.Random(number)
     original, arrays = draw.choice(cases)
     by_bytes = draw.random() < 0.35

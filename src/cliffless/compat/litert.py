@@ -174,9 +174,14 @@ class Interpreter:
         self._signatures: dict[str, Any] = self._main.subgraph.metadata.get("signatures", {})
 
     def _open(self, index: int) -> _Tensors:
-        is_tflite = self._source.is_compiled or self._source.read()[4:8] == b"TFL3"  # or else loading says what it is
-        inner = self._stored.computed(index) if self._preserving and is_tflite else ()
+        inner = self._stored.computed(index) if self._preserving and self._is_tflite() else ()
         return _Tensors(ResizableSubgraph(self._source, self._threads, index, inner, self._variables))
+
+    def _is_tflite(self) -> bool:
+        """Of any other file, loading says what it is."""
+        from cliffless.formats.identifiers import is_for_tflite_reader
+
+        return self._source.is_compiled or is_for_tflite_reader(self._source.read())
 
     @cached_property
     def _stored(self) -> StoredTensors:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.formats.tflite import tensors
-from cliffless.formats.tflite.reader import port_of
-from cliffless.formats.tflite.schema import Subgraph, parse
+from cliffless.formats.tflite.reader import parse_any, port_of
+from cliffless.formats.tflite.schema import Subgraph
 from cliffless.runtime.program import Array, Json
 from cliffless.session.source import Source
 from cliffless.session.subgraphs import require_model
@@ -16,7 +16,7 @@ from cliffless.session.subgraphs import require_model
 class StoredTensors:
     def __init__(self, source: Source):
         require_model(source, "show its inner tensors")
-        self.subgraphs = parse(source.read()).subgraphs
+        self.subgraphs = parse_any(source.read()).subgraphs
 
     def _subgraph(self, index: int) -> Subgraph:
         if not 0 <= index < len(self.subgraphs):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from cliffless.errors import ModelError, UnsupportedError
+from cliffless.formats.identifiers import is_for_tflite_reader
 from cliffless.formats.request import NOMINAL_SAMPLES, Request
 from cliffless.graph import primitives as p
 from cliffless.graph.model import Model
@@ -25,11 +26,12 @@ _SIGNATURES = (
 
 
 def read_model(data: bytes, request: Request) -> Model:
-    """The model in an ONNX or TFLite file. Errors name the file, where the request has its path."""
-    if (other := _other_kind(data)) is not None:
+    """The model in a file of any format that we read. Errors name the file, where the request has its path."""
+    is_tflite = is_for_tflite_reader(data)
+    if not is_tflite and (other := _other_kind(data)) is not None:
         raise ModelError(f"{request.path or 'the model'} is {other}")
     # Each reader is imported on demand: `onnx` alone takes longer to import than a small model takes to compile.
-    reader = import_module("cliffless.formats.tflite" if data[4:8] == b"TFL3" else "cliffless.formats.onnx.reader")
+    reader = import_module("cliffless.formats.tflite" if is_tflite else "cliffless.formats.onnx.reader")
     try:
         model: Model = reader.read(data, request)
         if _windows_overreach(model):  # kernels and memory would be chosen for empty tensors
@@ -53,8 +55,6 @@ def _other_kind(data: bytes) -> str | None:
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
         return "empty: download or export it again"
-    if head[4:8] == b"TFL3":
-        return None
     for signature, advice in _SIGNATURES:
         if head.startswith(signature):
             return advice

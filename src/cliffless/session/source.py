@@ -1,4 +1,4 @@
-"""Where a model comes from: a file or bytes."""
+"""Where a model comes from: a file, a package's folder, or bytes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedReader
 from typing import TypeAlias
 
-from cliffless.errors import InputError, ModelError
+from cliffless.errors import CliffError, InputError, ModelError
 
 ModelArgument: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
@@ -33,6 +33,21 @@ def file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _content(path: str) -> bytes:
+    """A package's folder is read as the zip of it, so that from here on every model is bytes."""
+    if os.path.isdir(path):
+        from cliffless.formats import identifiers, package  # which the warm start of a file does without
+
+        if identifiers.is_package_folder(path):
+            return package.zipped(path)
+    with open_model(path) as file:
+        return file.read()
+
+
+def _model_digest(path: str) -> str:
+    return hashlib.sha256(_content(path)).hexdigest() if os.path.isdir(path) else file_digest(path)
+
+
 def _names_compiled(path: str) -> bool:
     """Machine code is loaded only from a file that the caller names as such, never by its content."""
     return path.lower().endswith(".cliff")
@@ -48,7 +63,7 @@ class Source:
         if self.is_compiled:
             self.digest = ""
         else:
-            self.digest = file_digest(self.name) if data is None else hashlib.sha256(data).hexdigest()
+            self.digest = _model_digest(self.name) if data is None else hashlib.sha256(data).hexdigest()
 
     @classmethod
     def of(cls, model: ModelArgument, *, keep: bool = False) -> Source:
@@ -65,8 +80,7 @@ class Source:
             path = os.path.join(os.getcwd(), path)
         if not keep or _names_compiled(path):
             return cls(path)
-        with open_model(path) as file:
-            return cls(path, file.read())
+        return cls(path, _content(path))
 
     @property
     def is_compiled(self) -> bool:
@@ -76,16 +90,15 @@ class Source:
         """The bytes that `digest` stands for."""
         if self.data is not None:
             return self.data
-        with open_model(self.name) as file:
-            data = file.read()
+        data = _content(self.name)
         if hashlib.sha256(data).hexdigest() != self.digest:
             raise ModelError(f"{self.name} changed after it was opened; open it again")
         return data
 
     def forget_if_on_disk(self) -> None:
         """Drops the bytes if the file still has them."""
-        with suppress(ModelError):
-            if self.path is not None and self.data is not None and file_digest(self.path) == self.digest:
+        with suppress(CliffError):
+            if self.path is not None and self.data is not None and _model_digest(self.path) == self.digest:
                 self.data = None
 
     def external_digests(self, files: list[str]) -> dict[str, str] | None:

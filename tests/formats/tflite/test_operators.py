@@ -7,9 +7,12 @@ import pytest
 from flatbuffers import flexbuffers
 
 import cliffless
+from cliffless.formats.tflite.names import CIRCLE_OPERATORS
 from cliffless.formats.tflite.registry import DEFINITIONS
 from tests.formats.tflite.cases import CASES
 from tests.formats.tflite.writing import fed, fixed, inputs_of, invoke, op, reference, write
+
+TFLITE_OPERATORS = DEFINITIONS.keys() - CIRCLE_OPERATORS.values()
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -44,7 +47,7 @@ def test_merged_directions_are_the_separate_ones_side_by_side():
 
 def test_every_operator_has_a_case():
     tested = {operator.kind for subgraphs in CASES.values() for operator in subgraphs[0]}
-    assert {kind.removeprefix("CUSTOM:") for kind in DEFINITIONS} == tested
+    assert {kind.removeprefix("CUSTOM:") for kind in TFLITE_OPERATORS} == tested
 
 
 def test_dynamic_range_weights_multiply_unrounded_activations():
@@ -59,7 +62,7 @@ def test_dynamic_range_weights_multiply_unrounded_activations():
 
 def test_the_manual_lists_every_operator():
     words = set(re.findall(r"\w+", (Path(__file__).parents[3] / "docs/tflite.md").read_text()))
-    assert {kind.removeprefix("CUSTOM:") for kind in DEFINITIONS} <= words
+    assert {kind.removeprefix("CUSTOM:") for kind in TFLITE_OPERATORS} <= words
 
 
 def test_a_detection_has_a_row_for_each_of_its_best_classes():

@@ -66,7 +66,7 @@ def op(kind, inputs, output=None, options=None, **fields):
     return Op(kind, inputs, outputs, options, fields)
 
 
-def _tensor(model, tensor, name):
+def _tensor(schema, model, tensor, name):
     record, buffer = schema.TensorT(), schema.BufferT()
     record.name, record.type = name, getattr(schema.TensorType, np.dtype(tensor.dtype).name.upper())
     record.shape, record.shapeSignature = [] if tensor.data is None else list(tensor.data.shape), tensor.signature
@@ -82,7 +82,7 @@ def _tensor(model, tensor, name):
     return record
 
 
-def _operator(model, each, places):
+def _operator(schema, model, each, places):
     code, record = schema.OperatorCodeT(), schema.OperatorT()
     code.builtinCode = getattr(schema.BuiltinOperator, each.kind, schema.BuiltinOperator.CUSTOM)
     code.version = 2 if each.kind == "BROADCAST_TO" else 1  # the only one that LiteRT has no first version of
@@ -95,7 +95,9 @@ def _operator(model, each, places):
         record.customOptions = list(each.options)
     elif each.options:
         name = f"{each.options}Options"
-        table = getattr(schema, f"{name}T")(**each.fields)
+        table = getattr(schema, f"{name}T")()
+        assert each.fields.keys() <= vars(table).keys()
+        vars(table).update(each.fields)
         if hasattr(schema.BuiltinOptions, name):
             record.builtinOptionsType, record.builtinOptions = getattr(schema.BuiltinOptions, name), table
         else:
@@ -107,16 +109,18 @@ def inputs_of(operators):
     return list(dict.fromkeys(tensor for each in operators for tensor in each.inputs if tensor and tensor.fed))
 
 
-def records(*subgraphs, signatures=()):
+def records(*subgraphs, signatures=(), schema=schema):
     """A subgraph is a list of operators, whose last one gives the outputs, or (operators, inputs, outputs)."""
-    model = schema.ModelT(version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()], signatureDefs=[])
+    model = schema.ModelT()
+    vars(model).update(version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()], signatureDefs=[])
     for each in subgraphs:
         operators, inputs, outputs = each if isinstance(each, tuple) else (each, inputs_of(each), each[-1].outputs)
         tensors = dict.fromkeys([*inputs, *(t for o in operators for t in (*o.inputs, *o.outputs) if t)])
         places = {tensor: index for index, tensor in enumerate(tensors)}
-        subgraph = schema.SubGraphT(inputs=[places[t] for t in inputs], outputs=[places[t] for t in outputs])
-        subgraph.tensors = [_tensor(model, tensor, f"t{index}") for tensor, index in places.items()]
-        subgraph.operators = [_operator(model, operator, places) for operator in operators]
+        subgraph = schema.SubGraphT()
+        subgraph.inputs, subgraph.outputs = ([places[t] for t in side] for side in (inputs, outputs))
+        subgraph.tensors = [_tensor(schema, model, tensor, f"t{index}") for tensor, index in places.items()]
+        subgraph.operators = [_operator(schema, model, operator, places) for operator in operators]
         model.subgraphs.append(subgraph)
     for index, key in enumerate(signatures):
         sides = zip("xy", (model.subgraphs[index].inputs, model.subgraphs[index].outputs))
@@ -125,9 +129,9 @@ def records(*subgraphs, signatures=()):
     return model
 
 
-def packed(model):
+def packed(model, identifier=b"TFL3"):
     builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    builder.Finish(model.Pack(builder), file_identifier=identifier)
     return bytes(builder.Output())
 
 

@@ -1,4 +1,4 @@
-"""Reads TFLite files, with neither TensorFlow nor LiteRT."""
+"""Reads TFLite files, and the Circle files and packages of Samsung's ONE, with none of their runtimes."""
 
 from cliffless.formats.tflite.reader import read
 

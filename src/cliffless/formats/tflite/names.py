@@ -31,3 +31,24 @@ TYPES = """
 float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64 resource variant uint32
 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
 """.split()  # noqa: SIM905
+
+# Circle counts what it adds downwards: its operators from -2, and its types from -1.
+CIRCLE_OPERATORS = {
+    -2: "INSTANCE_NORM",
+    -3: "BCQ_FULLY_CONNECTED",
+    -4: "BCQ_GATHER",
+    -5: "GRU",
+    -6: "RMS_NORM",
+    -7: "ROPE",
+    -8: "RUN_MODEL",
+    -9: "ATTENTION",
+}
+CIRCLE_TYPES = {
+    -1: "uint4",
+    -2: "ggml_q4_0",
+    -3: "ggml_q4_1",
+    -4: "ggml_q8_0",
+    -5: "ggml_q8_1",
+    -6: "mxfp4",
+    -7: "mxint8",
+}

@@ -1,4 +1,4 @@
-"""Reads a TFLite file: its signature, its metadata, and through `Importer` its graph."""
+"""Reads a TFLite or Circle file: its signature, its metadata, and through `Importer` its graph."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from cliffless.errors import InputError, ModelError, UnsupportedError
+from cliffless.formats.identifiers import is_flatbuffer
+from cliffless.formats.package import read_zip
 from cliffless.formats.request import Request, VariantNeededError
 from cliffless.formats.tflite import operators, tensors, variables  # noqa: F401
 from cliffless.formats.tflite.importer import Importer, check_operators
+from cliffless.formats.tflite.linking import link
 from cliffless.formats.tflite.schema import File, Subgraph, Tensor, at, parse
 from cliffless.graph import sizes
 from cliffless.graph.model import Model, Port, Value
@@ -22,13 +25,13 @@ _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 
 def read(data: bytes, request: Request) -> Model:
-    file = parse(data)
+    file = parse_any(data)
     check_operators(file)
     subgraph = at(file.subgraphs, request.subgraph, "subgraph")
     if not subgraph.outputs or len({tensor.label for tensor in subgraph.inputs}) < len(subgraph.inputs):
         raise ModelError("the graph has no outputs, or lists an input twice: the file is damaged")
     b = Importer(file)
-    b.folding_allowance += _FOLDING_PER_BYTE * len(data)
+    b.folding_allowance += _FOLDING_PER_BYTE * file.size
     kept = _set_up_variables(b, file, request.subgraph)
     metadata = _metadata(file, subgraph, list(kept))
     # A variable that is asked for becomes an input too, so that the caller can keep it between calls.
@@ -48,7 +51,12 @@ def read(data: bytes, request: Request) -> Model:
         replace(port, shape=tuple(size if isinstance(size, int) else None for size in value.shape))
         for port, value in zip(outputs, results)
     )
-    return Model(b.finish(list(b.model_inputs), results), inputs, outputs, metadata, len(data))
+    return Model(b.finish(list(b.model_inputs), results), inputs, outputs, metadata, file.size)
+
+
+def parse_any(data: bytes) -> File:
+    """The records of a TFLite file, a Circle file, or a zipped package of them."""
+    return parse(data) if is_flatbuffer(data) else link(read_zip(data))
 
 
 def _set_up_variables(b: Importer, file: File, index: int) -> dict[str, Tensor]:

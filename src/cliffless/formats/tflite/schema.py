@@ -1,4 +1,4 @@
-"""A TFLite file as plain records, in which every index has been checked."""
+"""A TFLite or Circle file as plain records, in which every index has been checked."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cliffless.errors import ModelError, UnsupportedError
+from cliffless.formats.identifiers import CIRCLE
 from cliffless.formats.tflite.flatbuffer import Table
-from cliffless.formats.tflite.names import OPERATORS, TYPES
+from cliffless.formats.tflite.names import CIRCLE_OPERATORS, CIRCLE_TYPES, OPERATORS, TYPES
 from cliffless.graph.formula import Array
 from cliffless.graph.recorder import MOST_AXES
 
 T = TypeVar("T")
 _VERSION = 3
+_CIRCLE_VERSIONS = (0, _VERSION)  # ONE's own converters write 0
+_TYPES = dict(enumerate(TYPES))
 SECOND_OPTIONS = 1000  # added to the codes of the schema's second union of options
 
 
@@ -33,6 +36,7 @@ class Tensor:
     sparsity: Table
     is_variable: bool
     is_external: bool
+    is_compressed: bool = False
 
 
 class Operator(NamedTuple):
@@ -64,6 +68,7 @@ class File(NamedTuple):
     description: str
     subgraphs: list[Subgraph]
     signatures: dict[str, Signature]
+    size: int  # in bytes
 
 
 def at(items: Sequence[T], index: int, what: str) -> T:
@@ -74,17 +79,31 @@ def at(items: Sequence[T], index: int, what: str) -> T:
 
 def parse(data: bytes) -> File:
     model = Table.root(data)
-    if (version := model.number(0, "I")) != _VERSION:
+    is_circle = data[4:8] == CIRCLE
+    version = model.number(0, "I")
+    if is_circle and version not in _CIRCLE_VERSIONS:
+        raise UnsupportedError(
+            f"expected version 0 or {_VERSION} of the Circle schema, got {version}: convert it again"
+        )
+    if not is_circle and version != _VERSION:
         raise UnsupportedError(f"expected version {_VERSION} of the TFLite schema, got {version}: convert it again")
-    kinds = list(map(_operator_kind, model.tables(1)))
+    kinds = [_operator_kind(table, is_circle) for table in model.tables(1)]
     buffers = [_content(table, 0, 1) for table in model.tables(4)] or [np.empty(0, np.uint8)]
-    subgraphs = [_subgraph(table, kinds, buffers) for table in model.tables(2)]
-    return File(model.text(3), subgraphs, {table.text(2): _signature(table, subgraphs) for table in model.tables(7)})
+    subgraphs = [_subgraph(table, kinds, buffers, is_circle) for table in model.tables(2)]
+    signatures = {table.text(2): _signature(table, subgraphs) for table in model.tables(7)}
+    return File(model.text(3), subgraphs, signatures, len(data))
 
 
-def _operator_kind(table: Table) -> str:
-    code = max(table.number(0, "b"), table.number(3, "i"))  # the first field ran out of bits
-    kind = OPERATORS[code] if 0 <= code < len(OPERATORS) else f"builtin operator {code}"
+def operator_name(short_code: int, long_code: int, is_circle: bool) -> str:
+    """The first field ran out of bits, and a writer may leave either one at 0."""
+    if is_circle and (code := min(short_code, long_code)) < 0:
+        return CIRCLE_OPERATORS.get(code, f"builtin operator {code}")
+    code = max(short_code, long_code)
+    return OPERATORS[code] if 0 <= code < len(OPERATORS) else f"builtin operator {code}"
+
+
+def _operator_kind(table: Table, is_circle: bool) -> str:
+    kind = operator_name(table.number(0, "b"), table.number(3, "i"), is_circle)
     return f"CUSTOM:{table.text(1)}" if kind == "CUSTOM" else kind
 
 
@@ -95,7 +114,7 @@ def _content(table: Table, slot: int, offset_slot: int) -> Array:
     return table.array(slot, np.uint8)
 
 
-def _tensor(table: Table, index: int, name: str, label: str, buffers: Sequence[Array]) -> Tensor:
+def _tensor(table: Table, index: int, name: str, label: str, buffers: Sequence[Array], is_circle: bool) -> Tensor:
     shape, signature, code = table.integers(0), table.integers(7), table.number(1, "b")
     if len(shape) > MOST_AXES:
         raise ModelError(f"tensor {label!r} has {len(shape)} axes, which is past the limit of {MOST_AXES}")
@@ -103,23 +122,26 @@ def _tensor(table: Table, index: int, name: str, label: str, buffers: Sequence[A
         index,
         name,
         label,
-        TYPES[code] if 0 <= code < len(TYPES) else f"type {code}",
+        (CIRCLE_TYPES if is_circle and code < 0 else _TYPES).get(code, f"type {code}"),
         shape,
         signature if len(signature) == len(shape) else shape,
         at(buffers, table.number(2, "I"), "buffer"),
         quantization=table.table(4),
         sparsity=table.table(6),
         is_variable=table.number(5, "?"),
-        is_external=table.number(10, "I") != 0,
+        is_external=not is_circle and table.number(10, "I") != 0,  # the two schemas use this slot differently
+        is_compressed=is_circle and table.number(10, "b") != 0,
     )
 
 
-def _subgraph(table: Table, kinds: Sequence[str], buffers: Sequence[Array]) -> Subgraph:
+def _subgraph(table: Table, kinds: Sequence[str], buffers: Sequence[Array], is_circle: bool) -> Subgraph:
+    if is_circle and table.number(5, "b"):
+        raise UnsupportedError("the data format CHANNELS_FIRST is not supported: convert the model to NHWC")
     entries = table.tables(0)
     names = [entry.text(3) for entry in entries]
     counts = Counter(names)
     tensors = [
-        _tensor(entry, index, name, name if counts[name] == 1 else f"{name}#{index}", buffers)
+        _tensor(entry, index, name, name if counts[name] == 1 else f"{name}#{index}", buffers, is_circle)
         for index, (entry, name) in enumerate(zip(entries, names))
     ]
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cliffless.errors import ModelError, UnsupportedError
+from cliffless.formats.tflite import ggml
 from cliffless.formats.tflite.schema import Tensor
 from cliffless.graph.formula import FLOAT32, INT64, Array, DType
 
@@ -21,6 +22,7 @@ _STORAGE: dict[str, DType] = {name: np.dtype(name) for name in NATIVE} | {
     "int2": np.dtype(np.int8),
     "int4": np.dtype(np.int8),
     "uint4": np.dtype(np.uint8),
+    **dict.fromkeys(ggml.LAYOUTS, FLOAT32),
 }
 _BITS = {"float16": 16, "bfloat16": 16, "int2": 2, "int4": 4, "uint4": 4}
 _SPARSE_INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
@@ -96,10 +98,14 @@ def elements(tensor: Tensor) -> Array | None:
         raise UnsupportedError(
             f"tensor {tensor.label!r} lies in another file: convert the model with its weights inside"
         )
+    if tensor.is_compressed:
+        raise UnsupportedError(f"tensor {tensor.label!r} has HUFFMAN compression: convert the model without it")
     if not tensor.content.size and not tensor.sparsity and 0 not in tensor.shape:
         return None
     if min(tensor.shape, default=0) < 0 or math.prod(size or 1 for size in tensor.shape) > 2**48:
         raise ModelError(f"constant {tensor.label!r} has the impossible shape {list(tensor.shape)}")
+    if tensor.type in ggml.LAYOUTS:
+        return ggml.widened(tensor)
     if not tensor.sparsity:
         return _decoded(tensor, math.prod(tensor.shape)).reshape(tensor.shape)
     try:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cliffless.errors import InputError
 from cliffless.measure.engines.subject import Subject
+from cliffless.measure.inputs.formats import READABLE
 from cliffless.measure.inputs.specs import describe_inputs
 
 
@@ -12,7 +13,7 @@ def static_twin(subject: Subject, folder: Path) -> Subject:
     """Write the twin of a subject's model into `folder`, and return the subject that runs it."""
     graph = subject.source
     if not graph:
-        raise InputError(f"{subject.model}: --static needs an ONNX file, or a TFLite file and ai-edge-litert")
+        raise InputError(f"{subject.model}: --static needs {READABLE}")
     if not graph.is_dynamic:
         raise InputError(f"{subject.model} is static already: its inputs are {describe_inputs(graph.inputs)}")
     first, *others = subject.settle_feeds()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cliffless.folders import cache_folder
+from cliffless.formats.identifiers import is_package_folder
 from cliffless.measure.analysis.compare import Comparison
 from cliffless.measure.inputs.feeds import split_input
 from cliffless.measure.reports import report
@@ -75,7 +76,8 @@ def _spelt(settings: FinderSettings) -> str:
 
 def _file_stamps(model: str, inputs: Sequence[str]) -> list[tuple[str, int, int]]:
     stamps = []
-    for file in Path(model), *(split_input(text)[1] for text in inputs):
+    members = sorted(Path(model).rglob("*")) if is_package_folder(model) else []
+    for file in Path(model), *members, *(split_input(text)[1] for text in inputs):
         if os.path.isfile(file):
             status = file.stat()
             stamps.append((os.path.abspath(file), status.st_size, status.st_mtime_ns))

@@ -7,6 +7,7 @@ from pathlib import Path
 from cliffless import zoo
 from cliffless.errors import InputError
 from cliffless.folders import cache_folder
+from cliffless.formats.identifiers import is_package_folder
 from cliffless.measure.inputs import descriptor
 from cliffless.measure.inputs.files import user_path
 
@@ -18,7 +19,7 @@ def resolve_model(text: str) -> Path:
     if text.startswith("conv:"):
         return _convolution_file(descriptor.parse(text.removeprefix("conv:")))
     file = user_path(text)
-    if file.is_dir():
+    if file.is_dir() and not is_package_folder(file):
         raise InputError(f"{text} is a folder; name the model file in it")
     if not file.exists():
         hint = f"zoo:{text}" if text in zoo.NAMES else "a model file, zoo:NAME or conv:DESCRIPTOR"

@@ -1,4 +1,4 @@
-"""TFLite files, through the schema that ai-edge-litert ships. Without that package they are timed but not read."""
+"""TFLite and Circle files, through their generated schemas. Without those they are timed but not cut."""
 
 import importlib
 import math
@@ -10,10 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from cliffless.errors import CliffError
+from cliffless.formats.identifiers import CIRCLE, is_flatbuffer
+from cliffless.formats.package import model_bytes, read_zip
+from cliffless.formats.tflite import ggml
+from cliffless.formats.tflite.schema import operator_name
 from cliffless.measure.inputs.descriptor import Descriptor, SpatialAxis
 from cliffless.measure.inputs.graph import ModelGraph, NamedNode
 from cliffless.measure.inputs.seeding import seeded_like
-from cliffless.measure.inputs.specs import Feed, InputSpec
+from cliffless.measure.inputs.specs import Array, Feed, InputSpec
+from cliffless.measure.inputs.tflite_schemas import generated_schema
 
 _CALLS_SUBGRAPHS = {"IF", "WHILE", "CALL_ONCE", "STABLEHLO_COMPOSITE"}
 _HAS_BIAS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
@@ -23,17 +29,20 @@ _ABSENT = -1  # the index of an optional tensor that is left out
 
 def read(file: Path) -> "TfliteGraph | None":
     try:
-        return TfliteGraph(file, importlib.import_module("ai_edge_litert.schema_py_generated"))
-    except (ImportError, struct.error, LookupError, TypeError, ValueError):
+        content = model_bytes(file)
+        if not is_flatbuffer(content):
+            [(_, content)] = read_zip(content).models  # connected models cannot be cut
+        return TfliteGraph(file, content, generated_schema(content[4:8]))
+    except (CliffError, ImportError, struct.error, LookupError, TypeError, ValueError):
         return None
 
 
 class TfliteGraph(ModelGraph):
-    suffix = ".tflite"
-
-    def __init__(self, file: Path, schema: Any) -> None:
+    def __init__(self, file: Path, content: bytes, schema: Any) -> None:
         self._schema = schema
-        self._content = file.read_bytes()
+        self._content = content
+        self._identifier = content[4:8]
+        self.suffix = ".circle" if self._identifier == CIRCLE else ".tflite"
         self._types = {code: name.lower() for code, name in _names_by_code(schema.TensorType).items()}
         model = self._copy()
         graph = model.subgraphs[0]
@@ -85,11 +94,10 @@ class TfliteGraph(ModelGraph):
 
     def _read_nodes(self, model: Any) -> list[NamedNode]:
         """TFLite's operators have no names, so each is called by its type and index."""
-        builtins = _names_by_code(self._schema.BuiltinOperator)
         nodes = []
         for index, operator in enumerate(model.subgraphs[0].operators or ()):
             code = model.operatorCodes[operator.opcodeIndex]
-            op = builtins.get(max(code.builtinCode, code.deprecatedBuiltinCode), "CUSTOM")
+            op = operator_name(code.deprecatedBuiltinCode, code.builtinCode, self._identifier == CIRCLE)
             inputs = tuple(self._names[tensor] for tensor in operator.inputs if tensor >= 0)
             outputs = tuple(self._names[tensor] for tensor in operator.outputs if tensor >= 0)
             nodes.append(NamedNode(f"{op}_{index}", op, inputs, outputs))
@@ -126,6 +134,9 @@ class TfliteGraph(ModelGraph):
             is_index = dtype in ("int32", "int64") and _name_of(tensor) not in biases
             if buffer.data is None or is_index or dtype in ("bool", "string"):
                 continue
+            if dtype in ggml.LAYOUTS:
+                buffer.data = _seeded_blocks(np.frombuffer(bytes(buffer.data), ggml.LAYOUTS[dtype]), rng)
+                continue
             array = np.frombuffer(bytes(buffer.data), dtype if hasattr(np, dtype) else np.uint8)
             if array.size > 1:
                 buffer.data = seeded_like(array, rng).view(np.uint8)
@@ -138,11 +149,18 @@ class TfliteGraph(ModelGraph):
                 buffer.offset = buffer.size = 0
         return model
 
-    @staticmethod
-    def _save(model: Any, file: Path) -> None:
+    def _save(self, model: Any, file: Path) -> None:
         builder = importlib.import_module("flatbuffers").Builder()
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        builder.Finish(model.Pack(builder), file_identifier=self._identifier)
         file.write_bytes(builder.Output())
+
+
+def _seeded_blocks(blocks: Array, rng: np.random.Generator) -> Array:
+    """Each field is seeded as its own type, since random bytes would make scales that are not finite."""
+    seeded = np.empty_like(blocks)
+    for name in blocks.dtype.names or ():
+        seeded[name] = seeded_like(blocks[name], rng)
+    return seeded.view(np.uint8)
 
 
 def _names_by_code(enumeration: Any) -> dict[int, str]:

@@ -1,9 +1,11 @@
-"""The inputs that a TFLite model declares, and the tables that they index."""
+"""The inputs that a TFLite or Circle model, or a package of them, declares, and the tables that they index."""
 
 from pathlib import Path
 
 from cliffless.errors import CliffError
+from cliffless.formats.package import model_bytes
 from cliffless.formats.tflite import schema
+from cliffless.formats.tflite.reader import parse_any
 from cliffless.measure.inputs.specs import InputSpec
 
 _KEEP_VALUES = {"CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE"}
@@ -11,7 +13,7 @@ _KEEP_VALUES = {"CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE
 
 def read(file: Path) -> list[InputSpec] | None:
     try:
-        subgraph = schema.at(schema.parse(file.read_bytes()).subgraphs, 0, "subgraph")
+        subgraph = schema.at(parse_any(model_bytes(file)).subgraphs, 0, "subgraph")
         rows = _table_rows(subgraph)
     except CliffError:
         return None

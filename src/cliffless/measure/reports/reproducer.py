@@ -14,6 +14,7 @@ from cliffless.measure.analysis.isolation import inner_values
 from cliffless.measure.engines.errors import EngineError
 from cliffless.measure.engines.subject import Subject
 from cliffless.measure.inputs.files import scratch_folder, write_arrays
+from cliffless.measure.inputs.formats import READABLE
 from cliffless.measure.inputs.graph import ModelGraph
 from cliffless.measure.inputs.seeding import seeded_feed
 from cliffless.measure.inputs.specs import Feed
@@ -71,7 +72,7 @@ def write_reproducer(
         return Reproducer(False, f"No reproducer was written, since the verdict is {whole.verdict}.")
     graphs = [subject.source for subject in subjects if subject.source]
     if len(graphs) < 2:
-        reason = "it needs an ONNX file, or a TFLite file and ai-edge-litert"
+        reason = f"it needs {READABLE}"
         return Reproducer(False, f"No reproducer was written: {reason}.")
     _, graph = graphs
     attempts = []

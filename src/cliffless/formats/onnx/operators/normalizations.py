@@ -7,6 +7,7 @@ from functools import reduce
 
 from cliffless.formats.layers import arithmetic, movement
 from cliffless.formats.layers.movement import along
+from cliffless.formats.layers.normalization import standardized
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.kinds import CODES, element_kind
 from cliffless.formats.onnx.operators.casts import convert
@@ -90,16 +91,9 @@ def batch_normalization(
     return [b.add(b.multiply(x, factor), b.subtract(bias, b.multiply(mean, factor))), *running]
 
 
-def _standardized(b: Context, x: Value, axes: list[int], epsilon: float) -> Value:
-    """By reductions, which suit any layout."""
-    deviation = b.subtract(x, b.reduce("mean", x, axes))
-    variance = b.reduce("mean", b.multiply(deviation, deviation), axes)
-    return b.multiply(deviation, b.divide(1, b.map("sqrt", b.add(variance, epsilon))))
-
-
 @operator("InstanceNormalization")
 def instance_normalization(b: Context, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    unit = b.normalize(x, epsilon) if x.rank == 3 else _standardized(b, x, list(range(2, x.rank)), epsilon)
+    unit = b.normalize(x, epsilon) if x.rank == 3 else standardized(b, x, list(range(2, x.rank)), epsilon)
     return b.add(b.multiply(unit, _per_channel(b, scale, x)), _per_channel(b, bias, x))
 
 

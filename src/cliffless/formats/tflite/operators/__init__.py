@@ -2,6 +2,7 @@
 
 from cliffless.formats.tflite.operators import (
     audio,
+    circle,
     control,
     detection,
     elementwise,
@@ -19,6 +20,7 @@ from cliffless.formats.tflite.operators import (
 
 __all__ = [
     "audio",
+    "circle",
     "control",
     "detection",
     "elementwise",

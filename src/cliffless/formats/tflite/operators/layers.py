@@ -18,6 +18,7 @@ from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Shape
 
 _SAME, _VALID = 0, 1
+_INTERLEAVED_ROWS = 127  # Circle's SHUFFLED16x1FLOAT32
 
 
 def _window(b: Importer, image: Shape, size: Shape, strides: Ints, dilations: Ints, padding: int) -> Window:
@@ -186,7 +187,10 @@ def fully_connected(
     keeps_axes: bool = False,
 ) -> Value:
     b.expect_rank(2, weights)
-    if weights_format:
+    if weights_format == _INTERLEAVED_ROWS:
+        rows_of_16 = b.reshape(weights, (-1, weights.shape[1], 16))
+        weights = b.reshape(b.transpose(rows_of_16, (0, 2, 1)), weights.shape)
+    elif weights_format:
         b.unsupported("shuffled weights are not supported: convert the model again")
     rows = x if keeps_axes else b.reshape(x, (-1, weights.shape[1]))
     return _finish(b, b.matmul(rows, b.transpose(weights, (1, 0))), bias, activation)
