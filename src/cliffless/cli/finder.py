@@ -36,8 +36,8 @@ Engines = Annotated[
     typer.Option(
         "--engine",
         metavar="ENGINE",
-        help="cliffless (the default), onnxruntime, openvino, litert, NAME==RELEASE, NAME@PYTHON, ./adapter.py or "
-        "cmd:COMMAND. Options follow commas, as in provider=... or env.NAME=VALUE.",
+        help="cliffless (the default), onnxruntime, openvino, litert, onert, armnn, NAME==RELEASE, NAME@PYTHON, "
+        "./adapter.py or cmd:COMMAND. Options follow commas, as in provider=... or env.NAME=VALUE.",
     ),
 ]
 Patterns = Annotated[

@@ -20,7 +20,13 @@ _OPENVINO_OPS = {
     "ConvolutionBackpropData": ("ConvTranspose",),
     "FullyConnected": ("Gemm", "MatMul"),
 }
-_INVENT_NAMES = ("onnxruntime", "openvino", "litert")  # the engines whose layers are renamed after the model
+_INVENT_NAMES = (
+    "onnxruntime",
+    "openvino",
+    "litert",
+    "onert",
+    "armnn",
+)  # the engines whose layers are renamed after the model
 _SHAPE_OPS = {"Shape", "Size"}
 # What an engine adds to the name of an operator for its own variant, as in FusedConv or MatMulInteger.
 _DECORATIONS = re.compile(r"^(Fused|QLinear|Nhwc|DynamicQuantize|Q(?=Gemm))+|Integer(ToFloat)?$")
@@ -32,6 +38,10 @@ def attribute(layers: list[Layer], graph: ModelGraph, kind: str, fused: Mapping[
         _recover_fusions(layers, [_onnxruntime_anchors(layer, graph, fused) for layer in layers], graph, fused)
     elif kind == "openvino":
         _recover_fusions(layers, [_openvino_anchors(layer, graph) for layer in layers], graph, {})
+    elif kind in ("onert", "armnn"):  # these tell an operator's position in the model
+        by_position = {name.rpartition("_")[2]: name for name in graph.by_name}
+        for layer in layers:
+            layer.nodes = [by_position[position] for position in layer.nodes if position in by_position]
     else:
         for layer in layers:
             if not layer.nodes and layer.name in graph.by_name:

@@ -12,9 +12,9 @@ from packaging.version import Version
 from cliffless.errors import InputError
 from cliffless.measure.inputs.files import user_path
 
-BUILT_IN = ("cliffless", "onnxruntime", "openvino", "litert")
+BUILT_IN = ("cliffless", "onnxruntime", "openvino", "litert", "onert", "armnn")
 WORKER_FOLDER = Path(__file__).parents[1] / "worker"
-_PACKAGES = {"litert": "ai-edge-litert"}
+_PACKAGES = {"litert": "ai-edge-litert", "armnn": "pyarmnn"}
 _KINDS = {package: kind for kind, package in _PACKAGES.items()}
 _OPTION_START = re.compile(r",\s*(?=[A-Za-z_][\w.-]*=)")
 _PATH_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONPATH")
@@ -64,6 +64,8 @@ def _built_in(text: str, requirement: str, python: str, options: dict[str, str],
     if kind not in BUILT_IN:
         forms = "NAME==RELEASE, NAME@PYTHON, ./adapter.py or cmd:COMMAND, with options as ,KEY=VALUE"
         raise InputError(f"--engine {text}: expected one of {', '.join(BUILT_IN)}, or {forms}")
+    if separator and kind == "armnn":
+        raise InputError(f"--engine {text}: Arm NN has no wheels to install; name a build's Python, as in armnn@PYTHON")
     if separator:
         try:
             Version(release)

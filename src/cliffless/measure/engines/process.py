@@ -27,6 +27,7 @@ class Process:
 
     def __init__(self, engine: Engine, python: str, settings: FinderSettings) -> None:
         self._name = engine.text
+        self._explains_in_log = engine.kind == "onert"  # whose exceptions hold only a status code
         self._timeout = settings.timeout
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -65,7 +66,8 @@ class Process:
             raise EngineError(f"{self._name} crashed while {doing} ({self._exit_status()}){self._last_words()}")
         reply = json.loads(line)
         if "error" in reply:
-            raise RefusedError(f"{self._name} failed while {doing}: {reply['error']}")
+            reason = reply["error"] + (self._last_words() if self._explains_in_log else "")
+            raise RefusedError(f"{self._name} failed while {doing}: {reason}")
         return reply["result"]
 
     def outside_memory(self) -> dict[str, float]:

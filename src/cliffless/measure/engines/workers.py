@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from cliffless.errors import InputError
+from cliffless.formats.package import extract_zip
 from cliffless.measure.engines import releases
 from cliffless.measure.engines.commands import command_shapes, fill_command
 from cliffless.measure.engines.errors import EngineError, RefusedError
 from cliffless.measure.engines.process import Process
 from cliffless.measure.engines.subject import Subject
 from cliffless.measure.inputs.files import read_arrays, scratch_folder, write_arrays
+from cliffless.measure.inputs.formats import format_of
 from cliffless.measure.inputs.specs import Array, Feed, describe_shapes
 from cliffless.measure.records import Phase, Samples
 from cliffless.measure.settings import FinderSettings
@@ -115,7 +117,12 @@ class Worker:
             phases = self.ask("start", "being imported", adapter=engine.adapter)
         except EngineError as error:
             if engine.package and not engine.release and "ModuleNotFoundError" in str(error):
-                hint = f"Install {engine.package}, or name a release as {engine.package}==VERSION"
+                other = (
+                    "its Python as armnn@PYTHON"
+                    if engine.kind == "armnn"
+                    else f"a release as {engine.package}==VERSION"
+                )
+                hint = f"Install {engine.package}, or name {other}"
                 raise EngineError(f"{error}. {hint}") from None
             raise
         self.samples.phases["start"] = Phase(**phases["start"])
@@ -126,6 +133,9 @@ class Worker:
         # These profilers name a layer after its node, so every node needs a name that we know.
         if profile and subject.engine.kind in ("onnxruntime", "openvino") and subject.source:
             model = subject.source.with_named_nodes(self.scratch)
+        if subject.engine.kind == "onert" and model.is_file() and format_of(model) == "package":
+            extract_zip(model.read_bytes(), self.scratch / "package")
+            model = self.scratch / "package"
         phases = self.load(model, profile)
         *earlier, last = phases
         for name in earlier:
