@@ -12,7 +12,7 @@ from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import panels
-from cliffless.cpu.kernels.products.fed import Problem
+from cliffless.cpu.kernels.products.fed import Problem, is_fed
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm
@@ -25,6 +25,7 @@ from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.views import View
 
 _CHUNK_CYCLES = 200  # to call a chunk and find its place, which each matrix of a batch needs twice
+_MANY_ROWS = 240
 Span = tuple[Register, Register]
 
 
@@ -90,15 +91,23 @@ def _prefetches(task: CpuTask, cut: _Blocking) -> int:
     return prefetches_for(cut.tile, fewest, nominal(cut.weight_bytes), task.target)
 
 
+def _usual_rows(task: CpuTask, rows: Dim) -> int:
+    """To choose the tile for. A fed matrix is worth packing only for many rows, since other kernels take the few."""
+    return max(nominal(rows), _MANY_ROWS) if is_fed(task) and not isinstance(rows, int) else nominal(rows)
+
+
 def _cost(task: CpuTask) -> Dim:
     _, rows, depth, columns = problem = Problem.of(task)
     weight_format = choose_format(task)
-    tile = weight_format.tile(task.target, nominal(rows), columns, nominal(depth))
+    usual_rows = max(_usual_rows(task, rows), 1)
+    tile = weight_format.tile(task.target, usual_rows, columns, nominal(depth))
     # A last panel of unknown width is computed whole, and so is a last tile of few rows.
     padded = columns if isinstance(columns, int) else sizes.round_up(columns, tile.width)
-    work = sizes.maximum(rows, tile.last_rows) * padded * (depth + 4)
-    cycles = weight_format.cycles(tile, max(nominal(rows), 1), nominal(padded), nominal(depth))
-    arithmetic = problem.matrices * (costs.scaled(cycles, work) + _CHUNK_CYCLES)
+    row_work = padded * (depth + 4)
+    usual_work = max(usual_rows, tile.last_rows) * nominal(row_work)
+    rate = weight_format.cycles(tile, usual_rows, nominal(padded), nominal(depth)) / max(usual_work, 1)
+    matrix_cycles = costs.times(sizes.maximum(rows, tile.last_rows) * row_work, rate)
+    arithmetic = problem.matrices * (matrix_cycles + _CHUNK_CYCLES)
 
     left, right = task.inputs[:2]
     packed_bytes = (
@@ -109,7 +118,7 @@ def _cost(task: CpuTask) -> Dim:
     if right.buffer.constant is not None:
         return total
     turning = 0 if right.strides[-1] == 1 else packed_bytes // 8
-    return total + costs.STEP_CYCLES + turning + costs.traffic(2 * packed_bytes, task.target)
+    return total + costs.STEP_CYCLES + turning + costs.traffic(packed_bytes, task.target)
 
 
 @algorithm("matmul", p.MatMul, _cost)
@@ -122,7 +131,8 @@ def matrix_product(task: CpuTask) -> None:
     batch = task.output.shape[:-2] if is_batched else ()
     left = task.channels_last(left) if is_batched else task.rows(left)
     rows = left.shape[-2]
-    tile = weight_format.tile(task.target, nominal(rows), columns, nominal(depth))
+    usual_rows = _usual_rows(task, rows)
+    tile = weight_format.tile(task.target, usual_rows, columns, nominal(depth))
     packed, outliers = weight_format.pack(task, lambda weights: weights, 1, tile)
     left = left.broadcast((*batch, rows, depth))
     packed = packed.broadcast((*batch, *packed.shape[-3:]))
@@ -166,6 +176,6 @@ def matrix_product(task: CpuTask) -> None:
         with_outliers = replace(microkernel, extra=partial(outliers.steps, kernel, panel))
         with_outliers.emit(stop - start, row_at, weights + panel * microkernel.panel_size, real, here)
 
-    reason = f"a matrix product; the {tile} tile wastes least on {nominal(rows)} rows by {nominal(columns)} columns"
+    reason = f"a matrix product; the {tile} tile wastes least on {usual_rows} rows by {nominal(columns)} columns"
     chunks = sizes.product(batch) * cut.blocks * cut.groups
     task.add(kernel, chunks, reason, flops=2 * depth * task.output.count, in_place=task.operands)

@@ -125,7 +125,7 @@ def _cost(task: CpuTask) -> Dim | None:
     cycles = _cycles(task, rows, depth, columns)
     # Many rows pass over a large matrix again and again, which a packed one suits better.
     is_large = sizes.less(task.target.l2_bytes // 8, depth * columns * right.dtype.itemsize)
-    cycles += is_large * sizes.less(4 * _FEW_ROWS, rows) * costs.times(cycles, 0.3)
+    cycles += is_large * sizes.less(4 * _FEW_ROWS, rows) * costs.times(cycles, 0.5)
     return fed.total_cycles(task, cycles, by_columns=False)
 
 
