@@ -180,13 +180,24 @@ def test_a_profile_has_an_event_for_each_call_and_step(tmp_path):
     calls = [event for event in events if event["cat"] == "Session"]
     steps = [event for event in events if event["cat"] == "Node"]
     assert [call["name"] for call in calls] == ["model_run"] * 2
-    assert len(steps) == 2 * len(support.program_of(session).steps)
+    always = [number for number, step in enumerate(support.program_of(session).steps) if "when" not in step]
+    assert [step["args"]["step"] for step in steps if "alternative" not in step["args"]] == 2 * always
     assert all(any(c["ts"] <= s["ts"] <= s["ts"] + s["dur"] <= c["ts"] + c["dur"] for c in calls) for s in steps)
-    first = [step["args"] for step in steps if "conv0" in step["args"]["nodes"]]
+    first = [step["args"] for step in steps if "conv0" in step["args"]["nodes"] and step["args"]["flops"]]
     assert [(each["op_name"], each["host"]) for each in first] == [("Conv", False)] * 2
     assert first[1]["flops"] == 4 * first[0]["flops"] > 0
     assert first[1]["live_bytes"] > first[0]["live_bytes"]
     assert session.end_profiling() == ""
+
+
+def test_a_profile_names_the_alternative_that_ran(tmp_path):
+    product = model("(float[M, K] a, float[K, N] b) => (float[M, N] y) { y = MatMul(a, b) }")
+    session = InferenceSession(product, options(enable_profiling=True, profile_file_prefix=str(tmp_path / "trace")))
+    for rows in 1, 600:
+        session.run(None, {"a": noise(rows, 500), "b": noise(500, 400)})
+    events = json.loads(Path(session.end_profiling()).read_text())
+    alternatives = [event["args"]["alternative"].split()[0] for event in events if event["cat"] == "Node"]
+    assert alternatives == ["streaming", "matmul", "matmul"]  # the last two pack, and multiply
 
 
 def test_terminate_ends_an_endless_loop():

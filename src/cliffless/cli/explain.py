@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
 from cliffless.cli import compiling as flags
-from cliffless.cli.options import Inputs, Model, Shapes
+from cliffless.cli.options import Axes, Inputs, Model, Shapes
 from cliffless.cli.printing import byte_count, counted, say, shape_text
+from cliffless.cli.step_listing import program_lines
 from cliffless.measure.inputs import feeds
+from cliffless.measure.inputs.folding import fold
+from cliffless.measure.inputs.formats import read_inputs
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
-from cliffless.runtime.program import Json, Program
+from cliffless.measure.inputs.specs import Feed, InputSpec, Shape
+from cliffless.runtime.program import Json
 from cliffless.runtime.systems import system
 from cliffless.session import loading
 from cliffless.session.runners import narrow
@@ -25,70 +30,90 @@ if TYPE_CHECKING:
 def explain(
     model: Model,
     shapes: Shapes = None,
+    axes: Axes = None,
     inputs: Inputs = None,
     threads: Annotated[
         int, typer.Option(min=0, metavar="N", help="The threads to size the arena for. 0 takes every core.")
     ] = 0,
+    every_row: Annotated[bool, typer.Option("--all", help="List repeated steps, inputs and outputs singly.")] = False,
     target: flags.TargetName = "host",
     hints: flags.Hints = None,
     disabled: flags.Disabled = None,
 ) -> None:
-    """Show each step of a model: its nodes, its kernel and why, and its shape; then the memory."""
-    source, settings = Source.of(resolve_model(model)), flags.settings(hints, disabled)
+    """Show each step of a model: its nodes, its kernel and why, and its alternatives; then the memory."""
+    file = resolve_model(model)
+    source = Source.of(file)
     if source.is_compiled:
-        _print_program(model, loading.read_compiled(source))
-        say("For the arena's size, explain the model that this file was compiled from.")
+        say(*program_lines(model, loading.read_compiled(source), {}, every_row))
+        say("For the alternatives taken and the arena's size, explain the model that this file was compiled from.")
         return
     from cliffless.cpu.targets import find_target
     from cliffless.session import compiling
 
-    chosen, variant = find_target(target), loading.NO_VARIANT
-    shapes, inputs = shapes or ([] if inputs else usual_shapes(model)), inputs or []
+    request = _Request(shapes or [], inputs or [], axes or [], usual_shapes(model))
+    if request.is_given and (declared := read_inputs(file)):
+        request.feeds(declared)  # so that a mistake in the options is reported before the compile
+    chosen = find_target(target)
+    settings = flags.settings(hints, disabled)
+    variant = loading.NO_VARIANT
     while isinstance(found := compiling.read(source, settings, variant), loading.Need):
         say(f"{model} is compiled once for each variant that a call brings: {found.reason}.")
-        specs = feeds.session_inputs(map(NodeArg, found.inputs))
-        given = {name for text in inputs for name in feeds.load_input(text, specs)}
-        if not given.issuperset(found.values) or not (shapes or inputs):
-            wanted = [f"--input {name}=FILE" for name in found.values] + [f"--shape {n}=SHAPE" for n in found.shapes]
-            say(f"It cannot be compiled ahead of time. To see one variant, give {' '.join(wanted)}.")
+        if not (feed := _feed_of_variant(found, request)):
             return
-        variant = narrow(variant, found, found.inputs, feeds.make_feeds(specs, shapes, inputs)[0])
+        variant = narrow(variant, found, found.inputs, feed)
     compilation = compiling.compile_with_progress(found, settings, source, chosen)
-    _print_program(model, compilation.program)
-    ports = compilation.program.inputs
+    turns = _turns(compilation.program.inputs, request)
+    taken = {label: set(compilation.steps_taken(turn)) for label, turn in turns.items()}
+    say(*program_lines(model, compilation.program, taken, every_row))
+    for label, turn in turns.items():
+        say(_memory_line(compilation, label, turn, threads or system.usable_cores()))
+
+
+class _Request(NamedTuple):
+    """The texts of the options that give sizes, and a built-in network's usual shapes."""
+
+    shapes: list[str]
+    inputs: list[str]
+    axes: list[str]
+    usual: list[str]
+
+    @property
+    def is_given(self) -> bool:
+        return any(self)
+
+    def feeds(self, specs: Sequence[InputSpec]) -> list[Feed]:
+        return feeds.make_feeds(specs, self.shapes, self.inputs, self.axes, usual=self.usual)
+
+
+def _feed_of_variant(need: loading.Need, request: _Request) -> Feed | None:
+    """A feed that settles which variant is meant. Without one, this says what to give."""
+    specs = feeds.session_inputs(map(NodeArg, need.inputs))
+    given = {name for text in request.inputs for name in feeds.load_input(text, specs)}
+    if request.is_given and given.issuperset(need.values):
+        return request.feeds(specs)[0]
+    wanted = [f"--input {name}=FILE" for name in need.values] + [f"--shape {name}=SHAPE" for name in need.shapes]
+    say(f"It cannot be compiled ahead of time. To see one variant, give {' '.join(wanted)}.")
+    return None
+
+
+def _turns(ports: Sequence[Json], request: _Request) -> dict[str, list[Shape]]:
+    """The inputs' shapes in each turn, by a label that lists the different ones."""
     turns = [[tuple(port["nominal"]) for port in ports]]
-    if shapes or inputs:
-        made = feeds.make_feeds(feeds.session_inputs(map(NodeArg, ports)), shapes, inputs)
+    if request.is_given:
         turns = [
             [feed[port["name"]].shape if None in port["dims"] else tuple(port["dims"]) for port in ports]
-            for feed in made
+            for feed in request.feeds(feeds.session_inputs(map(NodeArg, ports)))
         ]
-    for turn in turns:
-        _print_memory(compilation, turn, threads or system.usable_cores())
+    return {_label(ports, turn): turn for turn in turns}
 
 
-def _print_program(model: str, program: Program) -> None:
-    say(f"{model}, for {' +'.join([program.target['name'], *program.target['features']])}")
-    for side, ports in ("input ", program.inputs), ("output", program.outputs):
-        for port in ports:
-            say(f"  {side}  {port['name']}  {port['type']}  {shape_text(port['shape'])}")
-    say()
-    for index, step in enumerate(program.steps):
-        say(*_step_lines(index, step))
-    slow = [str(index) for index, step in enumerate(program.steps) if step["slow"] or step["host"]]
-    summary = f"off the fast path: {', '.join(slow)}" if slow else "all on the fast path"
-    say("", f"{counted(len(program.steps), 'step')}, {summary}")
-    say(f"weights {byte_count(len(program.weights))}, code {byte_count(len(program.image.code))}")
+def _label(ports: Sequence[Json], shapes: Sequence[Shape]) -> str:
+    groups = fold([(port["name"], shape) for port, shape in zip(ports, shapes)])
+    return ", ".join(shape_text(shapes[indexes[0]]) for _, indexes in groups) or "no inputs"
 
 
-def _step_lines(index: int, step: Json) -> list[str]:
-    mark = "  [HOST STEP]" if step["host"] else "  [SLOW PATH]" if step["slow"] else ""
-    nodes = ", ".join(f"{name} ({operator})" if name else operator for name, operator in step["nodes"])
-    fields = {"nodes": nodes, "shape": step["shape"], "why": step["reason"]}
-    return [f"{index:4}  {step['kernel']}{mark}", *(f"        {key:7}{text}" for key, text in fields.items() if text)]
-
-
-def _print_memory(compilation: Compilation, shapes: list[tuple[int, ...]], threads: int) -> None:
-    arena, live = compilation.arena_bytes(shapes, threads), compilation.peak_live_bytes(shapes, threads)
+def _memory_line(compilation: Compilation, label: str, shapes: list[Shape], threads: int) -> str:
+    arena = compilation.arena_bytes(shapes, threads)
+    live = compilation.peak_live_bytes(shapes, threads)
     ratio = f", {arena / live:.2f} times the most that is alive at once" if live else ""
-    say(f"arena {byte_count(arena)} at {', '.join(map(shape_text, shapes))} on {counted(threads, 'thread')}{ratio}")
+    return f"arena {byte_count(arena)} at {label} on {counted(threads, 'thread')}{ratio}"

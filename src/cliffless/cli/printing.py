@@ -24,4 +24,5 @@ def counted(count: int, noun: str) -> str:
 def shape_text(shape: Sequence[object] | None) -> str:
     if shape is None:
         return "any shape"
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+    separator = " x " if any(isinstance(size, str) for size in shape) else "x"
+    return separator.join("?" if size is None else str(size) for size in shape) or "scalar"

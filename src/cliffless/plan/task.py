@@ -149,7 +149,7 @@ class Task(ABC):
         for order, position in enumerate(kept):
             algorithm = offers[position][1]
             condition = is_least(costs[position], [costs[later] for later in kept[order + 1 :]])
-            when = f"{algorithm.suits or 'usual sizes'}: where its estimate of {costs[position]} cycles is the least"
+            when = f"{algorithm.name} is estimated cheapest (for {algorithm.suits or 'usual sizes'})"
             alternatives.append(Alternative(when, condition, partial(type(self).emit, algorithm=algorithm)))
         return alternatives
 

@@ -67,6 +67,8 @@ class Profile:
                 "live_bytes": call.trace.registers[step["live_bytes"]],
                 "host": step["host"],
             }
+            if "when" in step:
+                arguments["alternative"] = ", and ".join(step["when"])
             yield self._event(call, "Node", f"{name}_kernel_time", start, end, arguments)
         yield self._event(call, "Session", "model_run", call.start, call.end, {})
 
