@@ -87,4 +87,5 @@ class _PerfectHash:
 
 
 def _top_bits(numbers: Array, bits: int) -> Array:
-    return np.asarray(numbers >> np.uint64(64 - bits), INT64)
+    top: Array = numbers >> np.uint64(64 - bits)
+    return top.astype(INT64)
