@@ -64,7 +64,9 @@ class _PerfectHash:
             pass
 
     def _multipliers(self, count: int) -> Array:
-        return self._random.integers(0, 2**64, count, np.uint64) | np.uint64(1)
+        numbers: Array = self._random.integers(0, 2**64, count, np.uint64)
+        numbers |= np.uint64(1)  # an even one would lose the top bit of a key
+        return numbers
 
     def _place_keys(self) -> bool:
         """Each bucket tries multipliers until all its keys land in free slots. False if one is too full for that."""
