@@ -47,9 +47,9 @@ class Builder(TensorBuilder):
         self._require_float(x)
         return self.emit(p.Softmax(self.axis(axis, x.rank), logarithmic), [x], x.shape, x.dtype)
 
-    def normalize(self, x: Value, epsilon: float, *, centered: bool = True) -> Value:
+    def normalize(self, x: Value, epsilon: float, *, centered: bool = True, axis: int = -1) -> Value:
         self._require_float(x)
-        return self.emit(p.Normalize(epsilon, centered, self.axis(-1, x.rank)), [x], x.shape, x.dtype)
+        return self.emit(p.Normalize(epsilon, centered, self.axis(axis, x.rank)), [x], x.shape, x.dtype)
 
     def rotate(self, x: Value, cosines: Value, sines: Value, rotation: p.Rotate) -> Value:
         self._require_float(x, cosines, sines)

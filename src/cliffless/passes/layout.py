@@ -81,12 +81,10 @@ def _in_stored_order(node: Node, order: Order) -> tuple[p.Primitive, int] | None
             return p.Reduce(operation, tuple(sorted(order[axis] for axis in axes))), 1
         case p.Gather(axis) | p.Resample(axis) if node.output.rank == len(order):
             return replace(primitive, axis=order[axis]), 1
-        case p.Accumulate(axis=axis):
+        case p.Accumulate(axis=axis) | p.Normalize(axis=axis):
             return replace(primitive, axis=order[axis]), 1
         case p.Softmax(axis) if axis != last or order[axis] == last:
             return replace(primitive, axis=order[axis]), 1
-        case p.Normalize(axis=axis) if order[axis] == axis == last:
-            return primitive, 1
     return None
 
 

@@ -93,7 +93,7 @@ def batch_normalization(
 
 @operator("InstanceNormalization")
 def instance_normalization(b: Context, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    unit = b.normalize(x, epsilon) if x.rank == 3 else standardized(b, x, list(range(2, x.rank)), epsilon)
+    unit = standardized(b, x, range(2, x.rank), epsilon)
     return b.add(b.multiply(unit, _per_channel(b, scale, x)), _per_channel(b, bias, x))
 
 

@@ -45,7 +45,7 @@ def instance_norm(
         unit, axis = b.normalize(x, epsilon), 1
     else:
         b.expect_rank(4, x)
-        unit, axis = standardized(b, x, [1, 2], epsilon), 3
+        unit, axis = standardized(b, x, range(1, 3), epsilon), 3
     scaled = b.multiply(unit, _per_channel(b, 1, gamma, x, axis))
     return activated(b, b.add(scaled, _per_channel(b, 2, beta, x, axis)), activation)
 
