@@ -119,3 +119,32 @@ def deformable_convolution(case):
     weights = case.constant(case.noise(outputs, channels, 3, 3))
     case.note(f"{channels} to {outputs}")
     case.op("DeformConv", image, weights, offsets, "", mask, pads=[1] * 4, offset_group=offset_group)
+
+
+@family
+def separable_block(case):
+    """A depthwise layer after an expansion, before a projection, or between both, as in MobileNet."""
+    narrow, expansion = case.pick(16, 32, 96), case.pick(1, 6, 6)
+    wide, size = narrow * expansion, case.pick(3, 3, 5)
+    image = pointwise(case, image_for(case, 8, wide, 2 * narrow * wide), 8, narrow, 2)
+    if expansion > 1:
+        image = case.op("Relu", pointwise(case, image, narrow, wide, 2))
+    filters = case.constant(case.noise(wide, 1, size, size))
+    strides = [case.pick(1, 1, 2)] * 2
+    filtered = case.op("Conv", image, filters, group=wide, pads=[size // 2] * 4, strides=strides)
+    case.note(f"{size}x{size} on {wide} of {narrow}")
+    pointwise(case, case.op("Relu", pointwise(case, case.op("Relu", filtered), wide, narrow, 2)), narrow, 8, 2)
+
+
+@family
+def tiny_images(case):
+    """Big batches of patches or of short signals, straight from the model's input to its output."""
+    rank = case.pick(1, 2, 2)
+    channels, outputs, size = case.pick(1, 3, 16, 128), case.pick(1, 16, 128), case.pick(1, 3, 3)
+    group = case.pick(1, 1, math.gcd(channels, outputs))
+    sides = [case.pick(1, 2, 3, 4, 7) for _ in range(rank)]
+    pixels = min(5e7 / (channels * outputs * size**rank), 3e5 / max(channels, outputs))
+    image = case.input(case.noise(math.ceil(pixels / math.prod(sides)), channels, *sides), fixed=[1])
+    weights = case.constant(case.noise(outputs, channels // group, *[size] * rank))
+    case.note(f"{channels} to {outputs}")
+    case.op("Conv", image, weights, kernel_shape=[size] * rank, group=group, pads=[size // 2] * 2 * rank)
