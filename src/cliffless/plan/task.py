@@ -115,6 +115,14 @@ class Task(ABC):
         """The algorithms that can do this task, each with its cycles at the nominal shape, the best first."""
         return [(_at_nominal(cost), algorithm) for cost, algorithm in self._costs()]
 
+    def cycles(self, name: str) -> Dim | None:
+        """The estimate of the algorithm of this name, if it is enabled and can do this task."""
+        offered = (
+            each for each in self.algorithms() if each.name == name and isinstance(self.primitive, each.primitive)
+        )
+        cost = None if name in self.disabled else next((each.cost(self) for each in offered), None)
+        return cost if cost is None or isinstance(cost, Size) else int(min(cost, 2**62))
+
     def choose(self, *alternatives: Alternative[Self]) -> None:
         """Adds the steps of each alternative. A run takes the first whose condition holds; the last one's is 1."""
         for alternative, taken in exclusive(alternatives):

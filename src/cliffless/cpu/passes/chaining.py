@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -48,7 +47,8 @@ def form_chains(graph: Graph, new_task: Callable[[p.Primitive, Sequence[View], V
 
     def is_offered(node: Node) -> bool:
         task = new_task(node.primitive, [_dense_view(value) for value in node.inputs], _dense_view(node.output))
-        return any(math.isfinite(cost) for cost, _ in task.candidates())
+        names = [each.name for each in task.algorithms() if each.primitive is p.Chain and each.name != "unchained"]
+        return any(task.cycles(name) is not None for name in names)
 
     def offers(node: Node) -> Iterator[Node]:
         """The chains that may begin here, longest first."""

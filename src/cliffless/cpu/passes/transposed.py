@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,37 +15,88 @@ from cliffless.graph.sizes import Shape, nominal
 from cliffless.graph.tensors import replaced
 from cliffless.passes.rewriting import Rewriter, rewrite
 
+_NOWHERE = -(2**60)
 
-def _phase_weights(
-    builder: Builder, weights: Value, window: p.Window, groups: int
-) -> tuple[Value, list[int], list[int]]:
-    """Weights of shape (*taps, channels, groups * phases * outputs per group), their taps, and their dilations."""
-    taps = []
-    dilations = []
-    for axis, (size, stride, dilation) in enumerate(zip(window.size, window.strides, window.dilations)):
-        position = 2 * axis  # each axis done so far has become (taps, phases)
-        step = dilation if stride == 1 else 1
-        count = (size - 1) * dilation // (stride * step) + 1
-        # Output phase f takes, from the pixel j steps back, the tap that lies at j * stride + f; `size` picks zeros.
-        offsets = np.arange(count)[::-1, None] * stride * step + np.arange(stride)
-        index = np.where((offsets % dilation == 0) & (offsets // dilation < size), offsets // dilation, size)
+
+@dataclass(frozen=True)
+class _Axis:
+    """Taps `period` apart land a whole number of strides apart, so they form one phase.
+
+    Position m of phase r is the output's pixel m * stride + r * dilation.
+    """
+
+    size: int
+    stride: int
+    dilation: int
+
+    @property
+    def period(self) -> int:
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    @property
+    def phases(self) -> int:
+        return min(self.period, self.size)
+
+    @property
+    def taps(self) -> int:
+        """Of a phase."""
+        return math.ceil(self.size / self.period)
+
+    @property
+    def step(self) -> int:
+        """Between the pixels that those read."""
+        return self.period * self.dilation // self.stride
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the phases of each position in turn are the output's pixels."""
+        return self.phases == self.stride and 1 in (self.stride, self.dilation)
+
+
+def _axes(window: p.Window) -> list[_Axis]:
+    return list(map(_Axis, window.size, window.strides, window.dilations))
+
+
+def _phase_count(window: p.Window) -> int:
+    return math.prod(axis.phases for axis in _axes(window))
+
+
+def _phase_weights(builder: Builder, weights: Value, window: p.Window, groups: int) -> Value:
+    """Weights of shape (*taps, channels, groups * phases * outputs per group)."""
+    axes = _axes(window)
+    for number, axis in enumerate(axes):
+        position = 2 * number  # each axis done so far has become (taps, phases)
+        # Phase r takes, from the pixel j steps back, tap j * period + r; `size` picks zeros.
+        index = np.arange(axis.taps)[::-1, None] * axis.period + np.arange(axis.phases)
         nothing = (0,) * weights.rank
         with_zeros = builder.pad(weights, nothing, replaced(nothing, position, 1))
-        weights = builder.gather(with_zeros, constant(index), position)
-        taps.append(count)
-        dilations.append(step)
-    rank = 2 * len(taps)
+        weights = builder.gather(with_zeros, constant(index.clip(max=axis.size)), position)
+    rank = 2 * len(axes)
     outputs = nominal(weights.shape[-1])
     weights = builder.reshape(weights, (*weights.shape[:-1], groups, outputs // groups))
     weights = builder.transpose(weights, [*range(0, rank, 2), rank, rank + 1, *range(1, rank, 2), rank + 2])
-    weights = builder.reshape(weights, (*weights.shape[: len(taps) + 1], outputs * math.prod(window.strides)))
-    return weights, taps, dilations
+    return builder.reshape(weights, (*weights.shape[: len(axes) + 1], outputs * _phase_count(window)))
+
+
+def _put_in_order(builder: Builder, x: Value, position: int, axis: _Axis) -> Value:
+    """Moves the phases along one axis to their pixels. Those that no phase reaches get zeros."""
+    length = x.shape[position]
+    shifts, landings = np.divmod(np.arange(axis.phases) * axis.dilation, axis.stride)
+    # For each pixel of the first stride, its place in `x` once that has a zero at each end.
+    firsts = np.full(axis.stride, _NOWHERE)
+    firsts[landings] = 1 + np.arange(axis.phases) - shifts * axis.phases
+    count = length // axis.phases + int(shifts[-1])
+    strides = builder.reshape(builder.iota(count), (count, 1))
+    places = builder.add(builder.multiply(strides, axis.phases), constant(firsts))
+    places = builder.clip(places, 0, builder.scalar(length + 1))
+    ends = replaced((0,) * x.rank, position, 1)
+    return builder.gather(builder.pad(x, ends, ends), builder.reshape(places, [places.count]), position)
 
 
 def _for_each_phase(builder: Builder, operand: Value, shape: Shape, head: p.TransposedConvolution) -> Value:
     """An epilogue's operand, with one number for each channel or for all, repeated for each phase."""
     channels = nominal(shape[-1])
-    phases = math.prod(head.window.strides)
+    phases = _phase_count(head.window)
     row = builder.broadcast(builder.reshape(operand, [-1]), [channels])
     grouped = builder.reshape(row, (head.groups, 1, -1))
     tiled = builder.broadcast(grouped, (head.groups, phases, channels // head.groups))
@@ -57,22 +109,25 @@ def _interleave(builder: Builder, phases: Value, shape: Shape, head: p.Transpose
     batch, *positions, _ = phases.shape
     channels = nominal(shape[-1])
     axes = len(positions)
-    result = builder.reshape(phases, (batch, *positions, head.groups, *window.strides, channels // head.groups))
+    counts = [axis.phases for axis in _axes(window)]
+    result = builder.reshape(phases, (batch, *positions, head.groups, *counts, channels // head.groups))
     pairs = [axis for index in range(axes) for axis in (1 + index, axes + 2 + index)]
     result = builder.transpose(result, [0, *pairs, axes + 1, 2 * axes + 2])
-    full = [count * stride for count, stride in zip(positions, window.strides)]
-    result = builder.reshape(result, (batch, *full, channels))
+    result = builder.reshape(result, (batch, *(length * count for length, count in zip(positions, counts)), channels))
+    for position, axis in enumerate(_axes(window), 1):
+        result = result if axis.is_in_order else _put_in_order(builder, result, position, axis)
+    full = result.shape[1:-1]
     after = [wanted + before - size for wanted, before, size in zip(shape[1:-1], window.before, full)]
     result = builder.pad(result, [0, *(-width for width in window.before), 0], [0, *after, 0])
     return builder.assume_shape(result, shape)
 
 
 def _epilogue_can_stay(node: Node, window: p.Window) -> bool:
-    """Whether it can run before the phases are interleaved. A border that no input reaches must go through it too."""
+    """Whether it can run before the phases are interleaved. Pixels that no input reaches must go through it too."""
     channels = nominal(node.output.shape[-1])
     has_no_border = all(isinstance(width, int) and width >= 0 for width in (*window.before, *window.after))
     by_channel = all(value.count in (1, channels) and value.shape[-1] == value.count for value in node.inputs[2:])
-    return has_no_border and by_channel
+    return has_no_border and by_channel and all(axis.is_in_order for axis in _axes(window))
 
 
 def _expand(builder: Rewriter, node: Node) -> Value | None:
@@ -82,12 +137,14 @@ def _expand(builder: Rewriter, node: Node) -> Value | None:
         return None
     image, weights, *operands = node.inputs
     shape, dtype = node.output.shape, node.output.dtype
-    weights, taps, dilations = _phase_weights(builder, weights, head.window, head.groups)
-    reach = tuple((count - 1) * step for count, step in zip(taps, dilations))
-    window = p.Window(tuple(taps), (1,) * len(taps), tuple(dilations), reach, reach)
+    weights = _phase_weights(builder, weights, head.window, head.groups)
+    axes = _axes(head.window)
+    taps = tuple(axis.taps for axis in axes)
+    reach = tuple((axis.taps - 1) * axis.step for axis in axes)
+    window = p.Window(taps, (1,) * len(axes), tuple(axis.step for axis in axes), reach, reach)
     convolution = p.Convolution(window, head.groups)
     positions = [size + extra for size, extra in zip(image.shape[1:-1], reach)]
-    phases_shape = (shape[0], *positions, nominal(shape[-1]) * math.prod(head.window.strides))
+    phases_shape = (shape[0], *positions, nominal(shape[-1]) * _phase_count(head.window))
 
     if fused and _epilogue_can_stay(node, head.window):
         rows = [_for_each_phase(builder, operand, shape, head) for operand in operands]

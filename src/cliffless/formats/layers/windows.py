@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
-from cliffless.formats.layers.movement import pick
+from cliffless.formats.layers.movement import move_axis, pick
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.graph.model import Value
@@ -16,6 +18,8 @@ from cliffless.graph.sizes import Dim, Shape
 from cliffless.graph.tensors import replaced
 
 MOST_PLANES = 256  # of a convolution's window, since each is a node
+_MOST_STACKED = 3  # channels for each of the output's
+Zeros = tuple[Value, Value] | None
 
 
 def same_padding(window: Window, image: Sequence[Dim], *, extra_first: bool = False) -> Window:
@@ -53,43 +57,72 @@ def _check_planes(b: Builder, window: Window) -> None:
         b.fail(f"a window of {list(window.size)} is past the limit of {MOST_PLANES} planes")
 
 
-def _on_axis(rank: int, axis: int, width: Dim) -> Shape:
-    return replaced((0,) * rank, axis, width)
+def _pad_axis(b: Builder, x: Value, axis: int, before: Dim, after: Dim, fill: Value | float = 0) -> Value:
+    nothing = (0,) * x.rank
+    return b.pad(x, replaced(nothing, axis, before), replaced(nothing, axis, after), fill)
 
 
-def convolve(
-    b: Builder, x: Value, weights: Value, window: Window, groups: int = 1, zeros: tuple[Value, Value] | None = None
-) -> Value:
-    """`Builder.convolve`; a volume is a sum of convolutions over its planes."""
+def _stays_in_its_column(window: Window) -> bool:
+    """Whether it has one tap and no padding on all axes but the first."""
+    return set(window.size[1:]) == {1} and {*window.before[1:], *window.after[1:]} == {0}
+
+
+def _convolve_columns(b: Builder, x: Value, weights: Value, window: Window, groups: int, zeros: Zeros) -> Value:
+    """A window that runs across the planes alone takes each plane as a row of one image."""
+    positions = b.window_positions(x.shape[1:-1], window)
+    for axis in range(1, len(positions)):
+        x = b.slice(x, axis + 1, 0, positions[axis], window.strides[axis])
+    rows = b.reshape(x, (*x.shape[:2], sizes.product(positions[1:]), x.shape[-1]))
+    filters = b.reshape(weights, (window.size[0], 1, *weights.shape[-2:]))
+    down = replace(_parts(window, slice(2)), strides=(window.strides[0], 1))
+    return b.reshape(b.convolve(rows, filters, down, groups, zeros), (x.shape[0], *positions, weights.shape[-1]))
+
+
+def convolve(b: Builder, x: Value, weights: Value, window: Window, groups: int = 1, zeros: Zeros = None) -> Value:
+    """`Builder.convolve`. A volume's window is taken apart into its planes.
+
+    Those are stacked as the channels of one convolution if that copies little, or else their convolutions are summed.
+    """
     if x.rank <= 4:
         return b.convolve(x, weights, window, groups, zeros)
     _check_planes(b, window)
+    if _stays_in_its_column(window):
+        return _convolve_columns(b, x, weights, window, groups, zeros)
     depth = b.window_positions(x.shape[1:-1], window)[0]
-    before, after = _on_axis(x.rank, 1, window.before[0]), _on_axis(x.rank, 1, window.after[0])
-    x = b.pad(x, before, after, zeros[0] if zeros else 0)
-    terms = []
-    for tap in range(window.size[0]):
-        planes = _planes(b, b.slice(x, 1, tap * window.dilations[0], depth, window.strides[0]))
-        terms.append(convolve(b, planes, pick(b, weights, 0, tap), _parts(window, slice(1, None)), groups, zeros))
+    x = _pad_axis(b, x, 1, window.before[0], window.after[0], zeros[0] if zeros else 0)
+    taps = range(window.size[0])
+    volumes = [b.slice(x, 1, tap * window.dilations[0], depth, window.strides[0]) for tap in taps]
+    channels, outputs = map(sizes.nominal, weights.shape[-2:])
+    if groups == 1 and len(taps) * channels <= _MOST_STACKED * outputs:
+        volumes = [b.concat(volumes, -1)]
+        filters = [b.reshape(move_axis(b, weights, 0, -3), (*window.size[1:], len(taps) * channels, outputs))]
+    else:
+        filters = [pick(b, weights, 0, tap) for tap in taps]
+    within = _parts(window, slice(1, None))
+    terms = [convolve(b, _planes(b, volume), each, within, groups, zeros) for volume, each in zip(volumes, filters)]
     return b.reshape(reduce(b.add, terms), (x.shape[0], depth, *terms[0].shape[1:]))
 
 
 def convolve_transposed(b: Builder, x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
+    """`Builder.convolve_transposed`. Each plane of a volume's window adds to one phase of the stride."""
     if x.rank <= 4:
         return b.convolve_transposed(x, weights, window, groups)
     _check_planes(b, window)
-    (batch, depth), stride, terms = x.shape[:2], window.strides[0], []
+    batch, depth = x.shape[:2]
+    stride = window.strides[0]
+    longest_shift = (window.spans[0] - 1) // stride
+    planes = _planes(b, x)
+    terms: dict[int, list[Value]] = defaultdict(list)  # by phase
     for tap in range(window.size[0]):
-        term = convolve_transposed(b, _planes(b, x), pick(b, weights, 0, tap), _parts(window, slice(1, None)), groups)
-        plane = term.shape[1:]
-        term = b.reshape(term, (batch, depth, 1, *plane))
-        term = b.pad(term, (0,) * term.rank, _on_axis(term.rank, 2, stride - 1))
-        term = b.reshape(term, (batch, depth * stride, *plane))
-        offset = tap * window.dilations[0]
-        term = b.pad(term, _on_axis(x.rank, 1, offset), _on_axis(x.rank, 1, window.spans[0] - 1 - offset))
-        terms.append(term)
-    before, after = -window.before[0], 1 - stride - window.after[0]
-    return b.pad(reduce(b.add, terms), _on_axis(x.rank, 1, before), _on_axis(x.rank, 1, after))
+        shift, phase = divmod(tap * window.dilations[0], stride)
+        term = convolve_transposed(b, planes, pick(b, weights, 0, tap), _parts(window, slice(1, None)), groups)
+        term = b.reshape(term, (batch, depth, 1, *term.shape[1:]))
+        terms[phase].append(_pad_axis(b, term, 1, shift, longest_shift - shift))
+    phases = itertools.pairwise([*sorted(terms), stride])
+    parts = [_pad_axis(b, reduce(b.add, terms[phase]), 2, 0, following - phase - 1) for phase, following in phases]
+    whole = b.reshape(b.concat(parts, 2), (batch, (depth + longest_shift) * stride, *parts[0].shape[3:]))
+    unreached = (longest_shift + 1) * stride - window.spans[0]
+    return _pad_axis(b, whole, 1, -window.before[0], -window.after[0] - unreached)
 
 
 def pool(

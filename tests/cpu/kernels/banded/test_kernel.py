@@ -39,5 +39,5 @@ def test_matches_numpy_at_any_image_size(target, algorithm, expands, moves, tail
     graph = form_chains(fuse_epilogues(fuse_maps(b.finish([], [x]))), CpuBackend(target).task)
     kernel = Compiled(graph.nodes[-1], algorithm, target, gap=1)
     assert len(kernel.node.primitive.nodes) == 1 + expands + bool(tail)
-    for shape in [(1, 1, 1), (2, 7, 7), (1, 23, 50), (2, 9, 300), (1, 3, 457)]:
+    for shape in [(1, 1, 1), (2, 7, 7), (1, 23, 50), (2, 9, 300), (1, 3, 457), (53, 1, 1), (23, 4, 2)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from cliffless.codegen.registers import Register
+from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.banded.blocks import Block
 from cliffless.cpu.kernels.chunks import even_blocks, shared_blocks
 from cliffless.cpu.kernels.convolutions.images import Span, sweeps
@@ -30,6 +31,7 @@ class Banding:
     bands: Dim  # down the image
     width: Dim
     strips: Dim  # across it
+    images: Dim = 1  # of a band. Where there are several, it holds the whole of each.
 
     @staticmethod
     def of(block: Block, tile: Tile | None) -> Banding:
@@ -38,18 +40,33 @@ class Banding:
         rows, _ = block.shrinkage
         pixel_bytes = FLOAT32.itemsize * (tile.width * down.stride * 2 if tile else block.channels)
         fitting = block.filter.target.l1_bytes // (pixel_bytes * (across.size if tile else across.positions))
+        fewest = sizes.ceil_divide(_FEWEST_BAND_PIXELS, across.positions)
+        most = sizes.maximum(sizes.minimum(fitting, down.positions // 2), fewest)
         if not block.tail:
-            return Banding(*even_blocks(down.positions, fitting), across.positions, 1)
-        most = sizes.clamp(fitting, sizes.ceil_divide(_FEWEST_BAND_PIXELS, across.positions), down.positions // 2)
-        if tile:
-            return Banding(*shared_blocks(down.positions, most, rows), across.positions, 1)
-        width, strips = _strips(block, pixel_bytes)
-        height, bands = shared_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most), rows)
-        return Banding(height, bands, sizes.minimum(width, across.positions), strips)
+            banding = Banding(*even_blocks(down.positions, fitting), across.positions, 1)
+        elif tile:
+            banding = Banding(*shared_blocks(down.positions, most, rows), across.positions, 1)
+        else:
+            width, strips = _strips(block, pixel_bytes)
+            height, bands = shared_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most), rows)
+            banding = Banding(height, bands, sizes.minimum(width, across.positions), strips)
+        return banding if block.pool else banding._spanning_images(block, fewest)
+
+    def _spanning_images(self, block: Block, rows: Dim) -> Banding:
+        """Tiny images go several to a band of about so many rows, or they would leave its tiles mostly empty."""
+        image, down, across = sweeps(block.filter)
+        most = sizes.minimum(rows // sizes.maximum(down.positions, 1), image.shape[0] // THREADS)
+        is_tiny = sizes.at_most(2 * down.positions, rows) * sizes.less(1, most)
+
+        def either(spanning: Dim, usual: Dim) -> Dim:
+            return sizes.select(is_tiny, spanning, usual)
+
+        height, width = either(down.positions, self.height), either(across.positions, self.width)
+        return Banding(height, either(1, self.bands), width, either(1, self.strips), either(most, 1))
 
     @property
     def pixels(self) -> Dim:
-        return self.height * self.width
+        return self.images * self.height * self.width
 
 
 def _strips(block: Block, pixel_bytes: int) -> tuple[Dim, Dim]:
@@ -69,21 +86,33 @@ def _strips(block: Block, pixel_bytes: int) -> tuple[Dim, Dim]:
 class Band:
     """The pixels of the filter's output that a chunk computes."""
 
-    def __init__(self, kernel: Kernel, block: Block, sample: Register, rows: Span, columns: Span):
+    def __init__(self, kernel: Kernel, block: Block, sample: Register, images: Index, rows: Span, columns: Span):
         _, down, across = sweeps(block.filter)
         self.kernel = kernel
         self.block = block
-        self.sample = sample
+        self.sample = sample  # the first of its images
+        self.images = images
         self.top, self.bottom = rows
         self.left, self.right = columns
         self.width = self.right - self.left
-        self.pixels = (self.bottom - self.top) * self.width
+        self.pixels = (self.bottom - self.top) * self.width * images
         line = sample * kernel.argument(down.positions) + self.top
         self.first_pixel = line * kernel.argument(across.positions) + self.left
         # The first row of the image that it reads, which may lie in the padding, and the end of those rows.
         self.reach = self.top * down.stride - kernel.argument(down.before)
         end = self.reach + (self.bottom - self.top - 1) * down.stride + down.span
-        self.end = end.at_most(kernel.argument(down.size))
+        image_height = kernel.argument(down.size)
+        self.end = end.at_most(image_height) + image_height * (images - 1)
+
+    def lines(self) -> Iterator[tuple[Register, Register, Index]]:
+        """Emits a loop over its rows, yielding each one's first pixel in the band, its row and its image."""
+        kernel = self.kernel
+        if isinstance(self.images, int):
+            with kernel.loop(self.top, self.bottom) as y:
+                yield (y - self.top) * self.width, y, 0
+            return
+        with kernel.loop(0, self.images) as image, kernel.loop(self.top, self.bottom) as y:
+            yield (image * (self.bottom - self.top) + y - self.top) * self.width, y, image
 
     def fetch_next(self, lookahead: Lookahead, task: CpuTask) -> None:
         """Adds what the band below will read and write."""

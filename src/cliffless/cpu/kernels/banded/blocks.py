@@ -10,12 +10,12 @@ from cliffless.cpu.kernels.products.tiles import Tile, choose_tile
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32
-from cliffless.graph.sizes import nominal
+from cliffless.graph.sizes import Dim, nominal
 
 _FEWEST_PIXELS = 400  # of a block with a tail, since only its bands can be shared among threads
 _TYPICAL_BAND_PIXELS = 120
 _LARGEST_POOL = 4
-_PARTS = {"pointwise", "depthwise", "pool"}
+_PARTS = ("pointwise", "depthwise", "pool")
 
 
 def channels_of(layer: CpuTask) -> tuple[int, int]:
@@ -25,7 +25,7 @@ def channels_of(layer: CpuTask) -> tuple[int, int]:
 
 def _part(layer: CpuTask) -> str | None:
     """Which of a block's parts the layer can be."""
-    return next((offer.name for _, offer in layer.candidates() if offer.name in _PARTS), None)
+    return next((name for name in _PARTS if layer.cycles(name) is not None), None)
 
 
 def _keeps_to_its_band(pool: CpuTask) -> bool:
@@ -76,6 +76,14 @@ class Block:
         assert self.expand is not None
         depth = channels_of(self.expand)[0]
         return choose_tile(self.filter.target, FLOAT32, _TYPICAL_BAND_PIXELS, self.channels, depth)
+
+    def cycles(self) -> Dim:
+        """What the layers' own kernels take while their images are in the cache."""
+        parts = zip(
+            (self.expand, self.filter, self.project, self.pool), ("pointwise", "depthwise", "pointwise", "pool")
+        )
+        estimates = [layer.cycles(name) for layer, name in parts if layer]
+        return sum((cycles for cycles in estimates if cycles is not None), 0)
 
     def gains_from_bands(self) -> bool:
         image, down, across = sweeps(self.filter)

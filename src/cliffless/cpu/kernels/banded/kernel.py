@@ -42,12 +42,13 @@ class _Filter:
     weights: Pointer
     epilogue: Epilogue  # at the band's first pixel
 
-    def emit(self, row_at: Callable[[Register], Pointer], first_channel: Index) -> None:
+    def emit(self, row_at: Callable[[Index, Register], Pointer], first_channel: Index) -> None:
+        """`row_at` takes an image, counted from the band's first, and a row of it."""
         band, row = self.band, self.row
         taps = row.down.taps * row.across.taps
-        with band.kernel.loop(band.top, band.bottom) as y:
-            here = self.epilogue.at((y - band.top) * band.width, first_channel)
-            row.emit(y, band.left, band.width, row_at, self.weights + first_channel * taps, here)
+        weights = self.weights + first_channel * taps
+        for pixel, y, later in band.lines():
+            row.emit(y, band.left, band.width, partial(row_at, later), weights, self.epilogue.at(pixel, first_channel))
 
 
 def _expand_and_filter(filtering: _Filter, ring: Ring, banding: Banding, number: Register, own_panels: Span) -> None:
@@ -115,9 +116,9 @@ def _flops(block: Block) -> Dim:
     return sum((2 * sizes.product(layer.inputs[1].shape[:-1]) * layer.output.count for layer in layers), 0)
 
 
-def _cost(task: CpuTask) -> float | None:
+def _cost(task: CpuTask) -> Dim | None:
     block = Block.of(task)
-    return 0 if block and block.gains_from_bands() else None
+    return block.cycles() if block and block.gains_from_bands() else None
 
 
 @algorithm("banded", p.Chain, _cost)
@@ -135,10 +136,11 @@ def banded(task: CpuTask) -> None:
 
     kernel = task.kernel("_".join(name for name, part in vars(block).items() if part), f"{down.taps}x{across.taps}")
     counts = [kernel.size(count) for count in (groups, banding.strips, banding.bands)]
-    sample, group, strip, number = kernel.unravel(kernel.chunk, counts)
+    stack, group, strip, number = kernel.unravel(kernel.chunk, counts)
+    sample, end = kernel.span(stack, banding.images, image.shape[0])
     rows = kernel.span(number, banding.height, down.positions)
     columns = kernel.span(strip, banding.width, across.positions)
-    band = Band(kernel, block, sample, rows, columns)
+    band = Band(kernel, block, sample, 1 if banding.images == 1 else end - sample, rows, columns)
     first, last = kernel.span(group, group_panels, panel_count)
     filters = layer.reshape(layer.inputs[1], (down.taps * across.taps, channels))
     weights = kernel.pointer(pack(layer, filters, layer.lanes))
@@ -164,16 +166,16 @@ def banded(task: CpuTask) -> None:
 
     filtering = _Filter(band, row, weights, filtered)
     if expansion_tile:
-        ring = Ring(kernel, block, expansion_tile, banding.height, group_panels)
+        ring = Ring(kernel, block, expansion_tile, banding, group_panels)
         _expand_and_filter(filtering, ring, banding, number, (first, last))
     else:
-        source = kernel.pointer(image) + sample * kernel.argument(image.strides[0])
-        filtering.emit(lambda y: source + y * kernel.argument(image.strides[1]), 0)
+        sample_stride, row_stride = map(kernel.argument, image.strides[:2])
+        filtering.emit(lambda later, y: kernel.pointer(image) + ((sample + later) * sample_stride + y * row_stride), 0)
     if block.project:
         _project(block.project, projection_tile, banding, middle, band, lookahead)
     elif block.pool:
         _pool(block.pool, middle, band)
 
     reason = f"the {channels} channels around the depthwise filter stay in cache, a band of rows at a time"
-    chunks = image.shape[0] * groups * banding.strips * banding.bands
+    chunks = sizes.ceil_divide(image.shape[0], banding.images) * groups * banding.strips * banding.bands
     task.add(kernel, chunks, reason, flops=_flops(block), in_place=(block.tail or layer).operands)

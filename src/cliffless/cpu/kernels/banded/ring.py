@@ -7,6 +7,7 @@ from dataclasses import replace
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels.banded.bands import Banding
 from cliffless.cpu.kernels.banded.blocks import Block
 from cliffless.cpu.kernels.convolutions.images import sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
@@ -29,13 +30,17 @@ def pointwise_microkernel(layer: CpuTask, tile: Tile, rows: Dim, kernel: Kernel)
 
 
 class Ring:
-    """The last few expanded rows of each panel. Image row y lies in slot y modulo the ring's height."""
+    """The last few expanded rows of each panel. Row y lies in slot y modulo the ring's height.
 
-    def __init__(self, kernel: Kernel, block: Block, tile: Tile, band_height: Dim, panel_count: Dim):
+    The rows of a band's later images are numbered on from its first.
+    """
+
+    def __init__(self, kernel: Kernel, block: Block, tile: Tile, banding: Banding, panel_count: Dim):
         expand = block.expand
         assert expand is not None
         _, down, across = sweeps(block.filter)
-        height = sizes.minimum((band_height - 1) * down.stride + down.span, sizes.maximum(down.size, 1))
+        height = sizes.minimum((banding.height - 1) * down.stride + down.span, sizes.maximum(down.size, 1))
+        height += (banding.images - 1) * down.size
         self._kernel = kernel
         self._tile = tile
         self._height = kernel.argument(height)
@@ -43,7 +48,7 @@ class Ring:
         self._image_height = kernel.argument(down.size)
         self._memory = kernel.scratch(panel_count * height * across.size * tile.width, FLOAT32)
         self._source = expand.rows(expand.inputs[0])
-        fresh_pixels = band_height * down.stride * across.size
+        fresh_pixels = banding.images * banding.height * down.stride * across.size
         self._microkernel, self._weights = pointwise_microkernel(expand, tile, fresh_pixels, kernel)
         self._epilogue = Epilogue.of(expand, kernel, Matrix(self._memory, tile.width))
 
@@ -72,6 +77,6 @@ class Ring:
         """The image row that slot 0 stands for, as seen from the oldest row in use."""
         return oldest - oldest % self._height
 
-    def row(self, ring: Index, turn: Register, y: Register) -> Pointer:
-        slot = y - turn
+    def row(self, ring: Index, turn: Register, image: Index, y: Register) -> Pointer:
+        slot = self._image_height * image + y - turn
         return self._slot(ring, (slot < self._height).select(slot, slot - self._height))

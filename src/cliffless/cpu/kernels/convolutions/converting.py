@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from cliffless.cpu.kernels import arithmetic
-from cliffless.cpu.kernels.convolutions.direct import direct
+from cliffless.cpu.kernels.convolutions.direct import direct, direct_cost
 from cliffless.cpu.kernels.convolutions.staging import MOST_PLANES
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.operands import is_plain
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import Formula, literal, operand
-from cliffless.graph.sizes import nominal
+from cliffless.graph.sizes import Dim, nominal
 
 _LONGEST_CONVERSION = 16  # in instructions, since blocks overlap and so convert some pixels twice
 
@@ -38,7 +38,12 @@ def _conversions(task: CpuTask) -> list[Formula] | None:
     return [conversion(channel) for channel in range(nominal(channels))]
 
 
-@algorithm("converting", p.Chain, lambda task: 0 if _conversions(task) else None)
+def _cost(task: CpuTask) -> Dim | None:
+    """The conversion hides in the copy that the convolution makes anyway."""
+    return direct_cost(task.layers()[1]) if _conversions(task) else None
+
+
+@algorithm("converting", p.Chain, _cost)
 def converting(task: CpuTask) -> None:
     _, convolution = task.layers()
     direct(convolution, task.inputs[0], _conversions(task) or ())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from cliffless.cpu.kernels.convolutions.images import Span, Sweep, reordering_co
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import runs, tall_count, vectors, widths
+from cliffless.cpu.kernels.products.microkernel import rows_of_tile
 from cliffless.cpu.kernels.products.packing import pack
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.float_sums import fits_float_sums, with_float_sums
@@ -30,6 +32,7 @@ from cliffless.plan.views import View
 _MOST_UNROLLED_TAPS = 7
 _MOST_UNROLLED_WINDOW = 9  # in a larger one, finding each row costs little beside its sums
 _PIECE = 5  # the taps of a longer row that are unrolled together
+_LAST_RUN = 3  # the pixels that are left over go so many at a time, since one alone would wait for its FMAs
 _WIDEST_GROUP = 8
 _LINE_CYCLES = 30  # to find a line and start its loops
 _MOST_PIXELS_IN_A_STRIP = 512
@@ -41,8 +44,8 @@ def run_length(across: Sweep) -> int:
     def cycles(length: int) -> float:
         width = max(nominal(across.positions), 1)
         tall = tall_count(width, length)
-        short, single = divmod(width - tall * length, length - 1)
-        return width + 1.5 * (tall + short) + 2.5 * single
+        short, rest = divmod(width - tall * length, length - 1)
+        return width - rest + 1.5 * (tall + short) + (_LAST_RUN + 2) * math.ceil(rest / _LAST_RUN)
 
     return min((8, 7, 6, 5), key=cycles)
 
@@ -89,8 +92,11 @@ class DepthwiseRow:
         code = y.function
         down, across = self.down, self.across
         rows = self._rows_within(y * down.stride - self.top_pad, row_at)
-        for start, length, _ in runs(code, count, run_length(across), 1):
+        for start, length, overshoots in runs(code, count, run_length(across), _LAST_RUN):
             x = (start + left) * across.stride - self.left_pad
+            # Pixels past the end land on the last real one, which is stored after them.
+            places = rows_of_tile(count, start, length, overshoots)
+            accumulate = partial(self._accumulate, overshoots=overshoots)
             for channel, real in vectors(code, self.channels, self.lanes):
                 here = epilogue.at(start, channel)
                 self.tick()
@@ -101,10 +107,12 @@ class DepthwiseRow:
                     taps = weights + (channel * down.taps + tap * self.lanes) * (across.taps * self.group)
                     if across.taps <= _MOST_UNROLLED_TAPS:
                         for member in range(self.group):
-                            self._accumulate(sums, source, x, taps, across.taps, real, member)
+                            accumulate(sums, source, x, taps, across.taps, real, member)
                     else:
-                        self._accumulate_in_pieces(sums, source, x, taps, real)
-                here.store([Sum(total.value, pixel, 0, real) for pixel, total in enumerate(sums)])
+                        for shift, piece, piece_taps in self._pieces(taps):
+                            accumulate(sums, source + shift * self.pixel_stride, x + shift, piece, piece_taps, real)
+                finished = [Sum(total.value, place, 0, real) for place, total in zip(places, sums)]
+                here.store(finished[::-1] if overshoots else finished)
 
     def _rows_within(
         self, top: Register, row_at: Callable[[Register], Pointer]
@@ -129,15 +137,11 @@ class DepthwiseRow:
 
         return unrolled
 
-    def _accumulate_in_pieces(
-        self, sums: list[Variable[Register]], source: Pointer, x: Register, weights: Pointer, real: Index | None
-    ) -> None:
-        across = self.across
-        for start, stop, count in widths(across.taps, (_PIECE, 1)):
-            with x.function.loop(start, stop, count) as column:
-                shift = column * across.dilation
-                moved = source + shift * self.pixel_stride
-                self._accumulate(sums, moved, x + shift, weights + column * self.lanes, count, real)
+    def _pieces(self, weights: Pointer) -> Iterator[tuple[Register, Pointer, int]]:
+        """Emits loops over a long row of taps, yielding each piece's distance in pixels, weights and taps."""
+        for start, stop, count in widths(self.across.taps, (_PIECE, 1)):
+            with weights.function.loop(start, stop, count) as column:
+                yield column * self.across.dilation, weights + column * self.lanes, count
 
     def _accumulate(
         self,
@@ -148,6 +152,8 @@ class DepthwiseRow:
         taps: int,
         real: Index | None,
         member: int = 0,
+        *,
+        overshoots: bool,
     ) -> None:
         across = self.across
         factors = [(weights + (tap * self.group + member) * self.lanes).load(self.lanes) for tap in range(taps)]
@@ -155,12 +161,12 @@ class DepthwiseRow:
         for pixel in range(len(sums)):
             for tap in range(taps):
                 users.setdefault(pixel * across.stride + tap * across.dilation, []).append((pixel, tap))
-        # Every window of the run is a real one, so only columns as near its ends as the padding is wide can be outside.
+        # If all the run's windows are real, only columns as near its ends as the padding is wide can be outside.
         safe = range(sizes.bounds(across.before)[1], max(users) + 1 - sizes.bounds(across.after)[1])
         totals = [total.value for total in sums]
         for column in sorted(users):
             pointer = source + self.pixel_stride * column
-            if column not in safe:
+            if overshoots or column not in safe:
                 pointer = pointer.only_if((x + column).within(self.width), self.zeros)
             vector = self._load(pointer, real, member)
             if self.zero_point is not None:

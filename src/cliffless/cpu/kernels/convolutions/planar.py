@@ -14,6 +14,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Register
 from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.convolutions.depthwise import is_depthwise
 from cliffless.cpu.kernels.convolutions.images import Sweep, new_planes, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.cpu.kernels.products.microkernel import Sums
@@ -26,7 +27,7 @@ from cliffless.graph.formula import INT32
 from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.plan.views import View
 
-_MOST_CHANNELS = 15  # of the image or of the output, whichever has fewer
+_MOST_CHANNELS = 15  # of the image or of a group's output, whichever has fewer
 _LONGEST_STRIDE = 4  # since the pixels that a stride skips are loaded too
 _MOST_COLUMNS, _MOST_VECTORS = 4, 8  # of a tile
 _LINE_CYCLES = 40  # to find a line and start its loops
@@ -48,15 +49,15 @@ def _as_one_line(view: View) -> View | None:
 
 
 def _joining_lines(task: CpuTask) -> CpuTask:
-    """A pointwise layer need not stop at the end of each line."""
+    """A layer that reads each pixel alone need not stop at the end of each line."""
     assert isinstance(task.primitive, p.Convolution)
-    if not task.primitive.is_pointwise:
+    if not replace(task.primitive, groups=1).is_pointwise:
         return task
     lines = [_as_one_line(view) for view in (task.inputs[0], task.output, *task.operands)]
     if None in lines:
         return task
     image, output, *operands = filter(None, lines)
-    primitive = p.Convolution(p.Window((1,), (1,), (1,), (0,), (0,)), 1)
+    primitive = replace(task.primitive, window=p.Window((1,), (1,), (1,), (0,), (0,)))
     return replace(task, primitive=primitive, inputs=[image, task.inputs[1]], output=output, operands=operands)
 
 
@@ -193,10 +194,20 @@ def _step_cycles(layer: _Layer, across: Sweep) -> float:
     return max(layer.tile_columns / 2, loading) + 0.2
 
 
+def _has_few_channels(task: CpuTask) -> bool:
+    """A depthwise layer fills its vectors with channels, so there planes pay only by saving a transposition."""
+    assert isinstance(task.primitive, p.Convolution)
+    image, weights = task.inputs[:2]
+    if is_depthwise(task.primitive, weights.shape) and not (_has_planes(image) or _has_planes(task.output)):
+        return nominal(image.shape[-1]) <= _MOST_CHANNELS
+    return min(nominal(image.shape[-1]), nominal(weights.shape[-1]) // task.primitive.groups) <= _MOST_CHANNELS
+
+
 def _cost(task: CpuTask) -> Dim | None:
     weights = task.inputs[1]
-    fewest_channels = min(nominal(view.shape[-1]) for view in (task.inputs[0], task.output))
-    if not is_plain(task) or not 0 < fewest_channels <= _MOST_CHANNELS or sweeps(task)[2].stride > _LONGEST_STRIDE:
+    if not is_plain(task) or 0 in weights.shape or not _has_few_channels(task):
+        return None
+    if sweeps(task)[2].stride > _LONGEST_STRIDE:
         return None
     if nominal(weights.count) * weights.dtype.itemsize > task.target.l2_bytes // 4:
         return None  # every tile passes over them all
