@@ -86,7 +86,8 @@ def _watch_readers(patch):
         return steps_field.__get__(program)
 
     def read_compilation(compilation, name):
-        if name != "program" and not name.startswith("__") and compilation.program.target["name"] == host:
+        is_planning = name not in ("program", "unfinished") and not name.startswith("__")
+        if is_planning and compilation.unfinished.program.target["name"] == host:
             note_dependence()
         return object.__getattribute__(compilation, name)
 

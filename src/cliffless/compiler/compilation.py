@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from cliffless.codegen.function import Routine
+from cliffless.compiler.unfinished import Unfinished
 from cliffless.graph import sizes
 from cliffless.graph.model import Graph
 from cliffless.graph.sizes import Dim, Size
@@ -18,12 +20,16 @@ Shapes = Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 
 @dataclass(frozen=True)
 class Compilation:
-    program: Program
+    unfinished: Unfinished
     graph: Graph
     driver: Routine
     kernels: list[Code]  # each distinct one, in the order of the steps
     arenas: list[list[arena.Slot]]
     conditions: list[Dim]  # whether each of the program's steps runs
+
+    @cached_property
+    def program(self) -> Program:
+        return self.unfinished.finish()
 
     def _evaluator(self, shapes: Shapes, threads: int) -> Callable[[Dim], int]:
         """Inputs are given in order or by name. Those left out, and sizes that come from data, are nominal."""

@@ -9,6 +9,7 @@ from functools import partial
 from cliffless.compiler.backend import Backend, Progress
 from cliffless.compiler.compilation import Compilation
 from cliffless.compiler.driver import driver
+from cliffless.compiler.unfinished import Unfinished
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.model import Graph, Model, Port, Source, Value
@@ -22,11 +23,9 @@ from cliffless.plan.sequencer import Sequencer
 from cliffless.plan.steps import Step
 from cliffless.plan.task import Task
 from cliffless.plan.views import View
-from cliffless.plan.weights import Weights
 from cliffless.runtime import abi
 from cliffless.runtime.executor import Executor
 from cliffless.runtime.program import Array, Json, Program
-from cliffless.runtime.systems import system
 
 
 def _port(port: Port, value: Value) -> Json:
@@ -64,12 +63,6 @@ def _sequence(sequencer: Sequencer, schedule: Schedule, inputs: Sequence[View], 
 
     sequencer.run(schedule, provide)
     sequencer.finish()
-
-
-def _gather_weights(weights: Weights) -> memoryview:
-    memory = memoryview(system.private_memory(weights.size, huge_pages=True))
-    weights.write(memory)
-    return memory[: weights.size]
 
 
 _one_at_a_time = threading.RLock()  # LLVM's context and the tables of interned sizes are shared
@@ -143,8 +136,9 @@ def compile_model(
         events=sequencer.events,
         steps=sequencer.steps,
         metadata=model.metadata,
-        weights=_gather_weights(sequencer.weights),
+        weights=memoryview(b""),
         device=backend.device,
         spare_bytes=sequencer.weights.spare.size,
     )
-    return Compilation(program, graph, driver(backend), kernels, sequencer.arenas, sequencer.conditions)
+    unfinished = Unfinished(program, sequencer.weights)
+    return Compilation(unfinished, graph, driver(backend), kernels, sequencer.arenas, sequencer.conditions)

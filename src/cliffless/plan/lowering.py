@@ -102,6 +102,8 @@ class Lowering:
 
     def _lower(self, node: Node) -> None:
         inputs = [self._view(value) for value in node.inputs]
+        if node.primitive == p.Gather(0) and node.inputs[0].constant is not None:
+            inputs[0].buffer.is_table = True
         outputs: Sequence[View] = ()
         match primitive := node.primitive:
             case p.Require():

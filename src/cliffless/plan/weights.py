@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from cliffless.graph import sizes
 from cliffless.plan.schedule import Choice
 from cliffless.plan.views import Buffer
+
+_LEAST_SPARE_TABLE_BYTES = 2**23
 
 
 class Section:
@@ -25,7 +29,7 @@ class Section:
 
 
 class Weights:
-    """The usual weights, and then the spare ones, which only alternatives for other shapes than the nominal one read.
+    """The usual weights, and then the spare ones: large tables, and those of alternatives for other shapes.
 
     Spare weights take no memory until they are read, where the program is mapped from a file.
     """
@@ -46,9 +50,15 @@ class Weights:
                 self.spare.offset_of(buffer)
 
     def section_of(self, buffer: Buffer) -> Section:
-        return self.spare if buffer in self.spare.offsets else self.usual
+        assert buffer.constant is not None
+        is_large_table = buffer.is_table and buffer.constant.nbytes >= _LEAST_SPARE_TABLE_BYTES
+        return self.spare if is_large_table or buffer in self.spare.offsets else self.usual
 
-    def write(self, memory: memoryview) -> None:
-        for start, section in (0, self.usual), (self.usual.size, self.spare):
-            for buffer, offset in section.offsets.items():
-                buffer.write_constant(memory, start + offset)
+    def take_all(self) -> Iterator[tuple[Buffer, int]]:
+        """Each buffer and its offset. It keeps none that it has given."""
+        placed = list(self.usual.offsets.items())
+        placed += [(buffer, self.usual.size + offset) for buffer, offset in self.spare.offsets.items()]
+        self.usual.offsets.clear()
+        self.spare.offsets.clear()
+        while placed:
+            yield placed.pop()

@@ -113,8 +113,8 @@ class Cache:
             return f"{folder}: {error.strerror}"
         return None
 
-    def load_program(self, key: str) -> Program | None:
-        return self._load(key + _PROGRAM, lambda descriptor: container.read(descriptor, key))
+    def load_program(self, key: str, *, resident: bool = True) -> Program | None:
+        return self._load(key + _PROGRAM, lambda descriptor: container.read(descriptor, key, resident=resident))
 
     def load_note(self, key: str) -> Json | None:
         return self._load(key + _NOTE, _read_note)
@@ -142,12 +142,12 @@ class Cache:
         if self.enabled:
             self._store(key + _PROGRAM, container.encode(program))
 
-    def store_note(self, key: str, note: Json) -> None:
+    def store_note(self, key: str, note: Json, *, quietly: bool = False) -> None:
         if self.enabled:
             text = json.dumps(note).encode()
-            self._store(key + _NOTE, [memoryview(b"%08x%s" % (zlib.crc32(text), text))])
+            self._store(key + _NOTE, [memoryview(b"%08x%s" % (zlib.crc32(text), text))], quietly=quietly)
 
-    def _store(self, name: str, pieces: list[memoryview]) -> None:
+    def _store(self, name: str, pieces: list[memoryview], *, quietly: bool = False) -> None:
         size, problem = sum(map(len, pieces)), self.problem()
         if size > self.limit:
             problem = f"it takes {size:,} bytes, and CLIFFLESS_CACHE_LIMIT is {self.limit:,}"
@@ -157,7 +157,7 @@ class Cache:
                 system.write_atomically(os.path.join(self.folder, name), pieces, private=True)
             except OSError as error:
                 problem = f"{self.folder}: {error.strerror}"
-        if problem:
+        if problem and not quietly:
             advice = "Set CLIFFLESS_CACHE to a private folder, or CLIFFLESS_NO_CACHE=1 to do without"
             warnings.warn(f"the compiled model is not cached: {problem}. {advice}", RuntimeWarning, stacklevel=1)
 

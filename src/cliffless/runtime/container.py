@@ -10,9 +10,12 @@ file from its start puts them on huge pages, with no padding.
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import struct
-import zlib
+
+import numpy as np
+from zlib_ng.zlib_ng import crc32  # as fast as memory, where zlib's takes most of a large model's start
 
 from cliffless.errors import ModelError, UnsupportedError
 from cliffless.runtime import abi
@@ -55,19 +58,27 @@ def encode(program: Program) -> list[memoryview]:
     }
     text = json.dumps(description, separators=(",", ":")).encode()
     body = [*(section.cast("B") for section in sections.values() if section.nbytes), memoryview(text)]
-    checksum = zlib.crc32(_PREFIX.pack(MAGIC, 0, FORMAT_VERSION, end + len(text), end)[_CHECKED_FROM:])
+    checksum = crc32(_PREFIX.pack(MAGIC, 0, FORMAT_VERSION, end + len(text), end)[_CHECKED_FROM:])
     for piece in body:
-        checksum = zlib.crc32(piece, checksum)
+        checksum = crc32(piece, checksum)
     return [memoryview(_PREFIX.pack(MAGIC, checksum, FORMAT_VERSION, end + len(text), end)), *body]
 
 
-def read(descriptor: int, name: str) -> Program:
-    """Maps a file that was just opened. Checking it also takes the page faults that the first call would."""
+def read(descriptor: int, name: str, *, resident: bool = True) -> Program:
+    """Maps a file that was just opened. Checking it also takes the page faults that the first call would.
+
+    Without `resident` the weights stay out of memory, until `make_resident`.
+    """
     size = os.fstat(descriptor).st_size
     if size >= _MAPPED_FROM:
-        return _decode(system.map_file(descriptor, size), name, descriptor)
+        return _decode(system.map_file(descriptor, size), name, descriptor, resident)
     with open(descriptor, "rb", buffering=0, closefd=False) as file:
         return from_bytes(file.read(), name)
+
+
+def make_resident(program: Program) -> None:
+    weights = np.frombuffer(program.weights, np.uint8)
+    weights[: len(weights) - program.spare_bytes : mmap.PAGESIZE].sum()
 
 
 def from_bytes(data: bytes, name: str) -> Program:
@@ -79,15 +90,15 @@ def from_bytes(data: bytes, name: str) -> Program:
 def _checksum(content: memoryview, spare_bytes: int, weights_end: int, descriptor: int | None) -> int:
     """Spare weights are read from the file rather than through its mapping, which would make them resident."""
     if descriptor is None or not 0 < spare_bytes <= weights_end - _PREFIX.size:
-        return zlib.crc32(content[_CHECKED_FROM:])
+        return crc32(content[_CHECKED_FROM:])
     start = weights_end - spare_bytes
-    checksum = zlib.crc32(content[_CHECKED_FROM:start])
+    checksum = crc32(content[_CHECKED_FROM:start])
     for offset in range(start, weights_end, _PIECE_BYTES):
-        checksum = zlib.crc32(os.pread(descriptor, min(_PIECE_BYTES, weights_end - offset), offset), checksum)
-    return zlib.crc32(content[weights_end:], checksum)
+        checksum = crc32(os.pread(descriptor, min(_PIECE_BYTES, weights_end - offset), offset), checksum)
+    return crc32(content[weights_end:], checksum)
 
 
-def _decode(content: memoryview, name: str, descriptor: int | None = None) -> Program:
+def _decode(content: memoryview, name: str, descriptor: int | None = None, resident: bool = True) -> Program:
     """`descriptor` is the file that `content` maps, if it does."""
 
     def damaged(reason: str) -> ModelError:
@@ -112,7 +123,7 @@ def _decode(content: memoryview, name: str, descriptor: int | None = None) -> Pr
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         verify()  # either of these faults would be the cause
         raise damaged(f"its description cannot be read ({error})") from error
-    verify(program.spare_bytes, _PREFIX.size + len(program.weights))
+    verify(program.spare_bytes if resident else len(program.weights), _PREFIX.size + len(program.weights))
     if program.abi > abi.ABI_VERSION:
         raise _too_new(name, "runtime interface", program.abi, abi.ABI_VERSION)
     return program

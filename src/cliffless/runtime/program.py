@@ -58,5 +58,5 @@ class Program(NamedTuple):
     # another device or system must have a target whose name that release does not know.
     device: str = "cpu"
     system: str = "linux"
-    spare_bytes: int = 0  # the end of `weights`, which no call at the nominal shapes reads
+    spare_bytes: int = 0  # the end of `weights`, of which a call at the nominal shapes reads little or nothing
     device_id: int = 0  # which of the machine's GPUs is to run it. It is not stored.

@@ -55,7 +55,8 @@ class InferenceSession:
             raise InputError(f"sess_options must be cliffless.SessionOptions, got {kind.__module__}.{kind.__name__}")
         check_providers(providers, provider_options)
         host_target_name()
-        self.__open(Source.of(path_or_bytes), copy.copy(sess_options) or SessionOptions())
+        options = copy.copy(sess_options) or SessionOptions()
+        self.__open(Source.of(path_or_bytes, cache=Cache(enabled=options.enable_cache)), options)
 
     # Private names are mangled, since programs subclass this and add names of their own.
     def __open(self, source: Source, options: SessionOptions, compiled: bytes | None = None) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from _thread import RLock
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from cliffless.runtime import container
 from cliffless.runtime.cache import Cache, make_key
 from cliffless.runtime.device import require_runnable
 from cliffless.runtime.program import Array, Json, Program
-from cliffless.runtime.systems import system
 from cliffless.session.options import Settings
 from cliffless.session.source import Source, open_model
 
@@ -76,10 +74,9 @@ def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO
     with _compiling:
         if found := _look_up(key, source, cache):  # another thread may have been compiling the same model
             return found
-        found, size = _compile(key, source, settings, cache, variant)
-    if size > 2**20:
-        gc.collect()
-        system.release_free_memory()
+        found = _compile(key, source, settings, cache, variant)
+    if isinstance(found, Program):
+        container.make_resident(found)  # only now that the compiler's copy of the weights is gone
     return found
 
 
@@ -89,37 +86,37 @@ def _look_up(key: str, source: Source, cache: Cache) -> Program | Need | None:
     if not (note := cache.load_note(key)):
         return None
     if "need" in note:
-        return _pinning_files(Need(*note["need"]), source)
-    digests = source.external_digests(note["external_files"])
+        return _pinning_files(Need(*note["need"]), source, cache)
+    digests = source.external_digests(note["external_files"], cache)
     if digests and (program := cache.load_program(make_key(key, digests))):
         source.pin(digests)
     return program
 
 
-def _pinning_files(need: Need, source: Source) -> Need:
+def _pinning_files(need: Need, source: Source, cache: Cache) -> Need:
     """Variants are compiled by later calls, which must find the external data as it is now."""
     for file in need.metadata.get("external_files", ()):
-        source.pin(source.external_digests([file]) or {})  # a missing file is an error of the variant that reads it
+        # A missing file is an error of the variant that reads it.
+        source.pin(source.external_digests([file], cache) or {})
     return need
 
 
-def _compile(
-    key: str, source: Source, settings: Settings, cache: Cache, variant: Variant
-) -> tuple[Program | Need, int]:
-    """Also returns the weights' size. What the compiler held is garbage on return."""
+def _compile(key: str, source: Source, settings: Settings, cache: Cache, variant: Variant) -> Program | Need:
     from cliffless.session import compiling
 
     model = compiling.read(source, settings, variant)
     if isinstance(model, Need):
         cache.store_note(key, {"need": model})
-        return _pinning_files(model, source), 0
+        return _pinning_files(model, source, cache)
     digests = compiling.external_digests(model)
     source.pin(digests)
-    program = compiling.compile_with_progress(model, settings, source).program
-    size = len(program.weights)
+    unfinished = compiling.compile_with_progress(model, settings, source).unfinished
+    del model  # so that each of its tensors is freed once it is packed
+    program = unfinished.finish(frees_memory=True)
     if digests:
         cache.store_note(key, {"external_files": list(digests)})
         key = make_key(key, digests)
     cache.store_program(key, program)
+    source.remember_digests(digests, cache)
     # The mapped copy is the one that other processes share.
-    return cache.load_program(key) or program, size
+    return cache.load_program(key, resident=False) or program

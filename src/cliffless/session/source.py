@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from typing import TypeAlias
 
 from cliffless.errors import CliffError, InputError, ModelError
+from cliffless.runtime.cache import Cache
+from cliffless.session.digests import digest_of
 
 ModelArgument: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
@@ -28,9 +30,9 @@ def open_model(path: str) -> Iterator[BufferedReader]:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
 
 
-def file_digest(path: str) -> str:
+def file_digest(path: str, cache: Cache | None = None) -> str:
     with open_model(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest_of(file, cache)
 
 
 def _content(path: str) -> bytes:
@@ -44,8 +46,8 @@ def _content(path: str) -> bytes:
         return file.read()
 
 
-def _model_digest(path: str) -> str:
-    return hashlib.sha256(_content(path)).hexdigest() if os.path.isdir(path) else file_digest(path)
+def _model_digest(path: str, cache: Cache | None = None) -> str:
+    return hashlib.sha256(_content(path)).hexdigest() if os.path.isdir(path) else file_digest(path, cache)
 
 
 def _names_compiled(path: str) -> bool:
@@ -56,17 +58,17 @@ def _names_compiled(path: str) -> bool:
 class Source:
     """A file is hashed without being kept in memory, since a cache hit needs nothing else of it."""
 
-    def __init__(self, path: str | None, data: bytes | None = None):
+    def __init__(self, path: str | None, data: bytes | None = None, cache: Cache | None = None):
         self.path, self.data = path, data
         self.name = path or "the model"
         self._pinned: dict[str, str] = {}
         if self.is_compiled:
             self.digest = ""
         else:
-            self.digest = _model_digest(self.name) if data is None else hashlib.sha256(data).hexdigest()
+            self.digest = _model_digest(self.name, cache) if data is None else hashlib.sha256(data).hexdigest()
 
     @classmethod
-    def of(cls, model: ModelArgument, *, keep: bool = False) -> Source:
+    def of(cls, model: ModelArgument, *, keep: bool = False, cache: Cache | None = None) -> Source:
         """With `keep`, a model's file is read now, so that it may be changed or deleted afterwards."""
         if isinstance(model, bytes | bytearray | memoryview):
             return cls(None, bytes(model))
@@ -79,7 +81,7 @@ class Source:
         with suppress(OSError):  # the working directory is gone, which opening a relative path will report
             path = os.path.join(os.getcwd(), path)
         if not keep or _names_compiled(path):
-            return cls(path)
+            return cls(path, cache=cache)
         return cls(path, _content(path))
 
     @property
@@ -101,15 +103,23 @@ class Source:
             if self.path is not None and self.data is not None and _model_digest(self.path) == self.digest:
                 self.data = None
 
-    def external_digests(self, files: list[str]) -> dict[str, str] | None:
+    def external_digests(self, files: list[str], cache: Cache) -> dict[str, str] | None:
         """The digests of files beside the model, pinned or else as they are now. None if one cannot be read."""
         if self.path is None:
             return None
         folder = os.path.dirname(self.path)
         try:
-            return {file: self._pinned.get(file) or file_digest(os.path.join(folder, file)) for file in files}
+            return {file: self._pinned.get(file) or file_digest(os.path.join(folder, file), cache) for file in files}
         except ModelError:
             return None
+
+    def remember_digests(self, files: Iterable[str], cache: Cache) -> None:
+        """Spares the next start the reading of the model and of these files beside it."""
+        if self.path is None or not cache.enabled:
+            return
+        with suppress(ModelError):
+            for path in self.path, *(os.path.join(os.path.dirname(self.path), file) for file in files):
+                file_digest(path, cache)
 
     def pin(self, digests: Mapping[str, str]) -> None:
         """Holds the model to these contents of its external files, so that all its programs have the same weights."""

@@ -14,7 +14,7 @@ from cliffless.errors import InputError, ModelError, UnsupportedError
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
 from cliffless.graph import recorder
-from tests.formats.onnx.support import assemble, declare, floats, parse, read, run, single
+from tests.formats.onnx.support import assemble, assert_close, declare, floats, parse, read, run, single
 
 X = floats(2, 3)
 
@@ -243,3 +243,17 @@ def test_folding_stops_when_its_allowance_is_spent(monkeypatch):
     nodes = [helper.make_node("Neg", [f"v{n}"], [f"v{n + 1}"]) for n in range(30)]
     model = assemble([helper.make_node("ConstantOfShape", ["shape"], ["v0"]), *nodes], [], ["v30"], {"shape": [4096]})
     assert len(read(model).graph.nodes) == 20
+
+
+def test_external_tensors_may_overlap(tmp_path):
+    data = floats(100_000)
+    (tmp_path / "data").write_bytes(data.tobytes())
+    spans = {"a": (0, 60_000), "b": (20_000, 100_000), "c": (20_000, 30_000), "d": (99_999, 100_000)}
+    nodes = [helper.make_node("Identity", [name], [name.upper()]) for name in spans]
+    model = assemble(nodes, [], "ABCD", {name: data[slice(*span)] for name, span in spans.items()})
+    for tensor, (start, stop) in zip(model.graph.initializer, spans.values()):
+        onnx.external_data_helper.set_external_data(tensor, "data", 4 * start, 4 * (stop - start))
+        tensor.ClearField("raw_data")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    results = cliffless.InferenceSession(tmp_path / "model.onnx").run(None, {})
+    assert_close(results, [data[slice(*span)] for span in spans.values()], 0)

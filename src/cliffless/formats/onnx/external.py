@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -13,6 +16,38 @@ from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.kinds import text
 from cliffless.graph.formula import Array
 
+_LEAST_PIECE_BYTES = 2**16
+
+
+class _Content:
+    """A file's bytes, in pieces that start where tensors do, so that a tensor's memory is freed with the tensor."""
+
+    def __init__(self, path: Path, offsets: Iterable[int]):
+        with path.open("rb") as file:
+            before = os.fstat(file.fileno())
+            self.size = before.st_size
+            self._starts = [0]
+            for offset in sorted(offsets):
+                if self._starts[-1] + _LEAST_PIECE_BYTES <= offset < self.size:
+                    self._starts.append(offset)
+            ends = [*self._starts[1:], self.size]
+            self._pieces = [np.fromfile(file, np.uint8, end - start) for start, end in zip(self._starts, ends)]
+            after = os.fstat(file.fileno())
+        if (sum(map(len, self._pieces)), before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+            raise ValueError(f"its external data file {path.name!r} changed while it was read: open the model again")
+        digest = hashlib.sha256()
+        for piece in self._pieces:
+            piece.flags.writeable = False
+            digest.update(piece.data)
+        self.digest = digest.hexdigest()
+
+    def at(self, offset: int, length: int) -> Array:
+        """A copy only where another tensor starts within this one."""
+        first = bisect.bisect_right(self._starts, offset) - 1
+        last = max(bisect.bisect_left(self._starts, offset + length), first + 1)
+        data = self._pieces[first] if last == first + 1 else np.concatenate(self._pieces[first:last])
+        return data[offset - self._starts[first] :][:length]
+
 
 class ExternalData:
     """Reads each file once, into memory, so that its digest describes exactly the bytes that are compiled.
@@ -20,9 +55,13 @@ class ExternalData:
     A mapping would follow a file that is rewritten meanwhile, and would kill the process if the file got shorter.
     """
 
-    def __init__(self, model_path: Path | None):
+    def __init__(self, model_path: Path | None, stored: Iterable[messages.TensorProto]):
         self._model_path = model_path
-        self._contents: dict[str, Array] = {}
+        self._contents: dict[str, _Content] = {}
+        self._offsets: dict[str, list[int]] = defaultdict(list)
+        for entries in filter(None, map(_entries, stored)):
+            with suppress(ValueError):  # reading that tensor reports it
+                self._offsets[_normalised(entries.get("location", ""))].append(int(entries.get("offset") or 0))
         self.digests: dict[str, str] = {}  # SHA-256, by the path from the model's folder
 
     def read(self, tensor: messages.TensorProto, length: int) -> Array:
@@ -33,16 +72,16 @@ class ExternalData:
         name = _normalised(location)
         if name not in self._contents:
             try:
-                content = _read_whole(self._beside_model(name))
+                content = _Content(self._beside_model(name), self._offsets[name])
             except (OSError, RuntimeError, MemoryError) as error:  # a loop of links is a RuntimeError
                 raise ValueError(f"cannot read its external data in {location!r}: {error}") from error
             self._contents[name] = content
-            self.digests[name] = hashlib.sha256(content.data).hexdigest()
+            self.digests[name] = content.digest
         data = self._contents[name]
-        if not 0 <= offset <= len(data) - length:
-            where = f"past the end of {location!r}, which has {len(data)}"
+        if not 0 <= offset <= data.size - length:
+            where = f"past the end of {location!r}, which has {data.size}"
             raise ValueError(f"its {length} bytes at offset {offset} lie {where}: download that file again")
-        return data[offset : offset + length]
+        return data.at(offset, length)
 
     def _beside_model(self, name: str) -> Path:
         if self._model_path is None:
@@ -75,14 +114,3 @@ def _entries(tensor: messages.TensorProto) -> dict[str, str]:
 
 def _normalised(location: str) -> str:
     return str(PurePosixPath(os.path.normpath(location.replace("\\", "/"))))
-
-
-def _read_whole(path: Path) -> Array:
-    with path.open("rb") as file:
-        before = os.fstat(file.fileno())
-        content = np.fromfile(file, np.uint8, before.st_size)
-        after = os.fstat(file.fileno())
-    if (len(content), before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
-        raise ValueError(f"its external data file {path.name!r} changed while it was read: open the model again")
-    content.flags.writeable = False
-    return content

@@ -41,7 +41,9 @@ def read(data: bytes, request: Request) -> Model:
         if name in body.outer:
             raise InputError(f"extra output {name!r} is not a value of the model's main graph")
     functions = {(canonical_domain(f.domain), text(f.name), f.overload): read_function(f) for f in proto.functions}
-    tensors = TensorReader(request.path)
+    bodies = [body, *(function.body for function in functions.values())]
+    stored = [tensor for each in bodies for tensor in each.tensors()]
+    tensors = TensorReader(request.path, stored)
     importer = Importer(tensors, functions, survey(body, opsets, functions))
     b, kinds = importer.b, _input_kinds(body)
     ports = tuple(_port(name, kind, declared_shape(body.declared[name])) for name, kind in kinds.items())
@@ -52,8 +54,7 @@ def read(data: bytes, request: Request) -> Model:
         outputs = [_declared_port(name, declared.get(name, messages.TypeProto())) for name in body.outputs]
         metadata = _metadata(proto, tensors)
         # The variants will read on from here, so the files that are still unread count too.
-        bodies = [body, *(function.body for function in functions.values())]
-        metadata["external_files"] = external_files(tensor for each in bodies for tensor in each.tensors())
+        metadata["external_files"] = external_files(stored)
         raise VariantNeededError(*request.with_needs(error), error.reason, ports, outputs, metadata) from None
     outputs = [_output_port(name, value, b.kind(value), declared) for name, value in zip(body.outputs, results)]
     results = [b.cast(value, np.float16) if b.kind(value).name == "float16" else value for value in results]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,8 +62,8 @@ def _listed(tensor: messages.TensorProto, kind: Kind, packed_length: int | None)
 
 
 class TensorReader:
-    def __init__(self, model_path: Path | None):
-        self.external = ExternalData(model_path)
+    def __init__(self, model_path: Path | None, stored: Iterable[messages.TensorProto] = ()):
+        self.external = ExternalData(model_path, stored)
         self._sparse_bytes = 0
 
     def read(self, tensor: messages.TensorProto | messages.SparseTensorProto) -> tuple[Array, Kind]:

@@ -27,6 +27,7 @@ def stored_gather(task: CpuTask) -> None:
     lines = Lines(stored_operand(primitive, task.inputs[1:]), are_rows=True)
     layout = panel_layout(lines, task.target) if primitive.is_tied else Layout.of(lines, 1, 1)
     table = packed(lines, layout)
+    table.buffer.is_table = not primitive.is_tied
     indices = task.dense(task.inputs[0])
     output = task.rows(task.output)
     together, chunks = even_blocks(indices.count, per_chunk(lines.depth))
