@@ -14,7 +14,7 @@ from cliffless.cpu.targets import host_target
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request
 from tests.building import kernels_of, run
-from tests.formats.onnx.support import assemble, assert_close, declare, floats, peer_session, read, whole
+from tests.formats.onnx.support import assemble, assert_close, declare, floats, parse, peer_session, read, whole
 
 WIDTH, HEADS, LAYERS = 48, 3, 2
 
@@ -164,3 +164,22 @@ def test_quantised_minilm_is_as_close_to_the_float_model_as_onnx_runtime_gets(mi
     exact, theirs, ours = (session.run(None, feeds)[0] for session in sessions)
     assert np.linalg.norm(ours - exact) <= 1.1 * np.linalg.norm(theirs - exact)
     assert np.linalg.norm(ours - theirs) <= np.linalg.norm(theirs - exact)
+
+
+DECODERS = {
+    "GroupQueryAttention": """y, keys, values = com.microsoft.GroupQueryAttention
+        <num_heads = 4, kv_num_heads = 2, local_window_size = 50> (q, k, k, "", "", last, total)""",
+    "MultiHeadAttention": "y = com.microsoft.MultiHeadAttention <num_heads = 4, unidirectional = 1> (q, q, q)",
+    "Attention": "y = Attention <q_num_heads = 4, kv_num_heads = 2, is_causal = 1> (q, k, k, mask)",
+}
+
+
+@pytest.mark.parametrize("operator", DECODERS)
+def test_no_operator_stores_a_mask_or_scores_of_queries_by_keys(operator):
+    length = 4999
+    inputs = f"float[1, {length}, 64] q, float[1, {length}, 32] k, bool[1, 1, 1, {length}] mask, int32[1] last"
+    model = parse(f"({inputs}) => (y) <int32 total = {{{length}}}> {{ {DECODERS[operator]} }}", opset=23)
+    compilation = compile_model(read(model), CpuBackend(host_target()))
+    assert kernels_of(compilation).count("attention") == 1
+    arena_bytes = compilation.arena_bytes([x.shape for x in compilation.graph.inputs], 1)
+    assert arena_bytes + len(compilation.program.weights) < length**2 / 4

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cliffless.cpu.passes.attention import fuse_attention
+from cliffless.cpu.passes.rotary import recognize_rotations
 from cliffless.errors import InputError
 from cliffless.formats.layers import movement
 from cliffless.graph import primitives as p
@@ -67,7 +68,25 @@ def grouped_heads(b):
     return b.matmul(b.softmax(b.multiply(scores, weights(2 * HEADS, 1, 1)), -1), repeated(b.value))
 
 
+def turned(b, x, sign=-1):
+    angles = b.multiply(b.reshape(b.cast(b.iota(LENGTH), np.float32), (LENGTH, 1)), weights(DEPTH))
+    first, second = (b.slice(x, 3, start, DEPTH // 2) for start in (0, DEPTH // 2))
+    across = b.concat([b.map("neg", second), first] if sign < 0 else [b.map("neg", first), second], 3)
+    return b.add(b.multiply(x, b.map("cos", angles)), b.multiply(across, b.map("sin", angles)))
+
+
+def as_optimum_exports_it(b, sign=-1):
+    """The mask is made as a square, stretched over the batch, and cut to the keys' length."""
+    earlier = b.map("less_equal", b.iota(LENGTH + 1), b.reshape(b.iota(LENGTH), (LENGTH, 1)))
+    earlier = b.slice(b.broadcast(earlier, (BATCH, 1, LENGTH, LENGTH + 1)), 3, 0, LENGTH)
+    present = b.map("less", b.broadcast(b.mask, (BATCH, 1, LENGTH, LENGTH)), 1)
+    bias = b.map("select", b.map("and", earlier, present), constant(0, np.float32), -3e38)
+    key = b.transpose(turned(b, b.transpose(b.key, (0, 1, 3, 2)), sign), (0, 1, 3, 2))
+    return b.mix(b.add(b.matmul(turned(b, b.query, sign), key), bias))
+
+
 FUSED = {
+    "optimum": as_optimum_exports_it,
     "grouped heads": grouped_heads,
     "bare": lambda b: b.mix(b.scores()),
     "scaled and masked": lambda b: b.mix(b.add(b.divide(b.scores(), 3), b.mask)),
@@ -156,7 +175,15 @@ def test_what_only_looks_like_attention_is_left_alone(build):
     assert_same(interpret(rewritten, feeds(2, 9, 2, 9)), interpret(graph, feeds(2, 9, 2, 9)))
 
 
-def test_memory_grows_with_the_length_and_not_with_its_square():
-    compilation = compiled(graph_of(FUSED["scaled and masked"]))
+@pytest.mark.parametrize(("sign", "count"), [(-1, 1), (1, 0)])
+def test_only_a_true_rotation_joins_the_kernel(sign, count):
+    nodes = fuse_attention(recognize_rotations(graph_of(lambda b: as_optimum_exports_it(b, sign)))).nodes
+    assert sum(isinstance(node.primitive, p.Rotate) for node in nodes) == count  # the keys'
+    assert sum(bool(getattr(node.primitive, "rotation", None)) for node in nodes) == count
+
+
+@pytest.mark.parametrize("spelling", ["scaled and masked", "causal", "optimum"])
+def test_memory_grows_with_the_length_and_not_with_its_square(spelling):
+    compilation = compiled(graph_of(FUSED[spelling]))
     short, long = (compilation.arena_bytes([(1, n, 3, HEADS, DEPTH), (1, 1, 1, n)], 1) for n in (1000, 10_000))
     assert long <= 10.5 * short

@@ -8,6 +8,7 @@ from cliffless.cpu.passes.integers import use_integer_kernels
 from cliffless.cpu.passes.padding import expand_padding
 from cliffless.cpu.passes.pools import cascade_max_pools
 from cliffless.cpu.passes.quantization import expand_quantization
+from cliffless.cpu.passes.rotary import recognize_rotations
 from cliffless.cpu.passes.siblings import join_narrow_convolutions
 from cliffless.cpu.passes.stored import use_stored_weights
 from cliffless.cpu.passes.transposed import expand_transposed_convolutions
@@ -27,6 +28,7 @@ PASSES: list[Pass] = [
     use_stored_weights,
     widen_weights,
     merge_duplicates,
+    recognize_rotations,
     fuse_attention,
     sink_transposes,
     sink_dequantization,
