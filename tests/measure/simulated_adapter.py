@@ -57,9 +57,17 @@ class Engine:
         slow = faults.get((self.fault, name), False)
         kernel = "generic" if slow and self.fault == "lost-kernel" else "tuned"
         live_mb = 1 + 40 * (self.fault == "scratch" and name == "activation")
-        return {"name": name, "ms": LAYERS[name] + 15 * slow, "kernel": kernel, "live_bytes": live_mb * 2**20}
+        ms = LAYERS[name] * (self.by_height(shape[2]) if self.fault == "by-height" else 1)
+        return {"name": name, "ms": ms + 15 * slow, "kernel": kernel, "live_bytes": live_mb * 2**20}
+
+    def by_height(self, height):
+        """In line with the work, but for a slow size and a slow kernel from 48 on. A change of size costs extra."""
+        if height % 8:
+            raise ValueError("the height must be a multiple of 8")
+        return height / 8 * (3 if height == 24 else 1) * (2 if height >= 48 else 1) + 50 * self.is_resized
 
     def misbehave(self, x):
+        self.is_resized = self.seen[-1:] != [x.shape]
         if self.fault == "unseen" and x.shape not in self.seen:
             self.scratch.append(np.ones(2**20, np.uint8))
         if self.fault == "raise":

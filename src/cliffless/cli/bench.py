@@ -6,6 +6,8 @@ import typer
 
 from cliffless.cli import finder, options, terminal
 
+_SHOWN_SIZES = 10
+
 
 def bench(
     model: options.Model,
@@ -31,18 +33,28 @@ def bench(
     json_file: options.JsonFile = None,
     html_file: finder.HtmlFile = None,
 ) -> None:
-    """Time a model's import, load, first call and steady state, and show its memory."""
+    """Time a model's import, load, first call and steady state, and show its memory.
+
+    With a range in --axis, time each size and point out where time jumps out of line with the work.
+    """
     from cliffless.measure.analysis import bench as benchmark
     from cliffless.measure.analysis.cliffs import find_cliffs
     from cliffless.measure.engines.errors import EngineError
     from cliffless.measure.reports import machine, page, report, tables
-    from cliffless.measure.reports.bench_tables import bench_tables, cliff_sentence, cliff_tables, profile_tables
+    from cliffless.measure.reports.bench_tables import (
+        bench_tables,
+        cliff_sentence,
+        cliff_tables,
+        phase_tables,
+        profile_tables,
+    )
+    from cliffless.measure.reports.range_tables import range_notes, range_sentence, range_tables
 
     subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes)
     findings_by_side = []
     with finder.measuring(threads, cpus, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
-        sides = benchmark.bench(subjects, settings)
-        notes = machine.pinning_notes(settings) + benchmark.cold_start_notes(sides)
+        subjects, sides, ranges = benchmark.bench_with_ranges(subjects, settings)
+        notes = machine.pinning_notes(settings) + benchmark.cold_start_notes(sides) + range_notes(ranges)
         for subject, side in zip(subjects, sides):
             if cliffs or json_file or html_file:
                 try:
@@ -52,21 +64,26 @@ def bench(
             if cliffs:
                 findings_by_side.append(find_cliffs(subject, side, settings))
 
-    shown = bench_tables(sides)
     contents = [report.side_content(side) for side in sides]
     headlines = []
+    cliffs_shown = []
+    for side, content, result in zip(sides, contents, ranges):
+        content["range"] = result
+        headlines.append(range_sentence(side, result))
     for side, content, findings in zip(sides, contents, findings_by_side):
         content["cliffs"] = findings
-        shown += cliff_tables(side, findings)
+        cliffs_shown += cliff_tables(side, findings)
         headlines.append(cliff_sentence(side, findings))
     failures = benchmark.over_limits(sides, max_ms, max_mb)
     headlines += failures
     title = tables.title(sides[0], threads)
-    terminal.show(shown, notes, headlines, title)
+    shown = phase_tables(sides) + range_tables(sides, ranges, _SHOWN_SIZES) if ranges else bench_tables(sides)
+    terminal.show(shown + cliffs_shown, notes, headlines, title)
     document = report.document("bench", settings, notes, failures=failures, sides=contents)
     if json_file:
         report.write(document, json_file)
     if html_file:
+        shown = (range_tables(sides, ranges, None) if ranges else []) + bench_tables(sides) + cliffs_shown
         shown += [table for side in sides if side.layers for table in profile_tables(side, None)]
-        page.write_page(html_file, title, headlines, sides, shown, document)
+        page.write_page(html_file, title, headlines, sides, shown, document, ranges=ranges)
     raise typer.Exit(1 if failures else 0)

@@ -34,6 +34,8 @@ class Samples:
     """For each turn on the CPU, for each pass, one time for each size."""
     input_ms: float | None = None
     output_ms: float | None = None
+    waits: list[list[float]] = field(default_factory=list)
+    """Over a range of sizes: for each pass and size, the part of its time in which other work had the CPU."""
 
     @property
     def passes(self) -> list[list[float]]:

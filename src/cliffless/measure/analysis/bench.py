@@ -5,10 +5,12 @@ import math
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
-from cliffless.measure.analysis import profiling
+from cliffless.measure.analysis import profiling, size_range
 from cliffless.measure.analysis.profiling import ProcessProfile
+from cliffless.measure.analysis.size_range import SizeRange
 from cliffless.measure.engines import sampling
 from cliffless.measure.engines.errors import RefusedError
 from cliffless.measure.engines.subject import Subject
@@ -39,6 +41,19 @@ def bench(subjects: Sequence[Subject], settings: FinderSettings, brief: bool = F
                 _time_transfers(worker)
             sampling.record(workers, sides)
     return sides
+
+
+def bench_with_ranges(
+    subjects: Sequence[Subject], settings: FinderSettings
+) -> tuple[list[Subject], list[Side], list[SizeRange]]:
+    """As `bench`. With a range in `--axis`, also return the subjects at the sizes that run, and their ranges."""
+    if not size_range.has_range(subjects[0].axes):
+        return list(subjects), bench(subjects, settings), []
+    screened = [size_range.screen(subject, settings) for subject in subjects]
+    sides = bench([replace(subject, each_size_alone=True) for subject, _ in screened], settings)
+    for (_, result), side in zip(screened, sides):
+        size_range.add_times(result, side)
+    return [subject for subject, _ in screened], sides, [result for _, result in screened]
 
 
 def add_profile(side: Side, subject: Subject, settings: FinderSettings) -> ProcessProfile:

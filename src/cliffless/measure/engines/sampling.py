@@ -84,10 +84,11 @@ def _warm_up(worker: Worker) -> float:
     wanted = worker.settings.warmup
     times: list[float] = []
     while len(times) < (_WARMUP_PASSES if wanted is None else wanted):
-        [one_pass] = worker.ask("sample", passes=1)
+        [one_pass] = worker.sample(1)
         times.append(sum(one_pass))
         if wanted is None and sum(times) > _WARMUP_MS:
             break
+    worker.samples.waits.clear()
     worker.settle()
     return min([sum(worker.samples.first_ms), *times])
 
@@ -104,7 +105,7 @@ def _take_round(workers: Sequence[Worker], passes: int, untimed: int) -> float:
     """Give each worker one turn, and return the seconds that adapters say their passes took."""
     seconds = 0.0
     for worker in workers:
-        turn = worker.ask("sample", passes=passes, untimed=untimed)
+        turn = worker.sample(passes, untimed)
         worker.samples.turns.append(turn)
         if not worker.is_command:
             seconds += sum(map(sum, turn)) / 1e3

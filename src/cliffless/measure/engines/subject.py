@@ -32,6 +32,8 @@ class Subject:
     axes: Sequence[str] = ()
     other_side: "Subject | None" = None
     """One whose feeds serve this subject too, if it has made them and takes the same inputs."""
+    each_size_alone: bool = False
+    """Time a size only after calls at that same size, so that a change of size costs nothing."""
 
     @cached_property
     def path(self) -> Path:

@@ -4,6 +4,7 @@ The requests that it sends are answered by a driver in `cliffless.measure.worker
 """
 
 import contextlib
+import random
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,9 +19,11 @@ from cliffless.measure.engines.process import Process
 from cliffless.measure.engines.subject import Subject
 from cliffless.measure.inputs.files import read_arrays, scratch_folder, write_arrays
 from cliffless.measure.inputs.formats import format_of
-from cliffless.measure.inputs.specs import Array, Feed, describe_shapes
+from cliffless.measure.inputs.specs import Array, Feed, describe_sizes
 from cliffless.measure.records import Phase, Samples
 from cliffless.measure.settings import FinderSettings
+
+_SHORT_CALL_MS = 5  # one such call is too little to warm a core up
 
 
 class Worker:
@@ -70,9 +73,27 @@ class Worker:
         times: list[float] = self.ask("call", doing, order=list(order))
         return times
 
+    def sample(self, passes: int, untimed: int = 0) -> list[list[float]]:
+        """Return the times of some passes. The untimed ones before them refill the caches."""
+        if self.subject.each_size_alone and not self.is_command:
+            return [self._each_size_alone() for _ in range(passes)]
+        times: list[list[float]] = self.ask("sample", passes=passes, untimed=untimed)
+        return times
+
+    def _each_size_alone(self) -> list[float]:
+        """The order is random, or a slow spell of the machine would look like a range of slow sizes."""
+        first_ms = self.samples.first_ms
+        times = [0.0] * len(first_ms)
+        waits = [0.0] * len(first_ms)
+        for index in random.sample(range(len(times)), len(times)):
+            untimed = 1 if first_ms[index] > _SHORT_CALL_MS else 3
+            times[index], waits[index] = self.ask("call_alone", index=index, untimed=untimed)
+        self.samples.waits.append(waits)
+        return times
+
     def first_pass(self) -> None:
         """Run each feed for the first time, and record that."""
-        shown = "; ".join(describe_shapes(shapes) for shapes in self.shapes[:5])
+        shown = describe_sizes(self.shapes)
         doing = f"running its first call on {shown}" if shown else "running"
         try:
             self.samples.first_ms = self.call(range(len(self.shapes)), doing)

@@ -13,6 +13,7 @@ Array = npt.NDArray[Any]
 Feed = dict[str, Array]
 """The inputs of one call, by name."""
 Shape = tuple[int, ...]
+_MOST_LISTED_SIZES = 6
 
 
 @dataclass(frozen=True)
@@ -85,3 +86,11 @@ def describe_shapes(shapes: dict[str, list[int]]) -> str:
     if len(sizes) == 1:
         return next(iter(sizes.values()))
     return folded_list([(name, f"={size}") for name, size in sizes.items()], separator=" ")
+
+
+def describe_sizes(sizes: Sequence[dict[str, list[int]]]) -> str:
+    """Show the shapes of all calls of a pass, or of many just the first and the last."""
+    texts = [text for text in map(describe_shapes, sizes) if text]
+    if len(texts) > (_MOST_LISTED_SIZES if sizes and len(sizes[0]) == 1 else 2):
+        return f"{len(texts)} sizes from {texts[0]} to {texts[-1]}"
+    return ", ".join(texts)

@@ -18,9 +18,12 @@ _ANSWERS = {True: "YES", False: "no", None: "n/a"}
 def bench_tables(sides: Sequence[Side]) -> list[TextTable]:
     """Return each side's phases, then its times for each shape, then the steady states side by side."""
     summaries = [summary(side) for side in sides]
-    phases = [_phases(side, figures) for side, figures in zip(sides, summaries)]
     shapes = [_shapes(side, figures) for side, figures in zip(sides, summaries) if len(side.shapes) > 1]
-    return [*phases, *shapes, _steady_states(sides, summaries)]
+    return [*phase_tables(sides), *shapes, _steady_states(sides, summaries)]
+
+
+def phase_tables(sides: Sequence[Side]) -> list[TextTable]:
+    return [_phases(side, summary(side)) for side in sides]
 
 
 def profile_tables(side: Side, most: int | None) -> list[TextTable]:

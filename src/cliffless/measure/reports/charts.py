@@ -1,12 +1,13 @@
 """The charts of the HTML page, as positions out of 100 that its template draws."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from cliffless.measure.analysis.blame import Row
+from cliffless.measure.analysis.size_range import Point, SizeRange
 from cliffless.measure.inputs.specs import Array
 from cliffless.measure.records import Side
 from cliffless.measure.reports.report import summary
@@ -15,6 +16,7 @@ from cliffless.measure.reports.tables import number, spaced
 _COLOURS = ("#3b82c4", "#e07b28", "#3a9d5d", "#a05cc2", "#c9485b", "#7a7f87")
 _MOST_POINTS = 1500
 _MOST_BARS = 20
+_MOST_LABELS = 6
 _BINS = 48
 
 
@@ -30,6 +32,10 @@ class Plot:
     """Each is a colour, x and y."""
     columns: list[tuple[str, float, float, float]] = field(default_factory=list)
     """Each is a colour, x, a width and a height."""
+    curves: list[tuple[str, list[tuple[float, float]]]] = field(default_factory=list)
+    """Each is a colour and its points."""
+    jumps: list[tuple[str, list[tuple[float, float]], str]] = field(default_factory=list)
+    """Each is a colour, the two ends of a part of a curve, and a text. The second end is the slow one."""
 
 
 @dataclass
@@ -48,6 +54,17 @@ def latency_plots(sides: Sequence[Side]) -> list[Plot]:
     """Plot every side's passes in the order in which they ran, and as a histogram."""
     times = [np.array([sum(one_pass) for one_pass in side.passes]) for side in sides]
     return [_over_time(times), _distribution(times)] if times else []
+
+
+def range_plots(ranges: Sequence[SizeRange]) -> list[Plot]:
+    """Plot time against size, and the same over the size, which is level where time keeps in line with the work."""
+    if not ranges:
+        return []
+    axis = ranges[0].axis
+    return [
+        _against_size(f"Time against {axis}, ms", ranges, lambda point: point.ms),
+        _against_size("Time per unit of size, \u00b5s", ranges, lambda point: point.ms * 1e3 / point.extent, 90),
+    ]
 
 
 def changed_layers(rows: Sequence[Row], by_memory: bool) -> Bars:
@@ -75,6 +92,30 @@ def memory(sides: Sequence[Side]) -> Bars:
     rows = [(spaced(name), [phases.get(name, {}).get("resident_mb") for phases in phases_by_side]) for name in names]
     rows.append(("peak", [side.figure("memory") for side in sides]))
     return _bars("Resident memory after each phase, MB", [(name, values) for name, values in rows if any(values)])
+
+
+def _against_size(
+    title: str, ranges: Sequence[SizeRange], height_of: Callable[[Point], float], percentile: int = 100
+) -> Plot:
+    """With a `percentile`, the axis ends at a few times that, so that the smallest sizes cannot flatten the rest."""
+    points = [point for result in ranges for point in result.points]
+    heights = [height_of(point) for point in points]
+    top = min(max(heights), 3 * float(np.percentile(heights, percentile))) * 1.1 or 1
+    low = min(point.size for point in points)
+    high = max(low + 1, *(point.size for point in points))
+    plot = Plot(title, ranges[0].axis, [tick for tick in _ticks(low, high) if "." not in tick[1]], _ticks(0, top))
+    for index, result in enumerate(ranges):
+        places = {
+            point.size: (_position(point.size, low, high), _position(min(height_of(point), top), 0, top))
+            for point in result.points
+        }
+        plot.curves.append((colour(index), sorted(places.values())))
+        plot.dots += [(colour(index), x, y) for x, y in places.values()]
+        largest = sorted(result.jumps, key=lambda jump: -jump.excess)[:_MOST_LABELS]
+        for jump in result.jumps:
+            quick, slow = (jump.from_size, jump.to_size) if jump.time_ratio > 1 else (jump.to_size, jump.from_size)
+            plot.jumps.append((colour(index), [places[quick], places[slow]], str(slow) if jump in largest else ""))
+    return plot
 
 
 def _over_time(times: Sequence[Array]) -> Plot:

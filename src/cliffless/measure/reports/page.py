@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from cliffless.measure.analysis.blame import Row
+from cliffless.measure.analysis.size_range import SizeRange
 from cliffless.measure.records import Side
 from cliffless.measure.reports import charts
 from cliffless.measure.reports.tables import TextTable, label
@@ -22,6 +23,7 @@ def write_page(
     tables: Sequence[TextTable],
     document: dict[str, Any],
     rows: Sequence[Row] = (),
+    ranges: Sequence[SizeRange] = (),
 ) -> None:
     """Write the page. `rows` are a comparison's layers, and `document` is its JSON report."""
     by_memory = document.get("ranked_by") == "memory"
@@ -34,7 +36,7 @@ def write_page(
         title=title,
         headlines=headlines,
         legend=[(charts.colour(index), name) for index, name in enumerate(names)],
-        plots=charts.latency_plots(sides),
+        plots=charts.range_plots(ranges) + charts.latency_plots(sides),
         bars=[chart for chart in bars if chart.rows],
         tables=tables,
         document=document,

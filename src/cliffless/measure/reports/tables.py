@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cliffless.measure.inputs.specs import describe_shapes
+from cliffless.measure.inputs.specs import describe_sizes
 from cliffless.measure.records import OUTSIDE, Side
 
 MISSING = "-"
@@ -77,7 +77,7 @@ def label(side: Side) -> str:
 
 
 def sizes(side: Side) -> str:
-    return ", ".join(filter(None, map(describe_shapes, side.shapes)))
+    return describe_sizes(side.shapes)
 
 
 def title(side: Side, threads: int) -> str:

@@ -113,6 +113,16 @@ class AdapterDriver:
         times = self.call(list(range(count)) * (untimed + passes))
         return [times[i * count : (i + 1) * count] for i in range(untimed, untimed + passes)]
 
+    def call_alone(self, index: int, untimed: int) -> list[float]:
+        """Return a call's milliseconds after others of its size, and those for which other work kept it off the CPU."""
+        self.call([index] * untimed)
+        waited_before = _waited_ms()
+        busy_before = time.process_time()
+        [ms] = self.call([index])
+        idle_ms = ms - (time.process_time() - busy_before) * 1e3  # waiting for the engine's own threads is no excuse
+        waited_ms = max(min(_waited_ms() - waited_before, idle_ms), 0)
+        return [ms, 0 if hasattr(self._module, "clock") else waited_ms]
+
     def settle(self) -> None:
         """Return once the engine's threads have stopped spinning, so that they do not slow the other side."""
         for _ in range(_SETTLE_STEPS):
@@ -165,6 +175,15 @@ class AdapterDriver:
         before = time.process_time()
         time.sleep(seconds)
         return time.process_time() - before
+
+
+def _waited_ms() -> float:
+    """Return how long this thread has stood ready without a CPU, where Linux tells that."""
+    try:
+        with open("/proc/thread-self/schedstat", encoding="ascii") as file:
+            return int(file.read().split()[1]) / 1e6
+    except OSError:
+        return 0
 
 
 def _flatten(value: Any) -> list[Any]:
