@@ -20,6 +20,7 @@ SHORT = [(33, 1, 1), (32, 2, 1), (70, 3, 1), (35, 4, 1), (47, 7, 1), (33, 1, 3),
 ROWS = [(1, 1, 1), (3, 15, 1), (33, 32, 1), (2, 65, 1), (2, 200, 1)]
 COLUMNS = [(2, 1, 2), (2, 67, 2), (1, 301, 3), (3, 64, 8), (2, 9, 17), (2, 5, 32), (2, 3, 77)]
 LONG = [(2, 65_537, 1), (1, 30_001, 3), (1, 17_000, 35)]
+WIDE = [(2, 7, 129), (1, 256, 140), (2, 515, 131), (1, 5, 4200)]
 
 
 @pytest.mark.parametrize(("build", "dtype", "tolerance"), RECIPES.values(), ids=RECIPES)
@@ -27,7 +28,7 @@ LONG = [(2, 65_537, 1), (1, 30_001, 3), (1, 17_000, 35)]
 def test_every_layout_matches_numpy(target, build, dtype, tolerance):
     b = Builder()
     kernel = Compiled(fused_node(b, build(b, tensor(*AXES, dtype=dtype))), None, target)
-    for shape in SHORT + ROWS + COLUMNS + LONG:
+    for shape in SHORT + ROWS + COLUMNS + LONG + WIDE:
         kernel.check(dict(zip(AXES, shape)), tolerance)
 
 
@@ -40,9 +41,11 @@ def test_the_sizes_of_the_run_choose_the_layout():
 
     assert layouts(16, 15, 1) == layouts(16, 18, 7) == ["short"]
     assert layouts(15, 15, 1) == layouts(16, 16, 1) == layouts(1, 65_536, 1) == layouts(16, 65_537, 1) == ["rows"]
-    assert layouts(16, 19, 7) == layouts(16, 2, 8) == layouts(1, 4096, 99) == ["columns"]
-    assert layouts(15, 65_537, 1) == layouts(99, 4097, 99) == ["columns", "columns"]
-    assert len({step.code.name for step in kernel.steps}) == 3
+    assert layouts(16, 19, 7) == layouts(16, 2, 8) == layouts(1, 2048, 32) == ["columns"]
+    assert layouts(15, 65_537, 1) == layouts(99, 2049, 32) == ["columns", "columns"]
+    assert layouts(1, 256, 33) == ["wide"]
+    assert layouts(1, 257, 33) == ["wide", "columns"]
+    assert len({step.code.name for step in kernel.steps}) == 4
 
 
 @pytest.mark.parametrize("shape", [(40, 5, 1), (3, 50, 1), (3, 50, 3), (3, 70_000, 1)])

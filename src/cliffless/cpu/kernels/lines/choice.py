@@ -9,7 +9,8 @@ from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.lines.job import Job
 from cliffless.cpu.kernels.lines.layouts import columns, panel_width, rows, whole_lines
 from cliffless.cpu.kernels.lines.long import in_parts
-from cliffless.cpu.kernels.lines.short import LARGEST_SLAB, side_by_side
+from cliffless.cpu.kernels.lines.short import LARGEST_SLAB, side_by_side, slabs_together
+from cliffless.cpu.kernels.lines.wide import MOST_ROWS, row_by_row, row_by_row_in_parts
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
@@ -42,9 +43,12 @@ def walk(
     has_rows = sizes.equal(job.source.strides[1], 1) * sizes.equal(inner, 1)
 
     is_small = sizes.less(count * inner, sizes.select(has_rows, _SHORT_ROW_VECTORS * lanes, LARGEST_SLAB))
-    is_short = int(job.source.is_dense) * sizes.less(inner, lanes) * is_small * sizes.at_most(width, outer)
+    are_many = sizes.at_most(slabs_together(task, job), outer)
+    is_short = int(job.source.is_dense) * sizes.less(inner, lanes) * is_small * are_many
     lacks_chunks = sizes.maximum(sizes.less(outer, _AMPLE_SLABS), sizes.less(width, inner))
     is_long = sizes.less(_LONGEST_PANEL, count * sizes.minimum(inner, width)) * lacks_chunks
+    # Going down one panel after another reads memory across the grain, which only more work would hide.
+    is_wide = sizes.less(width, inner) if job.operation else 0
 
     def finished(emit: Callable[[CpuTask, Job], None]) -> Callable[[CpuTask], None]:
         def both(side: CpuTask) -> None:
@@ -55,6 +59,8 @@ def walk(
 
     task.choose(
         Alternative("many short lines", is_short, finished(side_by_side)),
+        Alternative("many wide rows", is_wide * sizes.less(MOST_ROWS, count), finished(row_by_row_in_parts)),
+        Alternative("wide rows", is_wide, finished(row_by_row)),
         Alternative("very long lines", is_long, finished(partial(in_parts, layout=rows if has_rows == 1 else columns))),
         Alternative("contiguous lines", has_rows, by_rows or finished(partial(whole_lines, layout=rows))),
         Alternative("lines side by side", 1, finished(partial(whole_lines, layout=columns))),

@@ -14,6 +14,7 @@ from cliffless.graph.formula import DType
 from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
+PLAIN_WORK = 2  # a load, and one instruction to combine it
 Term = Callable[[Register], Register]  # of a vector of elements
 
 
@@ -49,6 +50,7 @@ class Job:
     output: View  # dense, and of that shape or else (outer, 1, inner)
     dtype: DType  # that elements are converted to
     work: int  # about how many instructions each vector takes
+    operation: str | None = None  # if the recipe is only a fold by this
 
     @property
     def position_type(self) -> DType:
@@ -64,4 +66,4 @@ def around(view: View, first: int, last: int) -> tuple[Dim, Dim, Dim]:
 
 
 def plain_reduction(operation: str, source: View, output: View) -> Job:
-    return Job(operation, lambda lines: lines.fold(operation), source, output, output.dtype, 2)
+    return Job(operation, lambda lines: lines.fold(operation), source, output, output.dtype, PLAIN_WORK, operation)

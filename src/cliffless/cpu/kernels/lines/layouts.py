@@ -41,7 +41,8 @@ Layout = Callable[[CpuTask, Job, Parts], Iterator[Visit]]
 
 
 def panel_width(task: CpuTask, job: Job) -> int:
-    return 2 * task.target.lanes(job.dtype)
+    """A plain reduction needs more vectors to hide the latency of their chains."""
+    return (4 if job.operation else 2) * task.target.lanes(job.dtype)
 
 
 def new_kernel(task: CpuTask, job: Job, layout: str) -> Kernel:

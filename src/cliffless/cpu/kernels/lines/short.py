@@ -11,7 +11,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, join, split
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.lines.job import Job
-from cliffless.cpu.kernels.lines.layouts import new_kernel, panel_width
+from cliffless.cpu.kernels.lines.layouts import new_kernel
 from cliffless.cpu.kernels.lines.walkers import Panel
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.transposing import SIDE, transposed
@@ -21,10 +21,14 @@ LARGEST_SLAB = 128  # elements, so that the copy stays in L1
 _TRANSPOSING_WORK = 6
 
 
+def slabs_together(task: CpuTask, job: Job) -> int:
+    return 2 * task.target.lanes(job.dtype)
+
+
 def side_by_side(task: CpuTask, job: Job) -> None:
-    """For a dense source of at least a panel's width of slabs."""
+    """For a dense source of at least `slabs_together` slabs."""
     outer, count, inner = job.source.shape
-    width = panel_width(task, job)
+    width = slabs_together(task, job)
     panel_count = sizes.ceil_divide(outer, width)
     together, chunks = even_blocks(panel_count, per_chunk(2 * count * inner * (job.work + _TRANSPOSING_WORK) + 20))
 

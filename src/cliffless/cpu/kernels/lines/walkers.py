@@ -29,6 +29,9 @@ class Stretch(NamedTuple):
     real: Index | None = None
 
 
+Reader = Callable[[Stretch], Register]
+
+
 @dataclass
 class Walker(ABC):
     """`Lines` in memory. A walker may cover only a part of each line, which begins at position `start`."""
@@ -41,7 +44,7 @@ class Walker(ABC):
     length: Index
 
     @abstractmethod
-    def _combine(self, operation: str, dtype: DType, term: Callable[[Stretch], Register]) -> Register: ...
+    def _combine(self, operation: str, dtype: DType, term: Reader, *, stores: bool = False) -> Register: ...
 
     @abstractmethod
     def _stretches(self) -> Iterator[Stretch]: ...
@@ -73,7 +76,7 @@ class Walker(ABC):
                 (self.results + stretch.offset).store(vector, stretch.real)
             return vector
 
-        totals = self._combine(operation, self.job.dtype, compute)
+        totals = self._combine(operation, self.job.dtype, compute, stores=keep)
         if keep:
             self.source = self.results
         return totals
@@ -100,7 +103,7 @@ class Row(Walker):
 
     epilogue: Epilogue | None = None  # takes what is written, in place of `results`
 
-    def _combine(self, operation: str, dtype: DType, term: Callable[[Stretch], Register]) -> Register:
+    def _combine(self, operation: str, dtype: DType, term: Reader, *, stores: bool = False) -> Register:
         return reduce_row(
             self.code, operation, dtype, self.length, lambda index, *lanes: term(Stretch(index, index, *lanes))
         )
@@ -136,7 +139,7 @@ class Panel(Walker):
     def _stretch(self, step: Register) -> Stretch:
         return Stretch(step * self.pitch, step, self.lanes)
 
-    def _combine(self, operation: str, dtype: DType, term: Callable[[Stretch], Register]) -> Register:
+    def _combine(self, operation: str, dtype: DType, term: Reader, *, stores: bool = False) -> Register:
         nothing = identity(self.code, operation, dtype, self.lanes)
         return fold(self.code, operation, nothing, 0, self.length, 1, lambda step: term(self._stretch(step)))
 
@@ -183,19 +186,26 @@ class Columns(Panel):
         is_full = (self.columns << self.doublings).equals(self.lanes)
         return is_full.select(length >> self.doublings, 0), (length + self._rows_together - 1) >> self.doublings
 
+    def _overreaching_steps(self) -> Register:
+        """How many loads may fill their spare lanes from the next one's elements, which no total then takes in."""
+        ends_in_next = (self.columns + self.pitch) << self.doublings >= self.lanes
+        return ends_in_next.select((self.code.index(self.length) >> self.doublings) - 1, 0)
+
     def _load(self, stretch: Stretch) -> Register:
-        # The next panel's elements, which are too many streams for the hardware to follow.
-        for lane in range(0, self.lanes, CACHE_LINE // self.source.dtype.itemsize):
-            (self.source + (stretch.offset + (self.lanes + lane))).prefetch(level=2)
+        if not self.job.operation:  # the next panel's elements, which are too many streams for the hardware to follow
+            for lane in range(0, self.lanes, CACHE_LINE // self.source.dtype.itemsize):
+                (self.source + (stretch.offset + (self.lanes + lane))).prefetch(level=2)
         return super()._load(stretch)
 
-    def _combine(self, operation: str, dtype: DType, term: Callable[[Stretch], Register]) -> Register:
+    def _combine(self, operation: str, dtype: DType, term: Reader, *, stores: bool = False) -> Register:
         def partial_term(step: Register) -> Register:
             stretch = self._partial_stretch(step)
             return only_real(operation, term(stretch), stretch.real)
 
         code = self.code
         full, steps = self._steps()
+        if not stores:
+            full = full.at_least(self._overreaching_steps())
         totals = identity(code, operation, dtype, self.lanes)
         totals = fold(code, operation, totals, 0, full, 1, lambda step: term(self._stretch(step)))
         return self._across_rows(operation, fold(code, operation, totals, full, steps, 1, partial_term))

@@ -9,7 +9,7 @@ import numpy as np
 
 from cliffless.codegen.registers import Register
 from cliffless.cpu.kernels.lines.choice import cycles, walk
-from cliffless.cpu.kernels.lines.job import Job, Lines, around, plain_reduction
+from cliffless.cpu.kernels.lines.job import PLAIN_WORK, Job, Lines, around, plain_reduction
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
@@ -22,7 +22,7 @@ _SEARCH_WORK = 6
 
 def _cost(task: CpuTask) -> Dim:
     assert isinstance(task.primitive, p.Reduce)
-    return cycles(task, _SEARCH_WORK if task.primitive.operation.startswith("arg") else 2)
+    return cycles(task, _SEARCH_WORK if task.primitive.operation.startswith("arg") else PLAIN_WORK)
 
 
 @algorithm("reduce", p.Reduce, _cost, writes_anywhere=True)
