@@ -48,6 +48,19 @@ class Case:
         self.note("x".join(map(str, array.shape)) + ("" if array.dtype == np.float32 else f" {array.dtype}"))
         return name
 
+    def any_width(self):
+        """A type for an operator that only moves elements."""
+        return self.pick(np.float32, np.float32, np.uint8, np.float16, np.int64)
+
+    def tensor(self, rank, count):
+        """An input of about `count` elements of any width, and its shape."""
+        shape = self.axes(rank, count)
+        return self.input(self.noise(*shape, dtype=self.any_width())), shape
+
+    def stretched(self, shape):
+        """A shape that broadcasts to this one."""
+        return [self.pick(size, size, 1) for size in shape]
+
     def image(self, channels, pixels, rank=2, dtype=np.float32):
         """A batch of images, channels first, with about this many pixels in all."""
         batch, *sides = self.axes(rank + 1, pixels)

@@ -1,43 +1,9 @@
-"""Elementwise maps, and operators that only move elements."""
+"""Elementwise maps."""
 
 import numpy as np
 from onnx import helper
 
 from benchmarks.survey.cases import family
-
-_END = 2**40
-
-
-def _any_width(case):
-    return case.pick(np.float32, np.float32, np.uint8, np.float16, np.int64)
-
-
-def _tensor(case, rank, count):
-    shape = case.axes(rank, count)
-    return case.input(case.noise(*shape, dtype=_any_width(case))), shape
-
-
-def _stretched(case, shape):
-    """A shape that broadcasts to this one."""
-    return [case.pick(size, size, 1) for size in shape]
-
-
-@family
-def image_layout(case):
-    channels = case.pick(1, 2, 3, 4, 5, 8, 12, 21, 64, 255)
-    batch, *sides = case.axes(3, case.pick(3e4, 1e6) / channels)
-    dtype = _any_width(case)
-    if case.pick(0, 1):
-        case.op("Transpose", case.input(case.noise(batch, channels, *sides, dtype=dtype), [1]), perm=[0, 2, 3, 1])
-    else:
-        case.op("Transpose", case.input(case.noise(batch, *sides, channels, dtype=dtype), [3]), perm=[0, 3, 1, 2])
-
-
-@family
-def permutation(case):
-    rank = case.pick(2, 4, 4, 5, 6)
-    data, _ = _tensor(case, rank, 5e5)
-    case.op("Transpose", data, perm=case.random.permutation(rank).tolist())
 
 
 @family
@@ -45,7 +11,7 @@ def arithmetic(case):
     shape = case.axes(case.pick(2, 4), 5e5)
     kind = case.pick("Sub", "Div", "Greater", "Min", "Equal", "Mul")
     dtype = case.pick(np.float32, np.float32, np.float64, np.int32, np.int64)
-    left, right = (case.noise(*_stretched(case, shape), dtype=dtype) + 1 for _ in range(2))
+    left, right = (case.noise(*case.stretched(shape), dtype=dtype) + 1 for _ in range(2))
     case.op(kind, case.input(left), case.input(right))
 
 
@@ -53,14 +19,14 @@ def arithmetic(case):
 def where(case):
     shape = case.axes(3, 5e5)
     dtype = case.pick(np.float32, np.float32, np.uint8, np.int64)
-    mask = case.input(case.noise(*_stretched(case, shape), dtype=bool))
-    case.op("Where", mask, *(case.input(case.noise(*each, dtype=dtype)) for each in (shape, _stretched(case, shape))))
+    mask = case.input(case.noise(*case.stretched(shape), dtype=bool))
+    case.op("Where", mask, *(case.input(case.noise(*each, dtype=dtype)) for each in (shape, case.stretched(shape))))
 
 
 @family
 def mask_logic(case):
     shape = case.axes(3, 1e6)
-    masks = [case.input(case.noise(*each, dtype=bool)) for each in (shape, _stretched(case, shape))]
+    masks = [case.input(case.noise(*each, dtype=bool)) for each in (shape, case.stretched(shape))]
     case.op(case.pick("And", "Or", "Xor"), *masks)
 
 
@@ -72,137 +38,80 @@ def cast(case):
 
 
 @family
-def repetition(case):
-    shape = case.axes(3, 5e5)
-    dtype = _any_width(case)
-    if case.pick(0, 1):
-        data = case.input(case.noise(*_stretched(case, shape), dtype=dtype))
-        case.op("Expand", data, case.constant(shape))
-    else:
-        repeats = [min(case.pick(1, 1, 2, 3, 50), size) for size in shape]
-        data = case.input(case.noise(*np.floor_divide(shape, repeats), dtype=case.pick(np.float32, np.uint8, np.int64)))
-        case.op("Tile", data, case.constant(repeats))
-        case.note(f"{repeats} times")
+def function(case):
+    kinds = "Exp", "Log", "Sqrt", "Reciprocal", "Tanh", "Sigmoid", "Sin", "Floor", "Round", "Abs", "Sign", "IsNaN"
+    data = np.abs(case.noise(*case.axes(3, 3e5), dtype=case.pick(np.float32, np.float64, np.float64))) + 0.1
+    case.op(case.pick(*kinds), case.input(data))
 
 
 @family
-def padding(case):
-    shape = case.axes(3, 5e5)
-    data = case.input(case.noise(*shape, dtype=case.pick(np.float32, np.float32, np.uint8, np.int64)))
-    widths = [min(case.pick(0, 1, 3, 40), size - 1) for size in shape]
-    case.op("Pad", data, case.constant(widths * 2), mode=case.pick("constant", "reflect", "wrap", "edge"))
-    case.note(f"by {widths}")
+def activation(case):
+    kind = case.pick("Elu", "Selu", "Celu", "Softplus", "Softsign", "HardSigmoid", "Gelu", "Shrink", "PRelu", "Clip")
+    channels = case.pick(1, 3, 64)
+    image = case.image(channels, 3e5 / channels)
+    parameters = {"PRelu": [case.noise(channels, 1, 1)], "Clip": [0, 6]}.get(kind, [])
+    case.op(kind, image, *(case.constant(each, np.float32) for each in parameters))
 
 
 @family
-def pieces(case):
-    shape = case.axes(3, 5e5)
-    axis, count, dtype = case.pick(0, 1, 2, 2), case.pick(2, 3, 8), _any_width(case)
-    shape[axis] = -(-shape[axis] // count)
-    if case.pick(0, 1):
-        case.op("Concat", *(case.input(case.noise(*shape, dtype=dtype)) for _ in range(count)), axis=axis)
-    else:
-        shape[axis] *= count
-        case.op("Split", case.input(case.noise(*shape, dtype=dtype)), outputs=count, num_outputs=count, axis=axis)
+def power(case):
+    dtype = case.pick(np.float32, np.float32, np.float64, np.int32, np.int64)
+    shape = case.axes(3, 2e5)
+    base = case.input(np.abs(case.noise(*shape, dtype=dtype)) + 1)
+    exponent = np.array(case.pick(2, 3, 1.5, 4), dtype)
+    case.op("Pow", base, case.pick(case.constant, case.input)(exponent))
+    case.note(f"to the {exponent}")
 
 
 @family
-def stepped_slice(case):
-    data, _ = _tensor(case, 3, 1e6)
-    steps = [case.pick(1, 1, -1, -1, 2, -2, 3, 7) for _ in range(3)]
-    starts = [case.pick(0, 1) if step > 0 else -1 for step in steps]
-    ends = [_END if step > 0 else -_END for step in steps]
-    case.op("Slice", data, *map(case.constant, (starts, ends, [0, 1, 2], steps)))
-    case.note(f"steps {steps}")
+def integer_arithmetic(case):
+    kind = case.pick("Div", "Mod", "BitShift", "BitwiseAnd", "Max", "Mul")
+    types = (np.uint8, np.uint32, np.uint64) if kind == "BitShift" else (np.uint8, np.int32, np.int64)
+    dtype, shape = case.pick(*types), case.axes(3, 3e5)
+    right = case.noise(*case.stretched(shape), dtype=dtype) % 7 + 1
+    attributes = {"direction": "LEFT"} if kind == "BitShift" else {}
+    case.op(kind, case.input(case.noise(*shape, dtype=dtype)), case.input(right), **attributes)
 
 
 @family
-def pixel_shuffle(case):
-    side, channels = case.pick(2, 2, 3, 4), case.pick(1, 3, 16)
-    batch, *sides = case.axes(3, 5e5 / (channels * side**2))
-    if case.pick(0, 1):
-        image = case.input(case.noise(batch, channels * side**2, *sides), fixed=[1])
-        case.op("DepthToSpace", image, blocksize=side, mode=case.pick("DCR", "CRD"))
-    else:
-        image = case.input(case.noise(batch, channels, *np.multiply(sides, side)), fixed=[1])
-        case.op("SpaceToDepth", image, blocksize=side)
+def quantisation(case):
+    shape, axis = case.axes(3, 5e5), case.pick(0, 1, 2)
+    dtype = case.pick(np.uint8, np.int8, np.int16)
+    each = case.pick((), (shape[axis],))
+    parameters = case.constant(np.abs(case.noise(*each)) + 0.05), case.constant(case.noise(*each, dtype=dtype))
+    match case.pick("QuantizeLinear", "QuantizeLinear", "DequantizeLinear", "DequantizeLinear", "Dynamic"):
+        case "Dynamic":
+            case.op("DynamicQuantizeLinear", case.input(case.noise(*shape)), outputs=3)
+        case kind:
+            data = case.noise(*shape, dtype=np.float32 if kind == "QuantizeLinear" else dtype)
+            case.op(kind, case.input(data, fixed=[axis] if each else []), *parameters, axis=axis)
+    case.note(f"{np.dtype(dtype)} with scales of shape {each}")
+    case.tolerance = 0.02  # a last bit
 
 
 @family
-def gather(case):
-    data, shape = _tensor(case, 3, 5e5)
-    axis = case.pick(0, 1, 2)
-    count = max(round(shape[axis] ** case.pick(0, 0.5, 1, 1)), 1) * case.pick(1, 2)
-    indices = case.random.integers(0, shape[axis], count).astype(case.pick(np.int32, np.int64))
-    case.op("Gather", data, case.input(indices), axis=axis)
+def one_hot(case):
+    *shape, depth = case.axes(3, 5e5)
+    indices = case.input(case.random.integers(0, depth, shape))
+    values = case.constant([0, 1], case.pick(np.float32, np.int64))
+    case.op("OneHot", indices, case.constant(depth), values, axis=case.pick(-1, -1, 1))
+    case.note(f"of {depth}")
 
 
 @family
-def by_element(case):
-    data, shape = _tensor(case, 3, 3e5)
-    axis = case.pick(0, 1, 2)
-    kept = [max(size // case.pick(1, 4), 1) if each == axis else size for each, size in enumerate(shape)]
-    indices = case.input(case.random.integers(0, shape[axis], kept))
-    if case.pick(0, 1):
-        case.op("GatherElements", data, indices, axis=axis)
-    else:
-        dtype = case.feed[data].dtype
-        reduction = case.pick("none", "add", "max") if dtype != np.float16 else "none"
-        updates = case.input(case.noise(*kept, dtype=dtype))
-        case.op("ScatterElements", data, indices, updates, axis=axis, reduction=reduction)
+def triangle(case):
+    data = case.input(case.noise(*case.axes(3, 5e5), dtype=case.pick(np.float32, np.int64, np.bool_)))
+    case.op("Trilu", data, case.constant(case.pick(0, 1)), upper=case.pick(0, 1))
 
 
 @family
-def by_coordinates(case):
-    data, shape = _tensor(case, 3, 3e5)
-    depth = case.pick(1, 2, 3)
-    places = int(np.prod(shape[:depth]))
-    count = max(round(places ** case.pick(0.5, 0.9, 1)), 1)
-    coordinates = np.stack(np.unravel_index(case.random.permutation(places)[:count], shape[:depth]), axis=-1)
-    indices = case.input(coordinates, fixed=[1])
-    if case.pick(0, 1):
-        case.op("GatherND", data, indices)
-    else:
-        updates = case.input(case.noise(count, *shape[depth:], dtype=case.feed[data].dtype))
-        case.op("ScatterND", data, indices, updates)
-
-
-@family
-def resize(case):
-    channels, scale = case.pick(1, 3, 21, 64), case.pick(0.25, 0.5, 0.7, 1.3, 2, 4, 8)
-    mode = case.pick("nearest", "linear", "linear", "cubic")
-    dtype = np.float32 if mode == "cubic" else case.pick(np.float32, np.float32, np.uint8)
-    batch, *sides = case.axes(3, 2e5 / channels / max(scale, 1) ** 2)
-    sides = [side + 3 for side in sides]
-    is_channels_last = mode != "cubic" and case.pick(0, 0, 1)
-    shape = (batch, *sides, channels) if is_channels_last else (batch, channels, *sides)
-    scales = (1, scale, scale, 1) if is_channels_last else (1, 1, scale, scale)
-    image = case.input(case.noise(*shape, dtype=dtype), fixed=[3 if is_channels_last else 1])
-    smoothing = {"antialias": 1} if mode != "nearest" and scale < 1 and case.pick(0, 1) else {}
-    case.op("Resize", image, "", case.constant(scales, np.float32), mode=mode, **smoothing)
-    case.note(f"by {scales}")
-    case.tolerance = 0.02 if dtype == np.uint8 else 5e-3  # a last bit, and positions that are rounded to float32
-
-
-@family
-def grid_sample(case):
-    channels = case.pick(1, 3, 32)
-    batch, *sides = case.axes(3, 2e5 / channels)
-    image = case.input(case.noise(batch, channels, *sides), fixed=[1])
-    points = case.axes(2, np.prod(sides))
-    grid = case.input(case.random.uniform(-1.1, 1.1, (batch, *points, 2)).astype(np.float32), fixed=[3])
-    mode, padding_mode = case.pick("linear", "linear", "nearest", "cubic"), case.pick("zeros", "border", "reflection")
-    case.op("GridSample", image, grid, mode=mode, padding_mode=padding_mode)
-    case.tolerance = 0.02  # positions along a huge axis are rounded to float32
-
-
-@family
-def roi_align(case):
-    channels, side, samples = case.pick(1, 16, 256), case.pick(2, 7, 14), case.pick(0, 2, 2)
-    height, width = case.pick(8, 50), case.pick(12, 68)
-    count = round((3e5 / (channels * side**2)) ** case.pick(0.3, 1))
-    image = case.input(case.noise(1, channels, height, width), fixed=[1])
-    corners = np.sort(case.random.uniform(0, (width, height), (count, 2, 2)), axis=1).reshape(count, 4)
-    boxes = case.input(corners.astype(np.float32), fixed=[1])
-    images = case.input(np.zeros(count, np.int64))
-    case.op("RoiAlign", image, boxes, images, output_height=side, output_width=side, sampling_ratio=samples)
+def generated(case):
+    shape = case.axes(2, 5e5)
+    match case.pick("ConstantOfShape", "Range", "EyeLike"):
+        case "ConstantOfShape":
+            case.op("ConstantOfShape", case.input(np.array(shape), fixed=[0]))
+        case "Range":
+            dtype = case.pick(np.float32, np.int32, np.int64)
+            case.op("Range", *(case.input(np.array(each, dtype)) for each in (0, max(shape), 1)))
+        case "EyeLike":
+            case.op("EyeLike", case.input(case.noise(*shape)))

@@ -79,3 +79,13 @@ def test_a_loop_ends_when_its_data_says_so():
 
     _, stacked = run(compiled(b.finish([x], b.loop(None, None, [x], body))), np.array([1, 2, 3], "f4"))
     assert stacked[:, 2].tolist() == [3 * 2**power for power in range(1, 10)]
+
+
+def test_a_tensor_stays_packed_under_other_names_for_its_sizes():
+    b, x, y = Builder(), tensor(4, HEIGHT, 6), tensor(WIDTH)
+    renamed = b.assume_shape(b.transpose(x, (2, 0, 1)), (6, 4, WIDTH))
+    graph = b.finish([x, y], [b.map("neg", b.reshape(renamed, (6, -1)))])
+    compilation = agrees(graph, {HEIGHT: 7, WIDTH: 7})
+    assert len(kernels_of(compilation)) == 1
+    with pytest.raises(InputError, match="expected shape"):
+        run(compilation, np.ones((4, 7, 6), "f4"), np.ones(8, "f4"))

@@ -161,6 +161,10 @@ class Register:
         """Whether 0 <= self < limit, in one comparison."""
         return self._binary("icmp ult", limit, BOOL)
 
+    def any(self) -> Register:
+        """Whether this condition holds in some lane."""
+        return self if self.lanes == 1 else self.function.call(f"llvm.vector.reduce.or.v{self.lanes}i1", [self], BOOL)
+
     def select(self, if_true: Operand, if_false: Operand) -> Register:
         """Chooses by this condition. Two plain numbers are taken as indices."""
         typed = [side for side in (if_true, if_false) if isinstance(side, Register)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,13 +10,20 @@ from numpy.typing import DTypeLike
 from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import BOOL, INT64, OPERATIONS, Formula
-from cliffless.graph.model import Value
+from cliffless.graph.model import Node, Value
 from cliffless.graph.recorder import Recorder, constant
 from cliffless.graph.sizes import Dim, Shape, Size
 
 
 def replaced(shape: Shape, axis: int, *dims: Dim) -> Shape:
     return (*shape[:axis], *dims, *shape[axis + 1 :])
+
+
+def only_renames(node: Node, required: Container[Dim]) -> bool:
+    """Whether the node is the slice that `assume_shape` makes, given the conditions that the graph requires."""
+    before, after = node.inputs[0].shape, node.output.shape
+    is_whole = node.primitive == p.Slice((0,) * len(before), (1,) * len(before))
+    return is_whole and all(a == b or sizes.equal(a, b) in required for a, b in zip(before, after))
 
 
 class TensorBuilder(Recorder):

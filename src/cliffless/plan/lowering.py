@@ -11,6 +11,7 @@ from cliffless.graph.folding import elements
 from cliffless.graph.formula import INT64
 from cliffless.graph.model import Graph, Node, Source, Value
 from cliffless.graph.sizes import Dim, Shape
+from cliffless.graph.tensors import only_renames
 from cliffless.plan.placement import concat_parts, homes
 from cliffless.plan.schedule import Action, Branch, Check, Choice, HostCall, Read, Repeat, Schedule
 from cliffless.plan.stages import Stages
@@ -50,6 +51,7 @@ class Lowering:
         self._homes = homes(graph, self.schedule.results, stages)
         self._actions: list[Action] = self.schedule.actions[0]  # of the stage that is being written
         self._sources: tuple[Source, ...] = ()  # of the node that is being lowered
+        self._required: set[Dim] = set()  # the conditions that have been checked so far
 
     def run(self) -> Schedule:
         for node in self._graph.nodes:
@@ -106,7 +108,8 @@ class Lowering:
             inputs[0].buffer.is_table = True
         outputs: Sequence[View] = ()
         match primitive := node.primitive:
-            case p.Require():
+            case p.Require(condition):
+                self._required.add(condition)
                 self._actions.append(Check(primitive, node.sources))
             case p.ReadSizes(symbols):
                 self._actions.append(Read(symbols, self._dense(inputs[0])))
@@ -127,6 +130,8 @@ class Lowering:
         match node.primitive:
             case p.Transpose(order):
                 return inputs[0].transposed(order)
+            case p.Slice() if only_renames(node, self._required):
+                return inputs[0].renamed(shape)
             case p.Slice(starts, steps):
                 return inputs[0].sliced(starts, shape, steps)
             case p.Broadcast():

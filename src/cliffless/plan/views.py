@@ -127,6 +127,21 @@ class View:
         strides = self.strides if steps is None else tuple(step * stride for step, stride in zip(steps, self.strides))
         return replace(self, shape=tuple(shape), strides=strides, offset=offset)
 
+    def renamed(self, shape: Shape) -> View:
+        """Under other expressions for the same sizes. Axes that were visibly packed still are."""
+        strides = list(self.strides)
+        pending = list(reversed(range(len(shape))))
+        old: Dim = 1
+        new: Dim = 1
+        while pending:
+            axis = next((axis for axis in pending if self.shape[axis] == 1 or self.strides[axis] == old), None)
+            if axis is None:
+                break
+            pending.remove(axis)
+            strides[axis] = new
+            old, new = old * self.shape[axis], new * shape[axis]
+        return replace(self, shape=shape, strides=tuple(strides))
+
     def broadcast(self, shape: Shape) -> View:
         """An axis that may be 1 only at run time gets a stride that is then 0."""
         strides = [

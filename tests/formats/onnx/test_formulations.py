@@ -58,8 +58,25 @@ def test_only_the_border_of_a_pad_is_gathered_however_wide_it_is(mode):
     x = floats(2, 3, 4)
     model, feeds = single("Pad", x, [0, 7, 1, 0, 0, 9], mode=mode)
     gathers = [node for node in read(model).graph.nodes if isinstance(node.primitive, p.Gather)]
-    assert [node.inputs[1].count for node in gathers] == [7, 1, 9]
+    borders = [(node.primitive.axis, node.inputs[1].count) for node in gathers]
+    assert borders[:3] == [(2, 1), (2, 9), (1, 7)]
+    assert [node.inputs[0] for node in gathers[3:]] == [gathers[2].output]  # which gives that border its corners
     np.testing.assert_array_equal(run(model, feeds)[0], np.pad(x, [(0, 0), (7, 0), (1, 9)], mode))
+
+
+def test_coordinates_are_checked_without_counting_along_free_axes():
+    model, feeds = single("GatherND", floats(4, 5, 3), np.array([[-1, 2], [0, -2]]))
+    assert not any(isinstance(node.primitive, p.Iota) for node in read(model).graph.nodes)
+    assert_agrees(model, feeds)
+    with pytest.raises(InputError, match="index 2 is out of range for an axis of 2"):
+        run(model, {"in0": floats(4, 2, 3)})
+
+
+@pytest.mark.parametrize(("scale", "axes"), [(0.5, [2, 3]), (1.5, [3, 2])])
+def test_the_rows_of_an_image_are_blended_while_it_is_largest(scale, axes):
+    model, feeds = single("Resize", floats(1, 2, 8, 8), None, np.float32([1, 1, scale, scale]), mode="linear")
+    assert [node.primitive.axis for node in read(model).graph.nodes if isinstance(node.primitive, p.Resample)] == axes
+    assert_agrees(model, feeds)
 
 
 def test_indices_may_be_smaller_than_the_data_along_other_axes():

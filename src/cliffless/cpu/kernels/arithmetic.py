@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from cliffless.codegen import halves, integers, mathematics, trigonometry
-from cliffless.codegen.function import Function
+from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.registers import Register
 from cliffless.graph.formula import DType, Formula
 
@@ -47,6 +47,12 @@ def calls_library(term: Formula) -> bool:
     return term.dtype == np.float64 and (term.operation in _VECTORISED or term.operation in _ACTIVATIONS)
 
 
+def lane_bytes(term: Formula) -> int:
+    """How wide a lane this one operation works in. Narrow integers are divided as floats."""
+    needs_floats = term.dtype.kind == "f" or term.operation in ("div", "rem")
+    return max(term.dtype.itemsize, 4 if needs_floats else 1)
+
+
 def instructions(formula: Formula) -> int:
     """About how many vector instructions the formula takes."""
     terms = [term for term in formula.terms() if term.arguments]
@@ -67,7 +73,22 @@ def _divide(a: Register, b: Register) -> Register:
     if a.dtype.kind == "f":
         return a / b
     traps = b.equals(0) | b.equals(-1) if a.dtype.kind == "i" else b.equals(0)
-    return traps.select(a * b, a / traps.select(1, b))
+    divisor = traps.select(1, b)
+    if a.lanes == 1 or a.dtype.itemsize == 8:
+        return traps.select(a * b, a / divisor)
+    # Only floats divide in vectors. With this many spare bits, rounding never carries a quotient to the next integer.
+    real = np.float32 if a.dtype.itemsize <= 2 else np.float64
+    return traps.select(a * b, (a.to(real) / divisor.to(real)).to(a.dtype))
+
+
+def _power(x: Register, y: Register) -> Register:
+    """Squares and cubes are products, even where the exponent is fed."""
+    is_square = y.equals(2)
+    is_other = ~(is_square | y.equals(3))
+    result = Variable(is_square.select(x * x, x * x * x))
+    with x.function.when(is_other.any()):
+        result.value = is_other.select(_function("pow", x, y), result.value)
+    return result.value
 
 
 def _remainder(a: Register, b: Register) -> Register:
@@ -97,6 +118,7 @@ _OPERATIONS: dict[str, Callable[..., Register]] = {
     "silu": lambda x: x / mathematics.one_plus_exp_of_minus(x),
     "mish": lambda x: x * mathematics.tanh_of_softplus(x),
     "gelu": mathematics.gelu,
+    "pow": _power,
     "div": _divide,
     "rem": _remainder,
     "and": operator.and_,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from cliffless.codegen.function import Function
 from cliffless.codegen.registers import Index, Register, greatest
@@ -78,3 +79,37 @@ def widths(count: Index, steps: Sequence[int]) -> Iterator[tuple[Index, Index, i
         if not isinstance(stop, int) or stop != start:
             yield start, stop, step
         start = stop
+
+
+def row_vectors(
+    code: Function, start: Index, stop: Index, lanes: int, narrowest: int, unrolled: int = 4
+) -> Iterator[tuple[Index, int, Index | None]]:
+    """Emits loops over a row, yielding (column, lanes, lanes in use or None for all) for each body.
+
+    They take several vectors at a time, then single ones, then what is left. `narrowest` is the bytes of an element.
+    """
+    for wide in sorted({unrolled * lanes, lanes}, reverse=True) if lanes > 1 else (1,):
+        end = start + (stop - start) // wide * wide
+        if not isinstance(end, int) or end != start:
+            with code.loop(start, end, wide) as column:
+                yield column, wide, None
+        start = end
+    if lanes == 1:
+        return
+    rest = stop - start
+    if isinstance(rest, int):
+        if rest:
+            yield (start, lanes, rest) if rest > 1 else (start, 1, None)
+    elif code.target.vector_bytes >= (32 if narrowest >= 4 else 64):  # AVX2 masks only whole words, and AVX-512 any
+        with code.when(rest > 0):
+            yield start, lanes, rest
+    else:
+        with code.loop(start, stop) as column:
+            yield column, 1, None
+
+
+@contextmanager
+def overlapping(code: Function, count: Register, step: int) -> Iterator[Register]:
+    """Covers at least `step` items in whole steps. The last is moved back, and so overlaps the one before."""
+    with code.loop(0, count, step) as start:
+        yield start.at_most(count - step)

@@ -16,6 +16,7 @@ from cliffless.graph import sizes
 from cliffless.graph.formula import Formula
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.sizes import Dim, Shape
+from cliffless.graph.tensors import only_renames
 from cliffless.passes.matching import multiple
 from cliffless.passes.rewriting import Rewriter, merged, rewrite
 
@@ -37,8 +38,7 @@ def _only_renames(node: Node, required: Container[Dim]) -> bool:
         # A mask may have stretched an axis of the scores. The reshape then checks that it has not.
         members = [[set(sizes.broadcast_members(dim)) for dim in shape[-2:]] for shape in (before, after)]
         return min(len(before), len(after)) > 2 and all(new <= old for old, new in zip(*members))
-    whole = node.primitive == p.Slice((0,) * len(before), (1,) * len(before))
-    return whole and all(a == b or sizes.equal(a, b) in required for a, b in zip(before, after))
+    return only_renames(node, required)
 
 
 def _may_be(small: Value, large: Value) -> bool:

@@ -17,6 +17,7 @@ from cliffless.passes.constants import compute_constants
 from cliffless.passes.copies import absorb_reshapes
 from cliffless.passes.duplicates import merge_duplicates
 from cliffless.passes.fusion import fuse_maps
+from cliffless.passes.halves import move_halves
 from cliffless.passes.layout import sink_transposes
 from cliffless.passes.normalization import recognize_normalizations
 from cliffless.passes.pointwise import hoist_pointwise_convolutions, sum_before_widening
@@ -30,6 +31,7 @@ PASSES: list[Pass] = [
     merge_duplicates,
     recognize_rotations,
     fuse_attention,
+    move_halves,
     sink_transposes,
     sink_dequantization,
     use_integer_kernels,

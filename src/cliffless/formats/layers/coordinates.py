@@ -19,11 +19,20 @@ from cliffless.graph.sizes import Dim, Shape
 Coordinates = Sequence[tuple[Value, bool]]
 
 
+def _checked(b: Builder, coordinate: Value, size: Dim) -> Value:
+    """A coordinate that fails the run if it is off its own axis, and that no longer counts from the end."""
+    if isinstance(size, int):
+        return b.gather(b.iota(size), coordinate, 0)
+    # Counting up to a free size would take as long as the axis in each run, however few the coordinates.
+    length = b.gather(b.broadcast(b.scalar(size), [size]), coordinate, 0)
+    coordinate = b.cast(coordinate, INT64)
+    return b.add(coordinate, b.map("select", b.map("less", coordinate, 0), length, 0))
+
+
 def _offsets(b: Builder, x: Value, coordinates: Coordinates) -> Value:
     offset = constant(0, np.int64)
     for axis, ((coordinate, from_data), size) in enumerate(zip(coordinates, x.shape)):
-        if from_data:  # looking it up in 0, 1, 2... resolves negative indices, and checks each axis on its own
-            coordinate = b.gather(b.iota(size), coordinate, 0)
+        coordinate = _checked(b, coordinate, size) if from_data else coordinate
         offset = b.add(b.multiply(offset, b.scalar(size)), coordinate) if axis else coordinate
     return offset
 
@@ -66,7 +75,7 @@ def gather_nd(b: Builder, x: Value, indices: Value, batch_axes: int = 0) -> Valu
     batch = [(positions(b, indices.shape[:-1], axis), False) for axis in range(batch_axes)]
     places = [*batch, *_tuples(b, indices, x.rank - batch_axes)]
     rows = b.reshape(x, (sizes.product(x.shape[: len(places)]), *x.shape[len(places) :]))
-    return b.gather(rows, _offsets(b, x, places), 0)
+    return b.gather(rows, _offsets(b, x, places) if len(places) > 1 else places[0][0], 0)
 
 
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:

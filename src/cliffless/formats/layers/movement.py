@@ -151,14 +151,22 @@ def fold_positions(b: Builder, places: Value, size: Dim, mode: str) -> Value:
 def pad_by_copying(b: Builder, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str) -> Value:
     """A border in one of the modes of `fold_positions`. Negative widths crop first."""
     x = b.pad(x, [sizes.minimum(width, 0) for width in before], [sizes.minimum(width, 0) for width in after])
-    for axis, (first, last, size) in enumerate(zip(before, after, x.shape)):
-        first, last = sizes.maximum(first, 0), sizes.maximum(last, 0)
-        if (first, last) != (0, 0):
-            b.require(sizes.maximum(sizes.less(0, size), sizes.equal(first + last, 0)), "cannot pad an empty axis")
-            sides = (b.add(b.iota(width), b.scalar(start)) for start, width in ((-first, first), (size, last)))
-            head, tail = (b.gather(x, fold_positions(b, places, size, mode), axis) for places in sides)
-            x = b.concat([head, x, tail], axis)
-    return x
+    padded = x
+    inner: list[tuple[int, Value]] = []  # each axis that is done, and the position in `x` of each of its elements
+    for axis in reversed(range(x.rank)):
+        first, size, last = sizes.maximum(before[axis], 0), x.shape[axis], sizes.maximum(after[axis], 0)
+        if (first, last) == (0, 0):
+            continue
+        b.require(sizes.maximum(sizes.less(0, size), sizes.equal(first + last, 0)), "cannot pad an empty axis")
+        spans = (-first, first), (size, last), (-first, first + size + last)
+        *sides, whole = (fold_positions(b, b.add(b.iota(count), b.scalar(at)), size, mode) for at, count in spans)
+        # Borders are taken from `x`, so that nothing reads `padded`, and it can be written in its final place.
+        borders = [b.gather(x, places, axis) for places in sides]
+        for done, places in inner:
+            borders = [b.gather(border, places, done) for border in borders]
+        padded = b.concat([borders[0], padded, borders[1]], axis)
+        inner.insert(0, (axis, whole))
+    return padded
 
 
 def depth_to_space(b: Builder, x: Value, block: int, *, channels_outermost: bool = False) -> Value:
@@ -175,6 +183,9 @@ def depth_to_space(b: Builder, x: Value, block: int, *, channels_outermost: bool
 def space_to_depth(b: Builder, x: Value, block: int, *, channels_outermost: bool = False) -> Value:
     """The inverse of `depth_to_space`."""
     batch, height, width, channels = _image_shape(b, x, block)
+    for side in height, width:
+        b.same(side, side // block * block, "an image of shape {} does not divide into blocks of {}", x.shape, block)
+    x = b.assume_shape(x, (batch, height // block * block, width // block * block, channels))
     x = b.reshape(x, (batch, height // block, block, width // block, block, channels))
     x = b.transpose(x, (0, 1, 3, 5, 2, 4) if channels_outermost else (0, 1, 3, 2, 4, 5))
     return b.reshape(x, (*x.shape[:3], channels * block * block))

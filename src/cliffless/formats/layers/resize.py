@@ -15,7 +15,7 @@ from cliffless.graph.builder import Builder
 from cliffless.graph.formula import FLOAT32, INT64, DType
 from cliffless.graph.model import Value
 from cliffless.graph.recorder import constant
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, Shape, Size
 
 MODES = ("nearest", "linear", "cubic")
 ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
@@ -72,7 +72,7 @@ def resize(b: Builder, x: Value, targets: Sequence[Target], method: Method) -> V
     dtype, masks = x.dtype, []
     if method.mode != "nearest" and dtype.kind != "f":
         x = b.cast(x, FLOAT32 if dtype.itemsize <= 2 else np.float64)
-    for target in sorted(targets, key=lambda target: -target.axis):  # the last pass then blends whole rows
+    for target in _in_cheapest_order(targets, x.shape):
         size = x.shape[target.axis]
         b.require(sizes.maximum(sizes.less(0, size), sizes.equal(target.size, 0)), "cannot resize an empty axis")
         ratio = _exact_scale(b, target, size)
@@ -94,6 +94,17 @@ def resize(b: Builder, x: Value, targets: Sequence[Target], method: Method) -> V
     if x.dtype != dtype:
         x = b.cast(b.clip(b.map("round", x), np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
     return x
+
+
+def _in_cheapest_order(targets: Sequence[Target], shape: Shape) -> list[Target]:
+    """Outer axes go by whole rows, which is cheap, so they are resized while the image is at its largest."""
+
+    def shrinks(target: Target) -> bool:
+        size = shape[target.axis]
+        is_fitted = isinstance(size, Size) and isinstance(target.size, int)  # as a photo is to a network's input
+        return is_fitted or sizes.nominal(target.size) < sizes.nominal(size)
+
+    return sorted(targets, key=lambda target: (0, target.axis) if shrinks(target) else (1, -target.axis))
 
 
 def _real(b: Builder, dim: Dim, dtype: DType) -> Value:

@@ -99,3 +99,29 @@ def test_long_rows_are_mapped_in_place_and_short_ones_by_boxes(target):
         symbols = {BATCH: 3, HEIGHT: height, WIDTH: width}
         assert kernel.taken(symbols) == [name]
         kernel.check(symbols)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32])
+@every_target
+def test_integers_divide_exactly_up_to_their_limits(target, dtype):
+    b, limits, random = Builder(), np.iinfo(dtype), np.random.default_rng(0)
+    kernel = Compiled(fused_node(b, b.divide(tensor(WIDTH, dtype=dtype), tensor(WIDTH, dtype=dtype))), "map", target)
+    divisors = random.integers(limits.min, limits.max, 3000) >> random.integers(0, limits.bits, 3000)
+    divisors[(divisors == 0) | (divisors == -1)] = 3
+    # Just below, at and just above a multiple, where a rounded quotient would show.
+    dividends = (limits.max // divisors * divisors + random.integers(-1, 2, 3000)).clip(limits.min, limits.max)
+    expected = np.abs(dividends) // np.abs(divisors) * np.sign(dividends) * np.sign(divisors)
+    arrays = [dividends.astype(dtype), divisors.astype(dtype)]
+    kernel.check({WIDTH: 3000}, arrays=arrays, reference=lambda *_: expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@every_target
+def test_a_fed_square_or_cube_is_a_product_whatever_its_neighbours(target, dtype):
+    b = Builder()
+    node = fused_node(b, b.map("pow", tensor(WIDTH, dtype=dtype), tensor(WIDTH, dtype=dtype)))
+    bases = np.linspace(0.3, 7, 200, dtype=dtype)
+    exponents = np.array([2] * 70 + [3, 1.5, 2] * 20 + [3] * 70, dtype)
+    result = Compiled(node, "map", target).run([bases, exponents], {WIDTH: 200}, 1, at_end=True)
+    np.testing.assert_allclose(result, bases**exponents, rtol=1e-6)
+    np.testing.assert_array_equal(result[exponents == 3], (bases * bases * bases)[exponents == 3])

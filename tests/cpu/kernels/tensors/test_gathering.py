@@ -57,3 +57,33 @@ def test_expanded_indices_pick_whole_runs_without_being_copied(target):
     kernel = Compiled(node, "gather_elements", target, views=views)
     assert len(kernel.steps) == 1
     kernel.check({HEIGHT: 1500}, arrays=[integers(random, (2, 5, 45)), integers(random, (2, 1500, 1), np.int64)])
+
+
+@pytest.mark.parametrize("gap", [0, 3])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@every_target
+def test_gathers_runs_of_every_length(target, dtype, gap):
+    b = Builder()
+    result = b.gather(tensor(3, 5, 2, WIDTH, dtype=dtype), tensor(HEIGHT, dtype=np.int64), 1)
+    kernel = Compiled(fused_node(b, result), "gather", target, gap=gap)
+    for width in 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 130:
+        kernel.check({HEIGHT: 19, WIDTH: width})
+
+
+@every_target
+def test_elements_go_along_the_indices_where_the_inner_axes_hold_one(target):
+    b = Builder()
+    result = b.gather_elements(tensor(3, 5, WIDTH), tensor(3, HEIGHT, WIDTH, dtype=np.int64), 1)
+    kernel = Compiled(fused_node(b, result), "gather_elements", target)
+    for width, name in (1, "gather_elements_f32_runs"), (2, "gather_elements_f32_across"):
+        assert kernel.taken({HEIGHT: 50, WIDTH: width}) == [name]
+        kernel.check({HEIGHT: 50, WIDTH: width})
+
+
+@every_target
+def test_resamples_rows_of_any_length(target):
+    b = Builder()
+    result = b.resample(tensor(3, 5, WIDTH), 1, tensor(7, HEIGHT, dtype=np.int64), tensor(7, HEIGHT))
+    kernel = Compiled(fused_node(b, result), "resample", target)
+    for width in 1, 3, 16, 85:
+        kernel.check({HEIGHT: 6, WIDTH: width})

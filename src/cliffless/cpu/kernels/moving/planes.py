@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Register, join
+from cliffless.cpu.kernels.loops import overlapping
 from cliffless.cpu.kernels.transposing import transposed_by_zips
 from cliffless.cpu.kernels.writer import CACHE_LINE
 
@@ -48,13 +49,6 @@ def _each_row(code: Function, plane: Plane) -> Iterator[tuple[Pointer, Pointer]]
         yield plane.destination + row * plane.rows.destination, plane.source + row * plane.rows.source
 
 
-@contextmanager
-def _overlapping(code: Function, count: Register, step: int) -> Iterator[Register]:
-    """Covers at least `step` items in whole steps. The last is moved back, and so overlaps the one before."""
-    with code.loop(0, count, step) as start:
-        yield start.at_most(count - step)
-
-
 @dataclass(frozen=True)
 class Runs:
     """Each row is a contiguous run of the source (a step of 1), or one element of it repeated (a step of 0)."""
@@ -78,7 +72,7 @@ class Runs:
                     for column in (0, width - lanes):
                         (destination + column).store((source + column * self.step).load_strided(lanes, self.step))
                 code.return_value()
-        with _each_row(code, plane) as (destination, source), _overlapping(code, width, 2 * widest) as start:
+        with _each_row(code, plane) as (destination, source), overlapping(code, width, 2 * widest) as start:
             (destination + start).store((source + start * self.step).load_strided(2 * widest, self.step))
 
 
@@ -100,7 +94,7 @@ class Interleave:
     def emit(self, code: Function, plane: Plane) -> None:
         count, lanes = self.columns, self.lanes
         starts = [plane.source + plane.columns.source * column for column in range(count)]
-        with _overlapping(code, plane.rows.size, lanes) as row:
+        with overlapping(code, plane.rows.size, lanes) as row:
             vectors = [(start + row).load(lanes) for start in starts]
             spare = vectors[:1] * (count % 2)  # makes a power of two
             picks = [column * lanes + lane for lane in range(lanes) for column in range(count)]
@@ -123,7 +117,7 @@ class Stepping:
 
     def emit(self, code: Function, plane: Plane) -> None:
         lanes = self.lanes
-        with _each_row(code, plane) as (destination, source), _overlapping(code, plane.columns.size, lanes) as column:
+        with _each_row(code, plane) as (destination, source), overlapping(code, plane.columns.size, lanes) as column:
             (destination + column).store((source + column * self.step).load_strided(lanes, self.step))
 
 
@@ -145,13 +139,13 @@ class Squares:
         side, lanes = self.side, self.lanes
         height, stride = plane.rows.size, plane.columns.source
         line = CACHE_LINE // plane.source.dtype.itemsize
-        with _overlapping(code, plane.columns.size, lanes) as left:
+        with overlapping(code, plane.columns.size, lanes) as left:
             starts = [plane.source + (left + lane) * stride for lane in range(lanes)]
             # The next box's lines are too many streams for the hardware to follow.
             with code.when((stride > 2 * height) & (plane.columns.size > 16)), code.loop(0, height, line) as row:
                 for start in starts:
                     (start + (height + row)).prefetch(level=2)
-            with _overlapping(code, height, side) as top:
+            with overlapping(code, height, side) as top:
                 pieces = [(start + top).load(side) for start in starts]
                 squares = [join(pieces[index::side]) for index in range(side)]
                 for below, vector in enumerate(transposed_by_zips(squares)):

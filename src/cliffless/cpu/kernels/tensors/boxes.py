@@ -12,7 +12,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import INT64, Index, Register
 from cliffless.cpu.kernels import arithmetic
 from cliffless.cpu.kernels.chunks import per_chunk
-from cliffless.cpu.kernels.loops import widths
+from cliffless.cpu.kernels.loops import row_vectors
 from cliffless.cpu.kernels.moving.mover import mover, ways_for
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.tensors.nests import Axis, Mapping
@@ -143,11 +143,10 @@ class _BoxedMap:
     def _apply(self, places: Sequence[Pointer], count: Register) -> None:
         kernel, mapping = self.kernel, self._mapping
         steps = [0 if self._is_scalar(view) else 1 for view in range(len(places))]
-        for low, high, lanes in widths(count, sorted({mapping.lanes, 1}, reverse=True)):
-            with kernel.loop(low, high, lanes) as index:
-                output, *sources = [place + index * step for place, step in zip(places, steps)]
-                operands = [source.load_strided(lanes, step) for source, step in zip(sources, steps[1:])]
-                output.store(arithmetic.compute(kernel, mapping.formula, operands, lanes))
+        for index, lanes, real in row_vectors(kernel, 0, count, mapping.lanes, mapping.narrowest, unrolled=1):
+            output, *sources = [place + index * step for place, step in zip(places, steps)]
+            operands = [source.load_strided(lanes, step, real) for source, step in zip(sources, steps[1:])]
+            output.store(arithmetic.compute(kernel, mapping.formula, operands, lanes), real)
 
 
 def map_by_boxes(task: CpuTask, mapping: Mapping) -> None:

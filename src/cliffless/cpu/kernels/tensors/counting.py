@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
+from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.loops import widths
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import INT64
+from cliffless.graph.sizes import Dim
 
 
-@algorithm("iota", p.Iota)
+def _cost(task: CpuTask) -> Dim:
+    return costs.STEP_CYCLES + costs.traffic(task.output.count * task.output.dtype.itemsize, task.target)
+
+
+@algorithm("iota", p.Iota, _cost)
 def iota(task: CpuTask) -> None:
     kernel = task.kernel()
     for low, high, wide in widths(kernel.argument(task.output.count), (2 * task.target.lanes(INT64), 1)):
@@ -20,7 +26,7 @@ def iota(task: CpuTask) -> None:
     task.add(kernel, 1, "counts up to a size")
 
 
-@algorithm("sizes", p.SizeTensor, writes_anywhere=True)
+@algorithm("sizes", p.SizeTensor, _cost, writes_anywhere=True)
 def size_tensor(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.SizeTensor)
     output = task.output

@@ -11,6 +11,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import arithmetic, costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.loops import row_vectors
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.tensors.boxes import map_by_boxes
 from cliffless.cpu.kernels.tensors.nests import AMPLE_PLANE, Axis, Mapping, Nest, is_flat, loop_nest
@@ -57,9 +58,6 @@ class _RowMap:
         self._steps = nest.inner.strides
         self._is_strided = not all(map(is_flat, self._steps))
         self._lanes = 1 if self._is_strided else mapping.lanes
-        # AVX-512 masks the loads and stores of any type, and AVX2 those of whole words.
-        narrowest = min(view.dtype.itemsize for view in mapping.views)
-        self._has_masks = task.target.vector_bytes >= (32 if narrowest >= 4 else 64)
         self.blocks = self._cut_into_blocks()
         self.kernel = task.kernel(*(["strided"] if self._is_strided else []))
 
@@ -103,28 +101,10 @@ class _RowMap:
             self._repeat(moved, axes[1:], start, stop)
 
     def _row(self, pointers: Sequence[Pointer], start: Index, stop: Index) -> None:
-        """Four vectors at a time where that pays, then single vectors, then what is left."""
-        kernel, lanes = self.kernel, self._lanes
-        for wide in (4 * lanes, lanes) if lanes > 1 else (1,):
-            end = start + (stop - start) // wide * wide
-            if not isinstance(end, int) or end != start:
-                with kernel.loop(start, end, wide) as column:
-                    self._apply(pointers, column, wide)
-            start = end
-        rest = stop - start
-        if lanes == 1:
-            return
-        if isinstance(rest, int):
-            if rest:
-                self._apply(pointers, start, lanes, rest)
-        elif self._has_masks:
-            with kernel.when(rest > 0):
-                self._apply(pointers, start, lanes, rest)
-        else:
-            with kernel.loop(start, stop) as column:
-                self._apply(pointers, column, 1)
+        for column, lanes, count in row_vectors(self.kernel, start, stop, self._lanes, self._mapping.narrowest):
+            self._apply(pointers, column, lanes, count)
 
-    def _apply(self, pointers: Sequence[Pointer], column: Index, lanes: int, count: Index | None = None) -> None:
+    def _apply(self, pointers: Sequence[Pointer], column: Index, lanes: int, count: Index | None) -> None:
         kernel = self.kernel
         output, *sources = [pointer + column * kernel.size(step) for pointer, step in zip(pointers, self._steps)]
         operands = [load_operand(kernel, source, step, lanes, count) for source, step in zip(sources, self._steps[1:])]

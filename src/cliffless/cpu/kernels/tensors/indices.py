@@ -12,6 +12,7 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph.formula import INT64
 from cliffless.graph.sizes import Dim
 
+MOST_INDICES = 1024  # of a chunk, so that their offsets stay in L1
 OUT_OF_RANGE = "index {} is out of range for an axis of {}"
 
 

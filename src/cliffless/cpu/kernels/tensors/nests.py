@@ -34,7 +34,8 @@ class Mapping:
         self.is_copy = self.formula.operation == "operand" and len(task.inputs) == 1
         terms = self.formula.terms()
         self.calls_library = any(map(arithmetic.calls_library, terms))
-        self.lanes = 1 if self.calls_library else min(task.target.lanes(term.dtype) for term in terms)
+        self.narrowest = min(view.dtype.itemsize for view in self.views)
+        self.lanes = 1 if self.calls_library else task.target.vector_bytes // max(map(arithmetic.lane_bytes, terms))
 
     def cycles(self, count: Dim, accesses: int) -> Dim:
         """For `count` elements, if each vector of each view takes as long as `accesses` instructions."""

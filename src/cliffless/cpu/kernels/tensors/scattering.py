@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index
-from cliffless.cpu.kernels import arithmetic
+from cliffless.cpu.kernels import arithmetic, costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.loops import widths
 from cliffless.cpu.kernels.task import CpuTask, algorithm
@@ -12,12 +12,20 @@ from cliffless.cpu.kernels.tensors.indices import OUT_OF_RANGE
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
+from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
 _NARROWEST_SHARE = 256  # of the columns, below which threads would only contend for cache lines
+_ROW_CYCLES = 4  # to check an index and start on its row
 
 
-@algorithm("scatter", p.Scatter)
+def _cost(task: CpuTask) -> Dim:
+    _, indices, rows = task.inputs
+    updating = _ROW_CYCLES * indices.count + costs.traffic(2 * rows.count * rows.dtype.itemsize, task.target)
+    return costs.copying(task.output) + costs.STEP_CYCLES + updating
+
+
+@algorithm("scatter", p.Scatter, _cost)
 def scatter(task: CpuTask) -> None:
     """Threads share out the columns, so that rows with one index are always applied in their order."""
     assert isinstance(task.primitive, p.Scatter)
@@ -52,8 +60,10 @@ def _compact(matrix: View) -> View:
 
 
 def _update_row(kernel: Kernel, operation: str | None, source: Pointer, destination: Pointer, count: Index) -> None:
+    """Takes no masks, since the next row may overlap a masked store, and would have to wait for it."""
     dtype = destination.dtype
-    for low, high, wide in widths(count, (kernel.target.lanes(dtype), 1)):
+    lanes = kernel.target.lanes(dtype)
+    for low, high, wide in widths(count, sorted({lanes, min(lanes, 4), 1}, reverse=True)):
         with kernel.loop(low, high, wide) as column:
             new = (source + column).load(wide)
             if operation:
