@@ -6,14 +6,14 @@ import pytest
 from cliffless.cpu.targets import host_target
 from cliffless.graph.evaluate import evaluate
 from tests.building import tensor
-from tests.cpu.kernels.attention.test_kernel import KEYS, QUERIES, attention_node, by_tokens, normal
+from tests.cpu.kernels.attention.test_kernel import KEYS, OTHER, QUERIES, attention_node, by_tokens, normal
 from tests.cpu.kernels.harness import Compiled, every_target
 
 LOWEST = float(np.finfo(np.float32).min)
 
 
 def masked(mask, scores, target, weights=lambda b, x: x):
-    node = attention_node(tensor(2, QUERIES, 5), tensor(2, 5, KEYS), tensor(2, KEYS, 7), scores, weights)
+    node = attention_node(tensor(2, QUERIES, 9), tensor(2, 9, KEYS), tensor(2, KEYS, 7), scores, weights)
     assert node.inputs[3:] == (mask,)
     return Compiled(node, "attention", target, views=by_tokens(node))
 
@@ -67,3 +67,13 @@ def test_nothing_is_skipped_if_hidden_keys_get_a_weight_after_the_softmax():
     arrays = normal(kernel.node, symbols)
     arrays[3][:, :, 9:] = LOWEST
     kernel.check(symbols, 4e-6, arrays)
+
+
+def test_a_mask_may_stretch_a_single_key_over_all_the_values():
+    bias = tensor(1, QUERIES, KEYS)
+    node = attention_node(tensor(2, QUERIES, 9), tensor(2, 9, OTHER), tensor(2, KEYS, 7), lambda b, x: b.add(x, bias))
+    kernel = Compiled(node, "attention", host_target())
+    for queries, own_keys in [(2, 40), (2, 1), (12, 1)]:
+        symbols = {QUERIES: queries, KEYS: 40, OTHER: own_keys}
+        assert ("unpacked" in kernel.taken(symbols)[-1]) == (queries == 2)
+        kernel.check(symbols, 4e-6, normal(node, symbols))

@@ -13,36 +13,63 @@ from cliffless.cpu.kernels.attention.heads import Heads
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, Shape
 from cliffless.plan.choices import Alternative
 from cliffless.plan.views import View
 
 _MOST_UNPACKED_ROWS = 8  # that share their keys. Up to here, the arithmetic hides behind reading the keys from memory.
+_MOST_SHALLOW_ROWS, _SHALLOW_DEPTH = 3, 8  # Shallow keys are cheap to pack, and leave most of a vector empty.
 
 
 def _has_few_queries(heads: Heads) -> Dim:
-    return sizes.at_most(heads.rows * heads.group, _MOST_UNPACKED_ROWS) if unpacked.applies(heads) else 0
+    most = sizes.select(sizes.less(heads.depth, _SHALLOW_DEPTH), _MOST_SHALLOW_ROWS, _MOST_UNPACKED_ROWS)
+    return sizes.at_most(heads.rows * heads.group, most) if unpacked.applies(heads) else 0
+
+
+def _with_key(task: CpuTask, key: View) -> CpuTask:
+    return replace(task, inputs=[task.inputs[0], key, *task.inputs[2:]])
+
+
+def _key_shape(task: CpuTask) -> Shape:
+    """With a column for each value. A mask may have stretched a single key to that."""
+    _, key, value, *_ = task.inputs
+    return (*key.shape[:-1], value.shape[-2])
+
+
+def _unstretched(task: CpuTask) -> CpuTask:
+    return _with_key(task, replace(task.inputs[1], shape=_key_shape(task)))
 
 
 def _cost(task: CpuTask) -> Dim:
-    heads = Heads.of(task)
+    heads = Heads.of(_unstretched(task))
     cycles = sizes.select(_has_few_queries(heads), unpacked.cost(task, heads), packed.cost(task, heads))
     return cycles + costs.STEP_CYCLES
 
 
 @algorithm("attention", p.Attention, _cost, writes_anywhere=True)
 def attention(task: CpuTask) -> None:
-    assert isinstance(task.primitive, p.Attention)
     output = task.output
+    key = task.inputs[1]
     if output.strides[-1] != 1 and output.shape[-1] != 1:
         task.copy(task.perform(task.primitive, task.inputs, View.new(output.shape, output.dtype)), output)
-        return
+    elif key.strides[-2] == 1:
+        _attend(task)
+    else:  # vectors run along the keys, and must be known to be contiguous
+        is_whole = sizes.equal(key.shape[-1], _key_shape(task)[-1])
+        stretched = key.broadcast(_key_shape(task))
+        task.choose(
+            Alternative("a key for each value", is_whole, lambda side: _attend(_unstretched(side))),
+            Alternative("one key for all values", 1, lambda side: _attend(_with_key(side, side.copy(stretched)))),
+        )
+
+
+def _attend(task: CpuTask) -> None:
+    assert isinstance(task.primitive, p.Attention)
     inputs = list(task.inputs)
     for index in (0, -2, -1) if task.primitive.rotation else (0,):  # the queries, and the tables that turn them
         inputs[index] = task.channels_last(inputs[index])
     heads = Heads.of(replace(task, inputs=inputs))
-    few = f"at most {_MOST_UNPACKED_ROWS} queries share their keys"
     task.choose(
-        Alternative(few, _has_few_queries(heads), lambda side: unpacked.Unpacked(side, heads).emit()),
+        Alternative("few queries", _has_few_queries(heads), lambda side: unpacked.Unpacked(side, heads).emit()),
         Alternative("many queries", 1, lambda side: packed.Packed(side, heads).emit()),
     )

@@ -128,7 +128,7 @@ class Unpacked:
             start = matrix.moved(line, 0).pointer
             if isinstance(width, int) and width <= 16 * step:
                 for column in range(0, width, step):
-                    (start + column).prefetch()
+                    (start + column).prefetch(level=2)
             else:
                 with kernel.loop(0, width, step) as position:
-                    (start + position).prefetch()
+                    (start + position).prefetch(level=2)
