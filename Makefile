@@ -22,6 +22,7 @@ test-cpus: $(VENV)/installed-dev
 # TRAINED may name a folder of the trained models that docs/performance.md lists.
 bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/peers.py $(if $(TRAINED),--trained $(TRAINED))
+	$(BIN)/python benchmarks/language.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
