@@ -113,3 +113,31 @@ def test_int8_loops_on_arm_use_dot_products_by_element_and_spill_no_vector(share
 def test_the_search_for_spills_finds_them(body, count):
     ((name, loop),) = inner_loops("\n\t".join(["f:\n.LBB0_1:\n.LBB0_2:", *body, "jmp .LBB0_1"]))
     assert (name, len(spills(loop))) == ("f", count)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76"])
+def test_stored_weights_give_on_arm_what_they_give_here(tmp_path, cpu):
+    launcher = emulator(cpu)
+    random = np.random.default_rng(0)
+    layers = model(
+        """(float[N, 70] x) => (float[N, 40] q4, float[N, 40] q8, float[N, 40] levels, float[N, 64] halves) {
+            q4 = com.microsoft.MatMulNBits <K = 70, N = 40, bits = 4, block_size = 32, accuracy_level = 4> (x, a, s)
+            q8 = com.microsoft.MatMulNBits <K = 70, N = 40, bits = 8, block_size = 32, accuracy_level = 4> (x, b, s, z)
+            levels = com.microsoft.MatMulBnb4 <K = 70, N = 40, block_size = 16, quant_type = 1> (x, c, t)
+            wide = Cast <to = 1> (h)
+            halves = MatMul(x, wide)
+        }""",
+        a=random.integers(0, 256, (40, 3, 16), np.uint8),
+        b=random.integers(0, 256, (40, 3, 32), np.uint8),
+        c=random.integers(0, 256, 1400, np.uint8),
+        z=random.integers(0, 256, (40, 3), np.uint8),
+        s=noise(40, 3),
+        t=noise(175),
+        h=noise(70, 64).astype(np.float16),
+    )
+    source = saved(tmp_path, layers)
+    program = build_example(tmp_path, source, f"aarch64-linux:{cpu}", ARM_COMPILER)
+    for rows in 3, 13:
+        x = random.integers(-127, 128, (rows, 70)).astype(np.float32)
+        x[:, ::32] = 127  # so that rounding to 8 bits changes nothing
+        assert_close(run_example(program, x, [np.float32] * 4, *launcher), reference(source, {"x": x}))

@@ -78,6 +78,15 @@ KEPT = {
     "dequantised in blocks that are no whole words": model_of(*dequantized(int4, 0, 86, MATMUL)),
     "dequantised int8": model_of(*dequantized(np.int8, 0, 64, MATMUL)),
     "dequantised for Gemm": model_of(*dequantized(uint4, 1, 32, GEMM, (COLUMNS, DEPTH)), X[0]),
+    "bytes with a scale for each column": model_of(
+        [node("DequantizeLinear", "codes,scales,zeros", "w", axis=1), MATMUL],
+        {"codes": codes(DEPTH, 256), "scales": floats(256), "zeros": codes(256)},
+    ),
+    "transposed bytes with one scale": model_of(
+        [node("DequantizeLinear", "codes,scale", "w"), GEMM],
+        {"codes": codes(256, DEPTH).view(np.int8), "scale": np.float32(0.1)},
+        X[0],
+    ),
     "float16": model_of(*cast(np.float16, MATMUL)),
     "bfloat16": model_of(*cast(bfloat16, MATMUL)),
     "a float16 table": model_of(*cast(np.float16, GATHER), TOKENS),

@@ -10,7 +10,7 @@ from cliffless.cpu.passes.pools import cascade_max_pools
 from cliffless.cpu.passes.quantization import expand_quantization
 from cliffless.cpu.passes.rotary import recognize_rotations
 from cliffless.cpu.passes.siblings import join_narrow_convolutions
-from cliffless.cpu.passes.stored import use_stored_weights
+from cliffless.cpu.passes.stored import use_stored_bytes, use_stored_weights
 from cliffless.cpu.passes.transposed import expand_transposed_convolutions
 from cliffless.passes.affine import fold_scales_into_weights
 from cliffless.passes.constants import compute_constants
@@ -35,6 +35,7 @@ PASSES: list[Pass] = [
     sink_transposes,
     sink_dequantization,
     use_integer_kernels,
+    use_stored_bytes,
     recognize_normalizations,
     expand_quantization,
     compute_constants,

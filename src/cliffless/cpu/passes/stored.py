@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cliffless.cpu.passes.dequantization import stored
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import FLOAT32
 from cliffless.graph.model import Graph, Node, Value
@@ -17,6 +18,7 @@ from cliffless.passes.rewriting import Rewriter, rewrite
 
 _WORD_BITS = 32  # the kernels read a column's codes a word at a time, so a block must be whole words
 _SHORTEST_BLOCK = 8  # with less, the scales are about as large as floats would be
+_LEAST_BYTES = 2**16  # a smaller matrix of bytes stays in L2 as floats, where the usual kernels are quicker
 _LEAST_TIED_BYTES = 2**20  # for a smaller table of floats, a second copy does no harm
 
 
@@ -132,5 +134,37 @@ def use_stored_weights(graph: Graph) -> Graph:
         if isinstance(node.primitive, p.MatMul):
             return _product(builder, node, operand)
         return _gather(builder, node, operand, is_tied)
+
+    return rewrite(graph, use)
+
+
+def _dequantized_bytes(builder: Rewriter, value: Value) -> _Operand | None:
+    """A large matrix of constant bytes, with a scale for each column or one for all."""
+    source = stored(builder, value)
+    if source is None or not source.is_bytes or value.rank != 2 or value.dtype != FLOAT32:
+        return None
+    data, scales, zeros = (part.constant for part in source)
+    if (
+        data is None
+        or scales is None
+        or zeros is None
+        or data.size < _LEAST_BYTES
+        or (len(scales), len(zeros)) != (1, 1)
+    ):
+        return None
+    depth, columns = data.shape
+    coding = Coding("signed" if data.dtype.kind == "i" else "unsigned", 8, block=depth, axis=0)
+    matrix = StoredMatrix(coding, (depth, columns), data.view(np.uint8), scales, zeros)
+    return _Operand(matrix, is_transposed=False)
+
+
+def use_stored_bytes(graph: Graph) -> Graph:
+    """For the products of floats with weights of 8 bits that are left once the integer kernels have taken theirs."""
+
+    def use(builder: Rewriter, node: Node) -> Value | None:
+        if not isinstance(node.primitive, p.MatMul) or node.inputs[0].constant is not None:
+            return None
+        operand = _dequantized_bytes(builder, node.inputs[1])
+        return operand and _product(builder, node, operand)
 
     return rewrite(graph, use)

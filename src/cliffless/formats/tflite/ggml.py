@@ -9,6 +9,7 @@ import numpy as np
 from cliffless.errors import ModelError
 from cliffless.formats.tflite.schema import Tensor
 from cliffless.graph.formula import Array
+from cliffless.graph.stored import Coding, StoredMatrix, pack_codes
 
 _BLOCK = 32
 LAYOUTS = {
@@ -19,17 +20,34 @@ LAYOUTS = {
 }
 
 
+def stored_matrix(tensor: Tensor) -> StoredMatrix | None:
+    """A matrix that kernels can read at its own width. The minimum of Q4_1 is no exact zero point."""
+    if tensor.type not in LAYOUTS or tensor.type == "ggml_q4_1" or len(tensor.shape) != 2 or min(tensor.shape) < 1:
+        return None
+    if not tensor.content.size or tensor.is_external or tensor.is_compressed:
+        return None
+    rows, columns = tensor.shape
+    blocks = _blocks(tensor)
+    bits = 4 if tensor.type == "ggml_q4_0" else 8
+    codes = pack_codes(_codes(blocks).reshape(rows, columns), bits)
+    return StoredMatrix(Coding("signed", bits, _BLOCK), (rows, columns), codes, blocks["scale"].reshape(rows, -1))
+
+
+def _codes(blocks: Array) -> Array:
+    """int8, with the zero point of Q4_0 taken off."""
+    fields = blocks.dtype.names or ()
+    if "codes" in fields:
+        return blocks["codes"]
+    # The low nibbles are a block's first half, and the high ones its second.
+    codes = np.concatenate([blocks["nibbles"] & 15, blocks["nibbles"] >> 4], 1).view(np.int8)
+    return codes if "minimum" in fields else codes - np.int8(8)
+
+
 def widened(tensor: Tensor) -> Array:
     """The real numbers that a constant of one of these types stands for."""
     blocks = _blocks(tensor)
-    if tensor.type.startswith("ggml_q4"):  # the low nibbles are a block's first half, and the high ones its second
-        codes = np.concatenate([blocks["nibbles"] & 15, blocks["nibbles"] >> 4], 1).view(np.int8)
-    else:
-        codes = blocks["codes"]
-    if tensor.type == "ggml_q4_0":
-        codes = codes - np.int8(8)
     with np.errstate(invalid="ignore"):  # a scale may be infinite
-        values: Array = codes * blocks["scale"].astype(np.float32)[:, None]
+        values: Array = _codes(blocks) * blocks["scale"].astype(np.float32)[:, None]
         if tensor.type == "ggml_q4_1":
             values += blocks["minimum"][:, None]
     return values.reshape(tensor.shape)

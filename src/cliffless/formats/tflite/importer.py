@@ -6,12 +6,13 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from cliffless.errors import CliffError, ModelError, UnsupportedError
 from cliffless.formats.layers.movement import along
-from cliffless.formats.tflite import tensors
+from cliffless.formats.tflite import ggml, tensors
 from cliffless.formats.tflite.flatbuffer import flexible_numbers
 from cliffless.formats.tflite.registry import DEFINITIONS
 from cliffless.formats.tflite.schema import File, Operator, Subgraph, Tensor, at
@@ -25,6 +26,7 @@ from cliffless.graph.sizes import Shape
 MOST_NESTING = 16
 MOST_OPERATORS = 200_000  # counting a subgraph's each time that it is built
 _WITHOUT_OUTPUTS = ("ASSIGN_VARIABLE", "CALL_ONCE")
+_TAKE_STORED = ("FULLY_CONNECTED", "BATCH_MATMUL", "GATHER")  # which need no weights as constants
 _HYBRID = ("CONV_2D", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF")  # how the kinds that take float and bytes together end
 
 
@@ -45,6 +47,7 @@ class Importer(VariantBuilder):
     def __init__(self, file: File):
         super().__init__()
         self._file, self._depth, self._built = file, 0, 0
+        self._stored_matrix = cache(ggml.stored_matrix)  # so that its readers share one
         self._constants: dict[Tensor, Value] = {}
         self.variables: dict[str, Value] = {}  # what each holds at this point, as it is stored
         self.variable_names: dict[Tensor, str] = {}  # of the tensors that are variables, or handles to them
@@ -170,6 +173,8 @@ class Importer(VariantBuilder):
         )
 
         def operand(tensor: Tensor) -> Value:
+            if operator.kind in _TAKE_STORED and tensor not in values and (matrix := self._stored_matrix(tensor)):
+                return self.widen(matrix)
             value = self._value(tensor, values)
             if tensor.type == "uint8" and is_hybrid:  # early converters labelled these signed weights so
                 value, tensor = self.bitcast(value, np.int8), replace(tensor, type="int8")
