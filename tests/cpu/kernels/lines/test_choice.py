@@ -41,8 +41,8 @@ def test_the_sizes_of_the_run_choose_the_layout():
 
     assert layouts(16, 15, 1) == layouts(16, 18, 7) == ["short"]
     assert layouts(15, 15, 1) == layouts(16, 16, 1) == layouts(1, 65_536, 1) == layouts(16, 65_537, 1) == ["rows"]
-    assert layouts(16, 19, 7) == layouts(16, 2, 8) == layouts(1, 2048, 32) == ["columns"]
-    assert layouts(15, 65_537, 1) == layouts(99, 2049, 32) == ["columns", "columns"]
+    assert layouts(16, 19, 7) == layouts(16, 2, 8) == layouts(1, 2048, 32) == layouts(16, 2049, 32) == ["columns"]
+    assert layouts(15, 65_537, 1) == layouts(15, 2049, 32) == ["columns", "columns"]
     assert layouts(1, 256, 33) == ["wide"]
     assert layouts(1, 257, 33) == ["wide", "columns"]
     assert len({step.code.name for step in kernel.steps}) == 4
