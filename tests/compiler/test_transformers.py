@@ -168,7 +168,7 @@ def test_quantised_minilm_is_as_close_to_the_float_model_as_onnx_runtime_gets(mi
 
 DECODERS = {
     "GroupQueryAttention": """y, keys, values = com.microsoft.GroupQueryAttention
-        <num_heads = 4, kv_num_heads = 2, local_window_size = 50> (q, k, k, "", "", last, total)""",
+        <num_heads = 4, kv_num_heads = 2, local_window_size = 50, smooth_softmax = 1> (q, k, k, "", "", last, total)""",
     "MultiHeadAttention": "y = com.microsoft.MultiHeadAttention <num_heads = 4, unidirectional = 1> (q, q, q)",
     "Attention": "y = Attention <q_num_heads = 4, kv_num_heads = 2, is_causal = 1> (q, k, k, mask)",
 }

@@ -143,14 +143,18 @@ def _evaluate(
             return _rotate(rotation, inputs[0], inputs[1], inputs[2], resolve)
         case p.Append(lengths), _, _, _:
             return _append(lengths, inputs[0], inputs[1], inputs[2], shape)
-        case p.Attention(scores, weights, head_axes, turning), *_:
+        case p.Attention(scores, weights, head_axes, turning, sink), *_:
             query, key, value, *operands = inputs
             if turning:
                 query = _rotate(turning, query, operands.pop(-2), operands.pop(), resolve)
             rows = len(shape) - 2 - head_axes
             full = (*shape[:rows], *shape[rows + 1 : -1], shape[rows])
             matrix = np.broadcast_to(np.matmul(*_widened([query, key])).astype(dtype), (*full, value.shape[-2]))
-            matrix = evaluate(p.Softmax(-1), [evaluate_formula(scores, [matrix, *operands])], (), dtype, resolve)
+            matrix = evaluate_formula(scores, [matrix, *operands])
+            if sink:
+                extra = np.broadcast_to(evaluate_formula(sink, [matrix, *operands]), (*full, 1))
+                matrix = np.concatenate([matrix, extra], -1)
+            matrix = evaluate(p.Softmax(-1), [matrix], (), dtype, resolve)[..., : value.shape[-2]]
             result = np.matmul(*_widened([evaluate_formula(weights, [matrix, *operands]), value]))
             return np.moveaxis(result, -2, rows)
         case p.Convolution() | p.TransposedConvolution() as convolution, *_:

@@ -254,12 +254,16 @@ class Attention(Primitive):
 
     With a `rotation`, two more inputs follow: the tables by which it first turns the queries. A kernel may skip keys
     that the operands hide, so a NaN among those need not reach the output.
+
+    A `sink` is one more score for each row, which takes its share of the softmax and has no value. Its operands have
+    one column.
     """
 
     scores: Formula
     weights: Formula
     head_axes: int = 0
     rotation: Rotate | None = None
+    sink: Formula | None = None
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,14 @@ def as_optimum_exports_it(b, sign=-1):
     return b.mix(b.add(b.matmul(turned(b, b.query, sign), key), bias))
 
 
+def with_sinks(b, kept=0):
+    sinks = b.broadcast(weights(HEADS, 1, 1), (BATCH, HEADS, LENGTH, 1))
+    found = b.softmax(b.concat([b.scores(), sinks], 3), -1)
+    return b.matmul(b.slice(found, 3, kept, LENGTH), b.value)
+
+
 FUSED = {
+    "sinks": with_sinks,
     "optimum": as_optimum_exports_it,
     "grouped heads": grouped_heads,
     "bare": lambda b: b.mix(b.scores()),
@@ -159,6 +166,7 @@ LEFT_ALONE = {
     "weights are an output": lambda b: [b.matmul(found := b.softmax(b.scores(), -1), b.value), found],
     "scores are an output": lambda b: [b.mix(b.add(scores := b.scores(), b.mask)), scores],
     "softmax over queries": lambda b: b.matmul(b.softmax(b.scores(), 2), b.value),
+    "the sink has a value": lambda b: with_sinks(b, kept=1),
     "a key is dropped": without_the_last_key,
     "masks in two frames": masks_in_two_frames,
     "constant keys": lambda b: b.matmul(

@@ -29,6 +29,7 @@ class _Chain(NamedTuple):
 
     head: Node
     links: list[Node]
+    sink: Value | None = None  # of a softmax: a column that it takes after the matrix, and whose weights are dropped
 
 
 def _only_renames(node: Node, required: Container[Dim]) -> bool:
@@ -70,6 +71,23 @@ def _chains(builder: Rewriter, end: Value, kind: type[p.Primitive], required: Co
                 if not isinstance(node.primitive, p.Map) or _may_be(part, value):
                     reads[part] = reads.get(part, 0) + 1
                     waiting += [part] if reads[part] == builder.reads[part] else []
+
+
+def _softmaxes(builder: Rewriter, weights: Value, required: Container[Dim]) -> Iterator[tuple[Value, _Chain]]:
+    """Each way in which `weights` come from a softmax along rows, with the scores that it takes."""
+    last = weights.rank - 1
+    for chain in _chains(builder, weights, p.Softmax, required):
+        if chain.head.primitive == p.Softmax(chain.head.output.rank - 1):
+            yield chain.head.inputs[0], chain
+    value, nodes = weights, []
+    for wanted in p.Slice((0,) * weights.rank, (1,) * weights.rank), p.Softmax(last), p.Concat(last):
+        if (node := builder.producer(value)) is None or node.primitive != wanted or builder.reads[value] > 1:
+            return
+        nodes.append(node)
+        value = node.inputs[0]
+    _, softmax, concat = nodes
+    if value.shape == weights.shape and len(concat.inputs) == 2 and concat.inputs[1].shape[last] == 1:
+        yield value, _Chain(softmax, [], concat.inputs[1])
 
 
 def _formula(chain: _Chain, start: Formula, operands: list[Value], masks: Masks) -> Formula:
@@ -175,6 +193,8 @@ def _attend(
     links = [*before.links, softmax, *after.links]
     if not product.output.dtype == softmax.output.dtype == dtype or product.inputs[1].constant is not None:
         return None
+    if after.sink and any(isinstance(link.primitive, p.Reshape) for link in links):
+        return None
     builder.sources = merged(softmax.sources, product.sources, *(link.sources for link in links), node.sources)
     (query, query_scale), (key, key_scale) = (_unscaled(builder, x) for x in product.inputs)
     if (factors := _in_one_frame(builder, product.output, links, [query, key, node.inputs[1]])) is None:
@@ -184,7 +204,10 @@ def _attend(
     scale = formulas.literal(query_scale * key_scale, dtype)
     scores = _formula(before, start if scale.number == 1 else formulas.apply("mul", start, scale), operands, masks)
     weights = _formula(after, start, operands, masks)
-    rotation = None
+    sink = rotation = None
+    if after.sink:
+        operands.append(after.sink)
+        sink = formulas.operand(len(operands), dtype)
     if turning := builder.made_by(factors[0], p.Rotate, only_here=True):
         rotation, turner = turning
         factors[0], *tables = turner.inputs
@@ -200,7 +223,7 @@ def _attend(
         head_axes = 2
     order = list(range(len(shape)))
     order.insert(len(shape) - 2 - head_axes, order.pop(-2))
-    primitive = p.Attention(scores, weights, head_axes, rotation)
+    primitive = p.Attention(scores, weights, head_axes, rotation, sink)
     result = builder.emit(primitive, inputs, [shape[axis] for axis in order], dtype)
     return builder.reshape(builder.transpose(result, map(order.index, range(len(order)))), node.output.shape)
 
@@ -217,12 +240,11 @@ def fuse_attention(graph: Graph) -> Graph:
         weights, value = node.inputs
         if weights is value or value.constant is not None or sizes.less(value.shape[-2], _FEWEST_KEYS) == 1:
             return None
-        for after in _chains(builder, weights, p.Softmax, required):
-            if after.head.primitive == p.Softmax(after.head.output.rank - 1):
-                for before in _chains(builder, after.head.inputs[0], p.MatMul, required):
-                    is_transposed = node.output in transposed
-                    if result := _attend(masks_of(builder), node, before, after, required, transposed=is_transposed):
-                        return result
+        is_transposed = node.output in transposed
+        for scores, after in _softmaxes(builder, weights, required):
+            for before in _chains(builder, scores, p.MatMul, required):
+                if result := _attend(masks_of(builder), node, before, after, required, transposed=is_transposed):
+                    return result
         return None
 
     return rewrite(graph, fuse)

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from cliffless.cpu.targets import host_target
+from cliffless.graph import formula
+from cliffless.graph import primitives as p
 from cliffless.graph.evaluate import evaluate
+from cliffless.graph.formula import FLOAT32
+from cliffless.graph.model import Node
 from tests.building import tensor
 from tests.cpu.kernels.attention.test_kernel import KEYS, OTHER, QUERIES, attention_node, by_tokens, normal
 from tests.cpu.kernels.harness import Compiled, every_target
@@ -77,3 +81,18 @@ def test_a_mask_may_stretch_a_single_key_over_all_the_values():
         symbols = {QUERIES: queries, KEYS: 40, OTHER: own_keys}
         assert ("unpacked" in kernel.taken(symbols)[-1]) == (queries == 2)
         kernel.check(symbols, 4e-6, normal(node, symbols))
+
+
+@every_target
+def test_a_sink_takes_its_share_and_all_the_weight_of_a_query_that_sees_no_key(target):
+    product, bias, sink = (formula.operand(number, FLOAT32) for number in range(3))
+    primitive = p.Attention(formula.apply("add", product, bias), product, sink=sink)
+    factors = tensor(2, QUERIES, 9), tensor(2, 9, KEYS), tensor(2, KEYS, 7)
+    node = Node(primitive, (*factors, tensor(1, QUERIES, KEYS), tensor(2, 1, 1)), (tensor(2, QUERIES, 7),))
+    kernel = Compiled(node, "attention", target, views=by_tokens(node))
+    for queries, seen in [(2, 30), (2, 0), (40, 30), (40, 0)]:
+        symbols = {QUERIES: queries, KEYS: 90}
+        arrays = normal(node, symbols)
+        arrays[3][:, :, seen:] = arrays[3][:, 1] = -np.inf
+        arrays[4][1] = 200
+        kernel.check(symbols, 4e-6, arrays)

@@ -80,7 +80,10 @@ class Scores:
                 (line + column).store(x)
                 # A NaN may be passed over here, since its exponential reaches the sum.
                 largest.value = largest.value.at_least(halved(x, Register.at_least, self._lanes))
-            self.of_row[row] = peak = halved(largest.value, Register.at_least)
+            peak = halved(largest.value, Register.at_least)
+            if self._attention.sink:
+                peak = peak.at_least(self._sink(row))
+            self.of_row[row] = peak
             lowest.value = lowest.value.at_most(peak)
         return lowest.value
 
@@ -95,8 +98,16 @@ class Scores:
                 (line + column).store(x)
                 for vector in split(x, wide // self._lanes):  # in order, so that skipping keys changes no bit
                     total.value += vector
+            row_sum = halved(total.value, Register.__add__)
+            if self._attention.sink:
+                row_sum += exp(self._sink(row) - peak)
             # A sum is at least its peak's 1, unless there are no keys, whose mix must be 0.
-            self.of_row[row] = 1 / halved(total.value, Register.__add__).at_least(0.5)
+            self.of_row[row] = 1 / row_sum.at_least(0.5)
+
+    def _sink(self, row: Register) -> Register:
+        assert self._attention.sink
+        unused = self._kernel.constant(0, self.of_row.dtype)
+        return self._operands.apply(self._attention.sink, unused, row, self._kernel.index(0), None)
 
     def scale(self) -> None:
         """Finishes the weights."""

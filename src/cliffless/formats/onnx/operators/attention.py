@@ -53,10 +53,12 @@ def attend(
     scale: float | None,
     softcap: float = 0.0,
     hidden: Value | None = None,
+    sinks: Value | None = None,
 ) -> tuple[Value, list[Value]]:
     """The result by heads, and the scores as scaled, as capped, with the biases, and after the softmax.
 
-    The keys that are `hidden` get no weight even from a query that sees no other, whose result is then 0.
+    The keys that are `hidden` get no weight even from a query that sees no other, whose result is then 0. `sinks` has
+    one more score for each head's softmax.
     """
     heads = query.shape[1]
     if key.shape[1] != heads:  # several query heads share each key head
@@ -66,7 +68,11 @@ def attend(
     scores = b.multiply(b.matmul(query, b.transpose(key, (0, 1, 3, 2))), factor)
     capped = b.multiply(b.map("tanh", b.divide(scores, softcap)), softcap) if softcap > 0 else scores
     biased = b.assume_shape(reduce(b.add, biases, capped), scores.shape)
-    weights = b.softmax(biased, -1)
+    if sinks is None:
+        weights = b.softmax(biased, -1)
+    else:
+        column = b.broadcast(b.reshape(sinks, (heads, 1, 1)), (*scores.shape[:3], 1))
+        weights = b.slice(b.softmax(b.concat([biased, column], 3), -1), 3, 0, scores.shape[3])
     if hidden is not None:
         weights = b.assume_shape(b.map("select", hidden, 0, weights), scores.shape)
     return b.matmul(weights, value), [scores, capped, biased, weights]

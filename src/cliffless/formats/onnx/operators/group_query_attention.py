@@ -96,7 +96,9 @@ def group_query_attention(
     # A window of 0 hides every key. A sink then takes all the weight, and the result is 0.
     if sinks is None and (smooth_softmax == 1 or local_window_size == 0):
         sinks = b.broadcast(constant(0, query.dtype), (num_heads,))
-    result, scores, weights = _attend(b, query, keys.visible, values.visible, biases, sinks, scale, softcap)
+    result, (_, _, scores, weights) = attend(
+        b, query, keys.visible, values.visible, biases, scale or None, softcap, sinks=sinks
+    )
 
     reported = weights if qk_output == _AFTER_SOFTMAX else None
     if qk_output == _BEFORE_SOFTMAX:
@@ -200,28 +202,3 @@ def _columns_at(b: Context, bias: Value, key_places: Value, span: Span) -> Value
     rows = (batch, *bias.shape[1:3])
     columns = b.map("min", key_places, b.scalar(span.total - 1))
     return b.gather_elements(b.broadcast(bias, (*rows, span.total)), b.broadcast(columns, (*rows, keys)), 3)
-
-
-def _attend(
-    b: Context,
-    query: Value,
-    key: Value,
-    value: Value,
-    biases: list[Value],
-    sinks: Value | None,
-    scale: float,
-    softcap: float,
-) -> tuple[Value, Value, Value]:
-    """The result, and the scores before and after the softmax.
-
-    A sink is one more score in each head's softmax. It becomes the bias of an extra key and value of zeros,
-    so that the fused kernel still applies.
-    """
-    keys = key.shape[2]
-    if sinks is not None:
-        key, value = (b.pad(x, (0, 0, 0, 0), (0, 0, 1, 0)) for x in (key, value))
-        biases = [b.assume_shape(bias, (*bias.shape[:3], keys)) for bias in biases]
-        biases = [b.pad(bias, (0, 0, 0, 0), (0, 0, 0, 1)) for bias in biases]
-        biases.append(b.pad(b.reshape(sinks, (1, query.shape[1], 1, 1)), (0, 0, 0, keys), (0, 0, 0, 0)))
-    result, (_, _, scores, weights) = attend(b, query, key, value, biases, scale or None, softcap)
-    return result, b.slice(scores, 3, 0, keys), b.slice(weights, 3, 0, keys)
