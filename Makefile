@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-cpus bench lint wheel clean
+.PHONY: demo test test-cpus test-cuda bench lint wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/cliffless run zoo:mobilenetv2
@@ -16,8 +16,20 @@ test: $(VENV)/installed-dev
 
 # Repeats as other x86 CPUs the tests that `make test` found to depend on the CPU. Without that run, it repeats all.
 test-cpus: $(VENV)/installed-dev
-	$(PYTEST) --host-dependent --cpu avx2 $(PYTEST_FLAGS)
-	$(PYTEST) --host-dependent --cpu avx512-vnni $(PYTEST_FLAGS)
+	$(PYTEST) --host-dependent --cpu avx2 --ignore tests/cuda $(PYTEST_FLAGS)
+	$(PYTEST) --host-dependent --cpu avx512-vnni --ignore tests/cuda $(PYTEST_FLAGS)
+
+# `make test` runs these against a stand-in for NVIDIA's driver. This needs a real GPU.
+# The sanitizer leaves out failed calls of the driver, which some tests cause on purpose.
+SANITIZER := compute-sanitizer --error-exitcode 1 --report-api-errors no --target-processes application-only
+test-cuda: export CLIFFLESS_TEST_GPU = 1
+test-cuda: $(VENV)/installed-dev
+	$(BIN)/python -c 'from cliffless.runtime.cuda.gpu import open_gpu; print(open_gpu(0).name)'
+	$(BIN)/python -m pytest tests/cuda $(PYTEST_FLAGS)
+ifneq ($(shell command -v compute-sanitizer),)
+	$(SANITIZER) --tool memcheck $(BIN)/python -m pytest tests/cuda/kernels $(PYTEST_FLAGS)
+	$(SANITIZER) --tool racecheck $(BIN)/python -m pytest tests/cuda/kernels $(PYTEST_FLAGS)
+endif
 
 # TRAINED may name a folder of the trained models that docs/performance.md lists.
 bench: $(VENV)/installed-dev

@@ -81,8 +81,8 @@ def test_an_ordinary_program_sees_what_it_sees_in_onnxruntime():
 
 
 def test_a_provider_that_we_lack_falls_back_with_a_warning():
-    with pytest.warns(UserWarning, match="no CUDAExecutionProvider") as caught:
-        session = cliffless.InferenceSession(PAIR, providers=[("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
+    with pytest.warns(UserWarning, match="no ROCMExecutionProvider") as caught:
+        session = cliffless.InferenceSession(PAIR, providers=[("ROCMExecutionProvider", {}), "CPUExecutionProvider"])
     assert caught[0].filename == __file__
     assert session.get_providers() == ["CPUExecutionProvider"]
 
@@ -96,8 +96,8 @@ def test_wrong_bindings_are_named():
         session.run_with_iobinding(binding)
     with pytest.raises(cliffless.InputError, match="no output 'total'"):
         binding.bind_output("total")
-    with pytest.raises(cliffless.UnsupportedError, match="'cuda'"):
-        binding.bind_output("sum", "cuda")
+    with pytest.raises(cliffless.UnsupportedError, match="'dml'"):
+        binding.bind_output("sum", "dml")
     binding.bind_ortvalue_output("sum", cliffless.OrtValue.ortvalue_from_numpy(noise(3)))
     with pytest.raises(cliffless.InputError, match=r"'sum' is float32 of shape \[2\], but is bound to.*\[3\]"):
         session.run_with_iobinding(binding)

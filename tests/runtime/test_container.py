@@ -100,11 +100,11 @@ def test_a_cpu_without_the_instructions_refuses_the_file(program, tmp_path, monk
         open_as(tmp_path, content(other))
 
 
-@pytest.mark.parametrize(("device", "made_for"), [("cuda", "linux"), ("cpu", "windows")])
+@pytest.mark.parametrize(("device", "made_for"), [("metal", "linux"), ("cpu", "windows")])
 def test_a_program_for_another_device_or_system_is_refused_naming_both(program, tmp_path, device, made_for):
     other = program._replace(device=device, system=made_for)
     assert container.from_bytes(content(other), "file") == other
-    with pytest.raises(UnsupportedError, match=f"'{device}' on '{made_for}', and this cliffless runs 'cpu' on 'linux'"):
+    with pytest.raises(UnsupportedError, match=f"'{device}' on '{made_for}', and .* 'cpu' and 'cuda' on 'linux'"):
         open_as(tmp_path, content(other))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cliffless.cli import compiling as flags
-from cliffless.cli.options import Model
+from cliffless.cli.options import GpuPrecision, Model
 from cliffless.cli.printing import byte_count, say
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.measure.inputs.models import resolve_model
@@ -48,17 +48,19 @@ def compile_ahead(
     ] = None,
     dump_passes: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the graph after each pass.")] = None,
     cc: Annotated[str | None, typer.Option(metavar="COMMAND", help="The C compiler that links a library.")] = None,
+    precision: GpuPrecision = None,
     hints: flags.Hints = None,
     disabled: flags.Disabled = None,
 ) -> None:
     """Compile a model ahead of time, keeping its free sizes, or show a stage of the compiler."""
     from cliffless.compiler import listings
     from cliffless.cpu import library
-    from cliffless.cpu.targets import find_target
     from cliffless.session import compiling
 
     _check_options(output, emit, step, cc, dump_passes)
-    chosen, settings = find_target(target), flags.settings(hints, disabled)
+    chosen, settings = flags.for_target(target, precision, flags.settings(hints, disabled))
+    if settings.gpu and emit not in (Stage.CLIFF, Stage.GRAPH):
+        raise UnsupportedError(f"--emit {emit.value} is for CPUs; for a GPU emit cliff or graph")
     linker = library.find_c_compiler(cc, chosen) if emit == Stage.LIBRARY else []
     source = Source.of(resolve_model(model))
     if output and output.exists() and output.samefile(source.name):
@@ -82,7 +84,7 @@ def compile_ahead(
         else:
             say(*content.decode().expandtabs().splitlines())
     for file in written:
-        say(f"wrote {file} for {chosen.name}, {byte_count(file.stat().st_size)}")
+        say(f"wrote {file} for {compilation.program.target['name']}, {byte_count(file.stat().st_size)}")
 
 
 def _check_options(output: Path | None, emit: Stage, step: int | None, cc: str | None, dump: Path | None) -> None:

@@ -1,16 +1,23 @@
 """What `explain` and `compile` share: the options that change a compiled program."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cliffless.cli.options import Precision
+from cliffless.errors import InputError
 from cliffless.measure.inputs.feeds import parse_shape
 from cliffless.session.options import SessionOptions, Settings
+
+if TYPE_CHECKING:
+    from cliffless.codegen.targets import Target
 
 TargetName = Annotated[
     str,
     typer.Option(
-        "--target", metavar="TARGET", help="host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64-linux or aarch64-linux:CPU."
+        "--target",
+        metavar="TARGET",
+        help="host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64-linux, aarch64-linux:CPU, or a GPU as in cuda:sm_90.",
     ),
 ]
 Hints = Annotated[
@@ -27,3 +34,18 @@ def settings(hints: list[str] | None, disabled: list[str] | None) -> Settings:
     options.shape_hint = {name or "": shape for name, shape in map(parse_shape, hints or [])}
     options.disabled_algorithms = disabled or []
     return Settings.of(options)
+
+
+def for_target(text: str, precision: Precision | None, chosen: Settings) -> tuple["Target", Settings]:
+    """The CPU to compile for, and the settings with the target's GPU, if it has one."""
+    from cliffless.cpu.targets import find_target
+
+    if text.lower().partition(":")[0] != "cuda":
+        if precision:
+            raise InputError("--precision applies to a GPU; give one, as in --target cuda:sm_90")
+        return find_target(text), chosen
+    from cliffless.cuda.targets import parse_target
+
+    architecture, host = parse_target(text)
+    stored, use_tf32 = Precision.as_options(precision)
+    return host, chosen._replace(gpu=architecture.name, precision=stored, use_tf32=use_tf32)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from cliffless.cli import compiling as flags
-from cliffless.cli.options import Axes, Inputs, Model, Shapes
+from cliffless.cli.options import Axes, GpuPrecision, Inputs, Model, Shapes
 from cliffless.cli.printing import byte_count, counted, say, shape_text
 from cliffless.cli.step_listing import program_lines
 from cliffless.measure.inputs import feeds
@@ -37,6 +37,7 @@ def explain(
     ] = 0,
     every_row: Annotated[bool, typer.Option("--all", help="List repeated steps, inputs and outputs singly.")] = False,
     target: flags.TargetName = "host",
+    precision: GpuPrecision = None,
     hints: flags.Hints = None,
     disabled: flags.Disabled = None,
 ) -> None:
@@ -47,14 +48,12 @@ def explain(
         say(*program_lines(model, loading.read_compiled(source), {}, every_row))
         say("For the alternatives taken and the arena's size, explain the model that this file was compiled from.")
         return
-    from cliffless.cpu.targets import find_target
     from cliffless.session import compiling
 
     request = _Request(shapes or [], inputs or [], axes or [], usual_shapes(model))
     if request.is_given and (declared := read_inputs(file)):
         request.feeds(declared)  # so that a mistake in the options is reported before the compile
-    chosen = find_target(target)
-    settings = flags.settings(hints, disabled)
+    chosen, settings = flags.for_target(target, precision, flags.settings(hints, disabled))
     variant = loading.NO_VARIANT
     while isinstance(found := compiling.read(source, settings, variant), loading.Need):
         say(f"{model} is compiled once for each variant that a call brings: {found.reason}.")

@@ -3,11 +3,25 @@
 `cliffless.measure.inputs` resolves a `Model`, and turns `Shapes`, `Axes` and `Inputs` into arrays.
 """
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+
+class Precision(StrEnum):
+    FLOAT32 = "float32"
+    TF32 = "tf32"
+    FLOAT16 = "float16"
+
+    @staticmethod
+    def as_options(choice: "Precision | None") -> tuple[str, bool]:
+        """`SessionOptions.precision`, and the provider's `use_tf32`."""
+        return "float16" if choice == Precision.FLOAT16 else "float32", choice != Precision.FLOAT32
+
+
+GpuPrecision = Annotated[Precision | None, typer.Option(help="What a GPU's products multiply. The default is tf32.")]
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, zoo:NAME or conv:DESCRIPTOR.", show_default=False)
 ]

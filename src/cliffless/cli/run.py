@@ -1,6 +1,7 @@
 """`cliffless run`."""
 
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +12,9 @@ import typer
 from cliffless.cli import pictures
 from cliffless.cli.classes import top_classes
 from cliffless.cli.labels import Labels, read_labels
-from cliffless.cli.options import Axes, Inputs, Model, Shapes
+from cliffless.cli.options import Axes, GpuPrecision, Inputs, Model, Precision, Shapes
 from cliffless.cli.printing import say, shape_text
-from cliffless.errors import InputError
+from cliffless.errors import InputError, UnsupportedError
 from cliffless.escaping import printable
 from cliffless.measure.inputs import feeds
 from cliffless.measure.inputs.files import write_arrays
@@ -23,6 +24,7 @@ from cliffless.measure.inputs.models import resolve_model, usual_shapes
 from cliffless.measure.inputs.specs import Array, Feed, InputSpec
 from cliffless.session.inference import InferenceSession
 from cliffless.session.options import SessionOptions
+from cliffless.session.providers import CUDA_PROVIDER, FallbackWarning, Providers
 
 _PICTURES = "Pictures, given as --input"
 
@@ -33,6 +35,8 @@ def run(
     axes: Axes = None,
     inputs: Inputs = None,
     threads: Annotated[int, typer.Option(min=0, metavar="N", help="The most threads to use. 0 takes every core.")] = 0,
+    device: Annotated[str, typer.Option(metavar="cpu|cuda[:N]", help="Where to run: the CPU, or a GPU.")] = "cpu",
+    precision: GpuPrecision = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")] = None,
     every_row: Annotated[bool, typer.Option("--all", help="Give numbered inputs and outputs a line each.")] = False,
     labels: Annotated[
@@ -58,6 +62,8 @@ def run(
     """Run a model once, on files, a picture or seeded noise, and summarise its outputs."""
     options = SessionOptions()
     options.intra_op_num_threads = threads
+    options.precision, use_tf32 = Precision.as_options(precision)
+    providers = _providers(device, precision, use_tf32)
     class_names = read_labels(labels) if labels else None
     file = resolve_model(model)
     recipe = pictures.Recipe(layout, mean, std, bgr)
@@ -69,7 +75,7 @@ def run(
     declared = read_inputs(file)
     turns = turns_for(declared) if declared else None
     began = time.perf_counter()
-    session = InferenceSession(file, options)
+    session = _open(file, options, providers)
     say(f"loaded {model} in {(time.perf_counter() - began) * 1e3:,.0f} ms")
     turns = turns or turns_for(feeds.session_inputs(session.get_inputs()))
     saved: dict[str, Any] = {}
@@ -91,6 +97,27 @@ def run(
     if output:
         _save(output, saved)
         say(f"wrote {output}")
+
+
+def _providers(device: str, precision: Precision | None, use_tf32: bool) -> Providers:
+    kind, _, number = device.partition(":")
+    if kind == "cuda" and (number.isdecimal() or device == kind):
+        return [(CUDA_PROVIDER, {"device_id": number or 0, "use_tf32": use_tf32})]
+    if device != "cpu":
+        raise InputError(f"--device must be cpu, cuda, or cuda and a GPU's number as in cuda:1; got {device!r}")
+    if precision:
+        raise InputError("--precision applies to a GPU; give --device cuda")
+    return None
+
+
+def _open(file: Path, options: SessionOptions, providers: Providers) -> InferenceSession:
+    """A GPU that was asked for is required: a summary of a run on the CPU would mislead."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", FallbackWarning)
+        try:
+            return InferenceSession(file, options, providers)
+        except FallbackWarning as warning:
+            raise UnsupportedError(f"--device cuda: {warning.args[0]}") from None
 
 
 def _make_turns(

@@ -1,18 +1,21 @@
 """The module-level functions that programs written for onnxruntime call."""
 
-from cliffless.session.providers import CPU_PROVIDER
+from cliffless.session.providers import CPU_PROVIDER, CUDA_PROVIDER
 
 
 def get_available_providers() -> list[str]:
-    return [CPU_PROVIDER]
+    """CUDA is listed where NVIDIA's driver is installed. The driver is not started, so the process may still fork."""
+    from cliffless.runtime.cuda.api import is_installed
+
+    return get_all_providers() if is_installed() else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
-    return [CPU_PROVIDER]
+    return [CUDA_PROVIDER, CPU_PROVIDER]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if CUDA_PROVIDER in get_available_providers() else "CPU"
 
 
 def set_default_logger_severity(severity: int) -> None:
@@ -32,4 +35,4 @@ def enable_telemetry_events() -> None:
 
 
 def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
-    """Has no effect: cliffless loads no GPU libraries."""
+    """Has no effect: cliffless needs no library but NVIDIA's driver."""

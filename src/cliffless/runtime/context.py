@@ -43,7 +43,7 @@ def _new_output(program: Program, array: Json) -> tuple[int, Callable[[memoryvie
     return array["index"], read_shape, np.dtype(program.outputs[array["index"]]["dtype"]), array["register"]
 
 
-def _as_tuple(shape: int | tuple[int, ...]) -> tuple[int, ...]:
+def as_tuple(shape: int | tuple[int, ...]) -> tuple[int, ...]:
     """The reader of a vector's shape gives a bare number."""
     return shape if isinstance(shape, tuple) else (shape,)
 
@@ -105,7 +105,7 @@ class Context:
                 if status in self._new_outputs:
                     for index, read_shape, dtype, register in self._new_outputs[status]:
                         shape = read_shape(registers)
-                        if into and index in into and into[index].shape == _as_tuple(shape):
+                        if into and index in into and into[index].shape == as_tuple(shape):
                             array = into[index]
                         else:
                             try:

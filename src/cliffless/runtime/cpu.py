@@ -138,14 +138,14 @@ def host_features() -> tuple[str, ...]:
     return tuple(name for name in useful.get(host_target_name(), ()) if _FEATURE_FLAGS[name] in cpu_flags())
 
 
-def require_target(target: Json, name: str) -> None:
-    """Refuses code that this CPU would trap on."""
+def require_target(target: Json, name: str, prefix: str = "") -> None:
+    """Refuses code that this CPU would trap on. `prefix` is the GPU's part of the target's name."""
     host = host_target_name()
     needed = required_flags(target)
     if missing := sorted(needed - cpu_flags()):
         raise UnsupportedError(
             f"{name} was compiled for {target['name']}, and this CPU lacks {', '.join(missing)}."
-            f" Compile the model again with --target {host}"
+            f" Compile the model again with --target {prefix}{host}"
         )
 
 

@@ -1,6 +1,6 @@
 """Where a program's kernels run, and where its weights and arenas lie.
 
-A call's inputs and outputs are always the host's arrays. A program for another device moves them by steps of its own.
+A GPU is one too, but a call on it does more: see `runtime.cuda`.
 """
 
 from __future__ import annotations
@@ -16,6 +16,10 @@ from cliffless.runtime.cpu import require_target
 from cliffless.runtime.native import address_of, borrow
 from cliffless.runtime.program import Array, Program
 from cliffless.runtime.systems import system
+
+
+class NoGpuError(UnsupportedError):
+    """There is no GPU that this process can use, or compile for. A session then falls back to the CPU."""
 
 
 class Memory(NamedTuple):
@@ -86,9 +90,15 @@ DEVICES: dict[str, Callable[[], Device]] = {"cpu": Cpu}  # by the name that a pr
 
 def require_runnable(program: Program, name: str) -> None:
     """Refuses a stored program that was compiled for another system, device or CPU."""
-    if program.system != system.NAME or program.device not in DEVICES:
+    known = [*DEVICES, "cuda"]
+    if program.system != system.NAME or program.device not in known:
         raise UnsupportedError(
             f"{name} was compiled for the device {program.device!r} on {program.system!r}, and this cliffless runs"
-            f" {' and '.join(map(repr, DEVICES))} on {system.NAME!r}. Compile the model again with --target host"
+            f" {' and '.join(map(repr, known))} on {system.NAME!r}. Compile the model again with --target host"
         )
-    require_target(program.target, name)
+    if program.device == "cuda":
+        from cliffless.runtime.cuda.gpu import require_gpu
+
+        require_gpu(program, name)
+    else:
+        require_target(program.target, name)

@@ -12,7 +12,7 @@ import numpy as np
 from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi, host
 from cliffless.runtime.context import Context, Span, Stop
-from cliffless.runtime.device import DEVICES
+from cliffless.runtime.device import DEVICES, Device
 from cliffless.runtime.memory import CALLS_IN_PERIOD, KEPT_BYTES, MOST_PREPARED_BYTES, memory_limit
 from cliffless.runtime.native import LoadedImage, address_of, check_array_layout
 from cliffless.runtime.pool import shared_pool
@@ -31,11 +31,11 @@ class Trace(NamedTuple):
 class Executor:
     """Any number of threads may call `run` at once. Dropping it frees its code, weights and arenas."""
 
-    def __init__(self, program: Program, threads: int = 0, limit: int | None = None):
+    def __init__(self, program: Program, threads: int = 0, limit: int | None = None, device: Device | None = None):
         """`threads` is capped by the pool's size, and 0 takes all of it. `limit` replaces the memory limit."""
         check_array_layout()
         self.program = program
-        self._device = DEVICES[program.device]()
+        self._device = device or DEVICES[program.device]()
         self._weights = self._device.copy_in(np.frombuffer(program.weights, np.uint8))
         self._host_steps = {
             status: host.Step(event["function"], event["attributes"])

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from cliffless.codegen.targets import Target
+from cliffless.compiler.backend import Backend
 from cliffless.compiler.compilation import Compilation
 from cliffless.compiler.pipeline import compile_model
 from cliffless.cpu.backend import CpuBackend
@@ -29,6 +30,10 @@ _QUIET_SECONDS = 1.5
 def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> Model | Need:
     if source.is_compiled:
         raise InputError(f"{source.name} is already compiled; give the model that it was made from")
+    if settings.gpu:
+        from cliffless.cuda.backend import require_compiler
+
+        require_compiler(settings.gpu)
     data = source.read()
     if data.startswith(MAGIC):
         raise ModelError(
@@ -71,6 +76,15 @@ def external_digests(model: Model) -> dict[str, str]:
     return digests if isinstance(digests, dict) else {}
 
 
+def _backend(model: Model, settings: Settings, target: Target) -> Backend:
+    cpu = CpuBackend(target, frozenset(settings.disabled))
+    if not settings.gpu:
+        return cpu
+    from cliffless.cuda.backend import CudaBackend
+
+    return CudaBackend.for_model(model.graph, cpu, settings.gpu, settings.precision, use_tf32=settings.use_tf32)
+
+
 def compile_with_progress(
     model: Model,
     settings: Settings,
@@ -89,7 +103,7 @@ def compile_with_progress(
             line = f"cliffless: compiling {os.path.basename(source.name)[:40]}, {done} of {total} kernels"
             print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
 
-    backend = CpuBackend(target or host_target(), frozenset(settings.disabled))
+    backend = _backend(model, settings, target or host_target())
     try:
         return compile_model(model, backend, show if on_terminal else None, dump)
     except CliffError as error:

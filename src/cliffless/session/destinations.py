@@ -29,7 +29,7 @@ def _suits(buffer: Array, port: Json) -> bool:
     return flags.c_contiguous and flags.aligned and buffer.dtype == port["dtype"] and "codec" not in port["details"]
 
 
-def _refuse_overlaps(extents: Mapping[int, Extent], outputs: Sequence[Json]) -> None:
+def refuse_overlaps(extents: Mapping[int, Extent], outputs: Sequence[Json]) -> None:
     for lower, higher in itertools.pairwise(sorted(extents, key=extents.__getitem__)):
         if extents[lower][1] > extents[higher][0]:
             names = " and ".join(repr(outputs[index]["name"]) for index in (lower, higher))
@@ -39,7 +39,7 @@ def _refuse_overlaps(extents: Mapping[int, Extent], outputs: Sequence[Json]) -> 
 def written_directly(bound: Bound, outputs: Sequence[Json], inputs: Sequence[Array]) -> Bound:
     """The buffers that overlap no input, or only the one that their output updates in place."""
     extents = {index: _extent(buffer) for index, buffer in bound.items() if buffer.size}
-    _refuse_overlaps(extents, outputs)
+    refuse_overlaps(extents, outputs)
     read = [_extent(array) for array in inputs if array.size]
     starts = sorted(start for start, _ in read)
     ends = sorted(end for _, end in read)

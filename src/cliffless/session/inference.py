@@ -6,7 +6,6 @@ import copy
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from cliffless.errors import CliffError, InputError, ModelError
@@ -14,24 +13,17 @@ from cliffless.runtime import container
 from cliffless.runtime.cache import Cache
 from cliffless.runtime.context import check_not_stopped
 from cliffless.runtime.cpu import host_target_name
-from cliffless.runtime.device import require_runnable
 from cliffless.runtime.program import Array, Json
-from cliffless.session import loading
 from cliffless.session.binding import IOBinding
-from cliffless.session.options import RunOptions, SessionOptions, Settings, asks_for_shrinkage, thread_count
-from cliffless.session.providers import CPU_PROVIDER, ProviderOptions, Providers, check_providers
-from cliffless.session.runners import Overrides, Runner, Variants, make_runner
+from cliffless.session.opening import open_session
+from cliffless.session.options import RunOptions, SessionOptions, asks_for_shrinkage
+from cliffless.session.providers import CudaOptions, ProviderOptions, Providers, choose_provider, describe
+from cliffless.session.runners import Overrides, Runner, Variants
 from cliffless.session.source import ModelArgument, Source
 from cliffless.session.values import ModelMetadata, NodeArg, OrtValue
 
 if TYPE_CHECKING:
     from cliffless.session.profiling import Profile
-
-
-def _open_runner(
-    source: Source, settings: Settings, cache: Cache, threads: int, overridden: tuple[str, ...]
-) -> Runner | Variants:
-    return make_runner(partial(loading.load, source, settings._replace(overridden=overridden), cache), threads)
 
 
 class InferenceSession:
@@ -53,24 +45,20 @@ class InferenceSession:
         if sess_options is not None and not isinstance(sess_options, SessionOptions):
             kind = type(sess_options)
             raise InputError(f"sess_options must be cliffless.SessionOptions, got {kind.__module__}.{kind.__name__}")
-        check_providers(providers, provider_options)
+        cuda = choose_provider(providers, provider_options)
         host_target_name()
         options = copy.copy(sess_options) or SessionOptions()
-        self.__open(Source.of(path_or_bytes, cache=Cache(enabled=options.enable_cache)), options)
+        self.__open(Source.of(path_or_bytes, cache=Cache(enabled=options.enable_cache)), options, cuda)
 
     # Private names are mangled, since programs subclass this and add names of their own.
-    def __open(self, source: Source, options: SessionOptions, compiled: bytes | None = None) -> None:
-        threads = thread_count(options)
-        open_runner = partial(_open_runner, source, Settings.of(options), Cache(enabled=options.enable_cache), threads)
-        if compiled is None:
-            runner = open_runner(())
-            if isinstance(runner, Variants):
-                source.data = source.read()  # later calls compile, and the file may be gone by then
-        else:
-            program = container.from_bytes(compiled, source.name)
-            require_runnable(program, source.name)
-            runner = Runner(program, threads)
+    def __open(
+        self, source: Source, options: SessionOptions, cuda: CudaOptions | None, compiled: bytes | None = None
+    ) -> None:
+        runner, open_runner, self.__cuda = open_session(source, options, cuda, compiled)
+        if isinstance(runner, Variants):
+            source.data = source.read()  # later calls compile, and the file may be gone by then
         self.__source, self.__options = source, options
+        self.__kind = "gpu" if self.__cuda else "cpu"
         self._model_path = source.path  # private in onnxruntime too, but libraries built on it read this
         self.__runner: Runner | Variants | None = runner
         self.__inputs, self.__outputs, self.__metadata = runner.inputs, runner.outputs, runner.metadata
@@ -113,7 +101,9 @@ class InferenceSession:
         try:
             results = runner.run(input_feed, self.__profile, run_options, bound)
         finally:
-            if not self.__options.enable_cpu_mem_arena or (run_options and asks_for_shrinkage(run_options)):
+            if not self.__options.enable_cpu_mem_arena or (
+                run_options and asks_for_shrinkage(run_options, self.__kind)
+            ):
                 self.__release_memory()
         return list(map(results.__getitem__, positions)) if positions else results
 
@@ -156,20 +146,22 @@ class InferenceSession:
         return copy.copy(self.__options)
 
     def get_providers(self) -> list[str]:
-        return [CPU_PROVIDER]
+        return list(describe(self.__cuda))
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU_PROVIDER: {}}
+        return describe(self.__cuda)
 
     def set_providers(self, providers: Providers = None, provider_options: ProviderOptions = None) -> None:
-        """Warns of each provider that is not the CPU's, and changes nothing."""
-        check_providers(providers, provider_options)
+        """Opens the model again, if these providers put it elsewhere."""
+        if (cuda := choose_provider(providers, provider_options)) != self.__cuda:
+            self.__running()
+            self.__open(self.__source, self.__options, cuda)
 
     def disable_fallback(self) -> None:
-        """Has no effect, since there is one provider."""
+        """Has no effect: a call that fails on a GPU is never tried again on the CPU."""
 
     def enable_fallback(self) -> None:
-        """Has no effect, since there is one provider."""
+        """Has no effect, as `disable_fallback` has none."""
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -220,10 +212,10 @@ class InferenceSession:
             if source.data is None:
                 compiled = b"".join(container.encode(runner.executor.program))
         added = {name: value for name, value in vars(self).items() if not name.startswith("_InferenceSession__")}
-        return {"source": source, "options": self.__options, "compiled": compiled, "added": added}
+        return {"source": source, "options": self.__options, "cuda": self.__cuda, "compiled": compiled, "added": added}
 
     def __setstate__(self, state: Json) -> None:
-        self.__open(state["source"], state["options"], state["compiled"])
+        self.__open(state["source"], state["options"], state.get("cuda"), state["compiled"])
         if isinstance(self.__runner, Runner):
             self.__source.forget_if_on_disk()
         vars(self).update(state["added"])

@@ -55,7 +55,7 @@ def _open_compiled(source: Source, settings: Settings) -> Program:
             f"input {settings.overridden[0]!r} cannot be fed, since its default is compiled into {source.name}."
             " Open the ONNX model instead, or remove that initializer from it and compile it again"
         )
-    program = read_compiled(source)
+    program = read_compiled(source)._replace(device_id=settings.device_id)
     require_runnable(program, source.name)
     missing = set(settings.extra_outputs) - {port["name"] for port in program.outputs}
     if missing or settings.disabled:
@@ -67,6 +67,11 @@ def _open_compiled(source: Source, settings: Settings) -> Program:
 def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO_VARIANT) -> Program | Need:
     if source.is_compiled:
         return _open_compiled(source, settings)
+    found = _find(source, settings._replace(device_id=0), cache, variant)  # GPUs of one kind share a program
+    return found._replace(device_id=settings.device_id) if isinstance(found, Program) else found
+
+
+def _find(source: Source, settings: Settings, cache: Cache, variant: Variant) -> Program | Need:
     values = {name: [array.dtype.str, array.shape, array.tobytes().hex()] for name, array in variant.values.items()}
     key = make_key(source.digest, settings, values, variant.shapes, variant.least_shapes)
     if found := _look_up(key, source, cache):

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from cliffless.errors import InputError, UnsupportedError
 
+PRECISIONS = ("float32", "float16")
+
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -36,6 +38,7 @@ class SessionOptions:
     - `extra_outputs`: names of inner values to return after the model's outputs.
     - `shape_hint`: the usual shape of the input, or a dict of them by name. It tunes, and restricts nothing.
     - `disabled_algorithms`: names of algorithms not to use, such as "winograd".
+    - `precision`: "float32", or "float16" to let a GPU store halves. A CPU computes in float32 either way.
     - `enable_cache`: whether to use the disk cache.
     - `enable_cpu_mem_arena`: whether to keep a call's working memory for later calls.
     - `enable_profiling`, `profile_file_prefix`: see `InferenceSession.end_profiling`.
@@ -61,6 +64,7 @@ class SessionOptions:
         "log_verbosity_level",
         "logid",
         "optimized_model_filepath",
+        "precision",
         "profile_file_prefix",
         "shape_hint",
         "use_deterministic_compute",
@@ -72,6 +76,7 @@ class SessionOptions:
         self.extra_outputs: Sequence[str] = []
         self.shape_hint: Mapping[str, Sequence[int]] | Sequence[int] | None = None
         self.disabled_algorithms: Iterable[str] = []
+        self.precision = "float32"
         self.enable_cache = True
         self.enable_cpu_mem_arena = True
         self.enable_profiling = False
@@ -131,10 +136,10 @@ class RunOptions:
         return self._entries[key]
 
 
-def asks_for_shrinkage(options: RunOptions) -> bool:
-    """Whether the CPU is among the devices, as in "cpu:0;gpu:0", whose arenas are to be given back after the call."""
+def asks_for_shrinkage(options: RunOptions, kind: str) -> bool:
+    """Whether this kind is among the devices, as in "cpu:0;gpu:0", whose arenas are to be given back after the call."""
     devices = options._entries.get("memory.enable_memory_arena_shrinkage")
-    return bool(devices) and any(device.partition(":")[0].strip() == "cpu" for device in str(devices).split(";"))
+    return bool(devices) and any(device.partition(":")[0].strip() == kind for device in str(devices).split(";"))
 
 
 class Settings(NamedTuple):
@@ -145,6 +150,10 @@ class Settings(NamedTuple):
     disabled: tuple[str, ...]
     subgraph: int = 0  # of a TFLite file
     overridden: tuple[str, ...] = ()  # inputs that are fed, though they have a default
+    precision: str = "float32"
+    gpu: str = ""  # such as "sm_90", for a program that runs on one
+    use_tf32: bool = True
+    device_id: int = 0  # which GPU loads the program
 
     @classmethod
     def of(cls, options: SessionOptions) -> Settings:
@@ -172,6 +181,12 @@ def _hinted_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if not all(0 < size < 2**31 for size in sizes):
         raise InputError(f"SessionOptions.shape_hint needs positive sizes, as in (1, 3, 640, 640); got {shape!r}")
     return sizes
+
+
+def precision_of(options: SessionOptions) -> str:
+    if not isinstance(options.precision, str) or options.precision not in PRECISIONS:
+        raise InputError(f"SessionOptions.precision must be one of {', '.join(PRECISIONS)}; got {options.precision!r}")
+    return options.precision
 
 
 def thread_count(options: SessionOptions) -> int:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from cliffless.errors import InputError
 from cliffless.runtime.context import Stop
 from cliffless.runtime.executor import Executor, Trace
-from cliffless.runtime.program import Array, Json
+from cliffless.runtime.program import Array, Json, Program
+from cliffless.session.providers import CPU_PROVIDER, CUDA_PROVIDER
 
 _MOST_EVENTS = 1_000_000  # as in onnxruntime: later calls go unrecorded
 
@@ -21,8 +22,16 @@ class _Call(NamedTuple):
     thread: int
     start: int
     end: int
-    steps: list[Json]
+    program: Program
     trace: Trace
+
+
+def _provider(program: Program, step: Json) -> str:
+    if program.device != "cuda":
+        return CPU_PROVIDER
+    from cliffless.runtime.cuda.layout import is_cubin
+
+    return CUDA_PROVIDER if is_cubin(program.image, step["symbol"]) else CPU_PROVIDER
 
 
 class Profile:
@@ -44,7 +53,7 @@ class Profile:
             return executor.run(inputs, objects, stop, None, into)
         trace, start = Trace([], []), time.monotonic_ns()
         results = executor.run(inputs, objects, stop, trace, into)
-        self._calls.append(_Call(get_native_id(), start, time.monotonic_ns(), executor.program.steps, trace))
+        self._calls.append(_Call(get_native_id(), start, time.monotonic_ns(), executor.program, trace))
         self._events += len(trace.spans) + 1
         return results
 
@@ -55,11 +64,11 @@ class Profile:
 
     def _call_events(self, call: _Call) -> Iterator[Json]:
         for index, start, end in call.trace.spans:
-            step = call.steps[index]
+            step = call.program.steps[index]
             name, operator = step["nodes"][0] if step["nodes"] else (step["kernel"], step["kernel"])
             arguments = {
                 "op_name": operator,
-                "provider": "CPUExecutionProvider",
+                "provider": _provider(call.program, step),
                 "step": index,
                 "nodes": [node for node, _ in step["nodes"]],
                 "kernel": step["kernel"],

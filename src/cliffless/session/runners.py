@@ -29,8 +29,10 @@ _HIGHEST_BOUND = 1024
 
 
 class Runner:
+    _executor_type: Callable[[Program, int], Executor] = Executor
+
     def __init__(self, program: Program, threads: int):
-        self.executor = Executor(program, threads)
+        self.executor = self._executor_type(program, threads)
         self.inputs, self.outputs, self.metadata = program.inputs, program.outputs, program.metadata
         self._checks = [self._quick_check(port) for port in program.inputs]
         self._coded = [(i, port["details"]) for i, port in enumerate(program.outputs) if "codec" in port["details"]]
@@ -75,7 +77,7 @@ class Runner:
             ready = False
         if not ready:
             arrays = self._convert(feed, objects)
-        into = bound and written_directly(bound, self.outputs, arrays)
+        into = bound and self._written_directly(bound, arrays)
         if profile is None:
             results = self.executor.run(arrays, objects, stop, None, into)
         else:
@@ -87,13 +89,28 @@ class Runner:
     def release_memory(self) -> None:
         self.executor.release_memory()
 
+    def _as_input(self, port: Json, value: Any, objects: list[Any]) -> Any:
+        return as_array(port, value, objects)
+
+    def _written_directly(self, bound: Bound, inputs: list[Any]) -> Bound:
+        on_host = {index: buffer for index, buffer in bound.items() if isinstance(buffer, np.ndarray)}
+        return written_directly(on_host, self.outputs, inputs)
+
     def _convert(self, feed: Feed, objects: list[Any]) -> list[Array]:
         check_names(self.inputs, feed)
-        arrays = [as_array(port, feed.get(port["name"]), objects) for port in self.inputs]
+        arrays = [self._as_input(port, feed.get(port["name"]), objects) for port in self.inputs]
         arrays = list(map(with_checked_shape, self.inputs, arrays))
         for index, positions in self._vocabularies:
             arrays[index] = positions(arrays[index])
         return arrays
+
+
+def runner_for(program: Program, threads: int) -> Runner:
+    if program.device != "cuda":
+        return Runner(program, threads)
+    from cliffless.session.gpu import GpuRunner
+
+    return GpuRunner(program, threads)
 
 
 def narrow(variant: Variant, need: Need, ports: list[Json], feed: Feed) -> Variant:
@@ -193,4 +210,4 @@ def make_runner(
     found = load(variant)
     if isinstance(found, Need):
         return Variants(found, load, threads, variant, inputs or found.inputs)
-    return Runner(found, threads)
+    return runner_for(found, threads)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.runtime.program import Array, Json
 
+if TYPE_CHECKING:
+    from cliffless.session.gpu import GpuValue
+
+_DLPACK_CUDA = 2
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 _ONNX_NAMES = {numpy: onnx for onnx, numpy in _NUMPY_NAMES.items()}
 # TensorProto's numbers, which onnxruntime takes wherever it takes a NumPy type.
@@ -31,9 +35,17 @@ def numpy_type(element: Any) -> np.dtype[Any]:
     return dtype
 
 
-def require_cpu(device_type: str) -> None:
-    if device_type != "cpu":
-        raise UnsupportedError(f"cliffless runs on the CPU, so the device must be 'cpu'; got {device_type!r}")
+def is_gpu(device_type: str) -> bool:
+    if device_type not in ("cpu", "cuda", "gpu"):
+        raise UnsupportedError(f"the device must be 'cpu' or 'cuda', got {device_type!r}")
+    return device_type != "cpu"
+
+
+def gpu_values() -> type[GpuValue]:
+    """Imported on first use, so that programs on the CPU never load it."""
+    from cliffless.session.gpu import GpuValue
+
+    return GpuValue
 
 
 class NodeArg:
@@ -63,7 +75,7 @@ class ModelMetadata:
 
 
 class OrtValue:
-    """A NumPy array under onnxruntime's name for it. It shares the array's memory."""
+    """A NumPy array under onnxruntime's name for it. It shares the array's memory, unless it is made on a GPU."""
 
     def __init__(self, value: Any):
         self._value = value
@@ -72,17 +84,28 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        require_cpu(device_type)
         if not isinstance(numpy_obj, np.ndarray):
             raise InputError(f"expected a NumPy array, got {type(numpy_obj).__name__}")
-        return cls(np.asarray(numpy_obj, order="C"))
+        array = np.asarray(numpy_obj, order="C")
+        return gpu_values().holding(array, device_id) if is_gpu(device_type) else cls(array)
 
     @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
-        require_cpu(device_type)
-        return cls(np.zeros(shape, numpy_type(element_type)))
+        return cls.ortvalue_from_numpy(np.zeros(shape, numpy_type(element_type)), device_type, device_id)
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> OrtValue:
+        """Shares the memory of a contiguous tensor of NumPy, PyTorch or CuPy, on the CPU or a GPU."""
+        if not hasattr(data, "__dlpack_device__"):
+            raise InputError(f"expected a tensor that has __dlpack__, got {type(data).__name__}")
+        if data.__dlpack_device__()[0] == _DLPACK_CUDA:
+            return gpu_values().sharing(data)
+        array = np.from_dlpack(data)
+        if not array.flags.c_contiguous:
+            raise InputError("a tensor must be contiguous to be shared; make a contiguous copy")
+        return OrtValue(array)
 
     def numpy(self) -> Any:
         return self._value

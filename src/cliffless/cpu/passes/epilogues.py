@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from cliffless.graph import formula as formulas
 from cliffless.graph import primitives as p
 from cliffless.graph.model import Graph, Node, Value
@@ -16,7 +18,16 @@ def _fits_a_matrix(operand: Value, result: Value) -> bool:
     return (pixels == result.shape[:-1] or set(pixels) <= {1}) and channels in (1, result.shape[-1])
 
 
+def _takes(head: Node, following: Node) -> bool:
+    return isinstance(head.primitive, HEADS) and all(_fits_a_matrix(x, following.output) for x in following.inputs)
+
+
 def fuse_epilogues(graph: Graph) -> Graph:
+    return fuse_where(graph, _takes)
+
+
+def fuse_where(graph: Graph, takes: Callable[[Node, Node], bool]) -> Graph:
+    """`takes` says whether a node's kernel can apply the map that follows it."""
     order = {value: position for position, node in enumerate(graph.nodes) for value in node.outputs}
 
     def fuse(builder: Rewriter, node: Node) -> Value | None:
@@ -26,9 +37,9 @@ def fuse_epilogues(graph: Graph) -> Graph:
             head
             for value in node.inputs
             if builder.reads[value] == 1 and value.shape == node.output.shape and (head := builder.producer(value))
-            if isinstance(head.primitive, HEADS)
+            if takes(head, node)
         ]
-        if not heads or not all(_fits_a_matrix(value, node.output) for value in node.inputs):
+        if not heads:
             return None
         head = max(heads, key=lambda head: order[head.output])
         arranged = [head.output, *(value for value in node.inputs if value is not head.output)]

@@ -1,0 +1,1 @@
+"""The rewrites that only a GPU wants."""
