@@ -45,7 +45,8 @@ def test_the_sizes_of_the_run_choose_the_layout():
     assert layouts(15, 65_537, 1) == layouts(15, 2049, 32) == ["columns", "columns"]
     assert layouts(1, 256, 33) == ["wide"]
     assert layouts(1, 257, 33) == ["wide", "columns"]
-    assert len({step.code.name for step in kernel.steps}) == 4
+    assert [name.split("_")[0] for name in layouts(99, 1, 5)] == ["map"]
+    assert len({step.code.name for step in kernel.steps}) == 5
 
 
 @pytest.mark.parametrize("shape", [(40, 5, 1), (3, 50, 1), (3, 50, 3), (3, 70_000, 1)])

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from cliffless.cpu.targets import AVX2
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor
-from tests.cpu.kernels.harness import Compiled, every_target
+from tests.cpu.kernels.harness import Compiled, every_target, on_host
 
 CASES = [
     ("sum", np.float32, (2,)),
@@ -52,3 +53,11 @@ def test_tall_columns_go_by_blocks_of_rows_that_threads_can_share(target, operat
     kernel = Compiled(fused_node(b, b.reduce(operation, tensor(1, 20_000, 23), [1])), "reduce", target, gap=1)
     assert sizes.nominal(kernel.steps[0].chunks) >= 25
     kernel.check()
+
+
+@pytest.mark.parametrize(("shape", "stages"), [((1, 9, 40), 1), ((5, 9, 1), 1), ((1, 9, 1), 1), ((2, 9, 2), 2)])
+def test_axes_far_apart_take_two_stages_unless_one_has_nothing_to_do(shape, stages):
+    b, symbols = Builder(), dict(zip((BATCH, HEIGHT, WIDTH), shape))
+    kernel = Compiled(fused_node(b, b.reduce("sum", tensor(*symbols), [0, 2])), "reduce", on_host(AVX2))
+    assert len(kernel.taken(symbols)) == stages
+    kernel.check(symbols)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from cliffless.cpu.kernels import costs
@@ -12,7 +13,8 @@ from cliffless.cpu.kernels.lines.long import in_parts
 from cliffless.cpu.kernels.lines.short import LARGEST_SLAB, side_by_side, slabs_together
 from cliffless.cpu.kernels.lines.wide import MOST_ROWS, row_by_row, row_by_row_in_parts
 from cliffless.cpu.kernels.task import CpuTask
-from cliffless.graph import sizes
+from cliffless.graph import formula, sizes
+from cliffless.graph import primitives as p
 from cliffless.graph.sizes import Dim
 from cliffless.plan.choices import Alternative
 
@@ -42,6 +44,7 @@ def walk(
     width = panel_width(task, job)
     has_rows = sizes.equal(job.source.strides[1], 1) * sizes.equal(inner, 1)
 
+    is_copy = sizes.equal(count, 1) if job.operation and job.source.is_dense else 0
     is_small = sizes.less(count * inner, sizes.select(has_rows, _SHORT_ROW_VECTORS * lanes, LARGEST_SLAB))
     are_many = sizes.at_most(slabs_together(task, job), outer)
     is_short = int(job.source.is_dense) * sizes.less(inner, lanes) * is_small * are_many
@@ -58,6 +61,7 @@ def walk(
         return both
 
     task.choose(
+        Alternative("lines of one element", is_copy, finished(_copy)),
         Alternative("many short lines", is_short, finished(side_by_side)),
         Alternative("many wide rows", is_wide * sizes.less(MOST_ROWS, count), finished(row_by_row_in_parts)),
         Alternative("wide rows", is_wide, finished(row_by_row)),
@@ -65,3 +69,8 @@ def walk(
         Alternative("contiguous lines", has_rows, by_rows or finished(partial(whole_lines, layout=rows))),
         Alternative("lines side by side", 1, finished(partial(whole_lines, layout=columns))),
     )
+
+
+def _copy(task: CpuTask, job: Job) -> None:
+    source, output = (replace(view, shape=(job.output.count,), strides=(1,)) for view in (job.source, job.output))
+    task.perform(p.Map(formula.cast(formula.operand(0, source.dtype), output.dtype)), [source], output)

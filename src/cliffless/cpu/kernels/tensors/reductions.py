@@ -15,7 +15,8 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
 from cliffless.graph.tensors import replaced
-from cliffless.plan.views import View
+from cliffless.plan.choices import Alternative
+from cliffless.plan.views import View, dense_strides
 
 _SEARCH_WORK = 6
 
@@ -28,8 +29,44 @@ def _cost(task: CpuTask) -> Dim:
 @algorithm("reduce", p.Reduce, _cost, writes_anywhere=True)
 def reduce(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Reduce)
+    _reduce_axes(task, task.primitive.axes)
+
+
+def _reduce_axes(task: CpuTask, axes: tuple[int, ...]) -> None:
+    """Only neighbouring axes are reduced together, so a gap between them takes two stages."""
+    (source,) = task.inputs
+    axes = tuple(axis for axis in axes if source.shape[axis] != 1) or axes[:1]
+    gap = [axis for axis in range(axes[0], axes[-1]) if axis not in axes and source.shape[axis] != 1]
+    if not gap:
+        _reduce_neighbours(task, axes)
+        return
+    early = tuple(axis for axis in axes if axis < gap[0])
+    late = axes[len(early) :]
+
+    def in_two_stages(side: CpuTask) -> None:
+        between = View.new(_with_unit_axes(source, late).shape, side.output.dtype)
+        _reduce_axes(replace(side, output=between), late)
+        _reduce_neighbours(replace(side, inputs=[between]), early)
+
+    def without(idle: tuple[int, ...], others: tuple[int, ...]) -> Alternative[CpuTask]:
+        are_units = sizes.equal(sizes.product(source.shape[axis] for axis in idle), 1)
+        inputs = [_with_unit_axes(source, idle)]
+        words = f"axes {list(idle)} have one element"
+        return Alternative(words, are_units, lambda side: _reduce_axes(replace(side, inputs=inputs), others))
+
+    task.choose(without(late, early), without(early, late), Alternative("axes far apart", 1, in_two_stages))
+
+
+def _with_unit_axes(view: View, axes: tuple[int, ...]) -> View:
+    """`view` where those axes turn out to have one element."""
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(view.shape))
+    return replace(view, shape=shape, strides=dense_strides(shape) if view.is_dense else view.strides)
+
+
+def _reduce_neighbours(task: CpuTask, axes: tuple[int, ...]) -> None:
+    assert isinstance(task.primitive, p.Reduce)
     operation = task.primitive.operation
-    source, axes = _reduce_distant_axes(task, operation, task.primitive.axes)
+    (source,) = task.inputs
     searches = operation.startswith("arg")
     backwards = searches and _is_reversed(source, axes[0])
     if backwards:
@@ -45,19 +82,6 @@ def reduce(task: CpuTask) -> None:
         walk(task, plain_reduction(operation, source, output))
     if result is not task.output:
         task.copy(result, task.output)
-
-
-def _reduce_distant_axes(task: CpuTask, operation: str, axes: tuple[int, ...]) -> tuple[View, tuple[int, ...]]:
-    """Only neighbouring axes are reduced together, so any others go first. Returns the result and the axes left."""
-    (source,) = task.inputs
-    axes = tuple(axis for axis in axes if source.shape[axis] != 1) or axes[:1]
-    kept = [axis for axis in range(axes[0], axes[-1]) if axis not in axes and source.shape[axis] != 1]
-    if not kept:
-        return source, axes
-    distant = tuple(axis for axis in axes if axis > kept[0])
-    shape = [1 if axis in distant else size for axis, size in enumerate(source.shape)]
-    reduced = task.perform(p.Reduce(operation, distant), [source], View.new(shape, task.output.dtype))
-    return reduced, axes[: -len(distant)]
 
 
 def _is_reversed(view: View, axis: int) -> bool:
