@@ -172,10 +172,6 @@ class Register:
         model = model.splat(max(model.lanes, self.lanes))
         return model._result(f"select {self}, {model.like(if_true)}, {model.like(if_false)}")
 
-    def any(self) -> Register:
-        """Whether this condition holds in some lane."""
-        return self if self.lanes == 1 else self.function.call(f"llvm.vector.reduce.or.v{self.lanes}i1", [self], BOOL)
-
     def at_least(self, bound: Operand) -> Register:
         """The greater of the two, in one instruction. A NaN here stays; one in `bound` is ignored."""
         return (self < bound).select(bound, self)
