@@ -7,7 +7,7 @@ from onnx import helper
 from cliffless import InferenceSession, InputError, OrtValue
 from cliffless.runtime.executor import Executor
 from tests.formats.onnx.support import assert_close, floats, parse, peer_session, single
-from tests.formats.onnx.test_group_query_attention import ROTARY, layer
+from tests.formats.onnx.test_group_query_attention import ROTARY, WIDTHS, layer
 
 MIRROR = """(float[n] x) => (float[n] backwards, float[n] twice) <int64[1] last = {-1}, int64[1] end = {-9999999},
     int64[1] axis = {0}> { backwards = Slice(x, last, end, axis, last) twice = Add(x, x) }"""
@@ -74,18 +74,26 @@ def test_buffers_that_cannot_hold_the_results_are_refused_and_left_alone(mirror)
         assert not memory.any()
 
 
-def test_a_conversation_grows_in_one_buffer_and_touches_nothing_after_its_end(direct):
-    model, _ = layer(1, [1], 1, **ROTARY)
+def typed_layer(length, end, dtype):
+    parts = {name: floats(1, length, width, seed=seed) for seed, (name, width) in enumerate(WIDTHS.items())}
+    arrays = parts | {name: floats(1, 2, 0, 16) for name in ("past_key", "past_value")}
+    arrays |= {name: ROTARY[name] for name in ("cos_cache", "sin_cache")}
+    return layer(length, [end], do_rotary=1, **{name: array.astype(dtype) for name, array in arrays.items()})
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 2e-3)])
+def test_a_conversation_grows_in_one_buffer_and_touches_nothing_after_its_end(direct, dtype, tolerance):
+    model, _ = typed_layer(1, 1, dtype)
     session, peer = InferenceSession(model.SerializeToString()), peer_session(model)
-    shared = [np.full((1, 2, 30, 16), np.nan, np.float32) for _ in range(2)]
+    shared = [np.full((1, 2, 30, 16), np.nan, dtype) for _ in range(2)]
     fed, end = [cache[:, :, :0] for cache in shared], 0
     for length in (11, 1, 1, 3, 1):
         end += length
-        _, feeds = layer(length, [end], 0, **ROTARY)
+        _, feeds = typed_layer(length, end, dtype)
         expected, *fed = peer.run(None, feeds | {"in3": fed[0], "in4": fed[1]})
         outputs = {"out0": None, "out1": shared[0], "out2": shared[1]}
         result, *_ = run_bound(session, feeds | {"in3": shared[0], "in4": shared[1]}, outputs)
-        assert_close([result, *(cache[:, :, :end] for cache in shared)], [expected, *fed])
+        assert_close([result, *(cache[:, :, :end] for cache in shared)], [expected, *fed], tolerance)
         assert np.isnan(np.array(shared)[:, :, :, end:]).all()
         assert direct[-1] == [1, 2]
 

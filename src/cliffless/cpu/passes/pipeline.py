@@ -13,6 +13,7 @@ from cliffless.cpu.passes.siblings import join_narrow_convolutions
 from cliffless.cpu.passes.stored import use_stored_bytes, use_stored_weights
 from cliffless.cpu.passes.transposed import expand_transposed_convolutions
 from cliffless.passes.affine import fold_scales_into_weights
+from cliffless.passes.caches import keep_caches_narrow
 from cliffless.passes.constants import compute_constants
 from cliffless.passes.copies import absorb_reshapes
 from cliffless.passes.duplicates import merge_duplicates
@@ -29,6 +30,7 @@ PASSES: list[Pass] = [
     use_stored_weights,
     widen_weights,
     merge_duplicates,
+    keep_caches_narrow,
     recognize_rotations,
     fuse_attention,
     move_halves,

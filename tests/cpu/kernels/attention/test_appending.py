@@ -25,7 +25,7 @@ def arrays(shape, starts, dtype=np.float32):
 
 
 @every_target
-@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
 def test_each_row_takes_its_tokens_at_its_own_start(target, dtype):
     kernel = appending(target, dtype)
     for shape, starts in [
