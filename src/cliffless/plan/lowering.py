@@ -16,6 +16,7 @@ from cliffless.plan.placement import concat_parts, homes
 from cliffless.plan.schedule import Action, Branch, Check, Choice, HostCall, Read, Repeat, Schedule
 from cliffless.plan.stages import Stages
 from cliffless.plan.steps import Step
+from cliffless.plan.trips import with_trip_as_size
 from cliffless.plan.views import View
 
 StepsFor = Callable[[p.Primitive, Sequence[View], View], list[Step]]  # a primitive, its inputs and its output
@@ -173,9 +174,7 @@ class Lowering:
         start = self._inner(Graph(initial, (), initial), inputs[2 : 2 + count]).run()
         trip = sizes.symbol("trip", high=sizes.INT64_MAX)
         carried = list(map(external, graph.inputs[1 : 1 + count]))
-        nodes = graph.nodes
-        if graph.inputs[0] in graph.readers():
-            nodes = (Node(p.SizeTensor((trip,)), (), graph.inputs[:1], node.sources), *nodes)
+        nodes = with_trip_as_size(graph, trip, node.sources)
         inner = self._inner(Graph(graph.inputs[1:], nodes, graph.outputs[1:]), [*carried, *inputs[2 + count :]])
         body = inner.run()
         go_on = inner.as_size(graph.outputs[0])

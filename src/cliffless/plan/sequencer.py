@@ -14,6 +14,7 @@ from cliffless.plan.assembler import Assembler
 from cliffless.plan.instructions import Operation
 from cliffless.plan.schedule import Action, Branch, Check, Choice, HostCall, Read, Repeat, Schedule, steps_of
 from cliffless.plan.steps import THREADS, Code, Fault, Hint, Step
+from cliffless.plan.trips import steady_sizes
 from cliffless.plan.views import Buffer, View
 from cliffless.plan.weights import Weights
 from cliffless.runtime import abi
@@ -200,7 +201,7 @@ class Sequencer(Assembler):
                 arguments.append(self.address(argument.view))
             else:
                 arguments.append(self.address(argument) if isinstance(argument, View) else self.size(argument))
-        chunks = self.size(step.chunks * sizes.less(0, step.output.count))
+        chunks = self.size(step.launched_chunks)
         fields = {"kernel": step.kernel, "symbol": step.code.name, "reason": step.reason, "slow": step.slow}
         self.emit(Operation.STEP, self._record(step, [step.output], host=False, **fields), chunks, len(arguments))
         self.calls.append((len(self.words), step.code))
@@ -274,18 +275,25 @@ class Sequencer(Assembler):
         limit = self.size(loop.most_trips)
         going = self.copy(self.size(loop.condition))
         self.move(trip, self.constant(0))
-        top = len(self.words)
-        running = self.new()
-        self.emit(Operation.LESS, running, trip, limit)
-        self.emit(Operation.MULTIPLY, running, running, going)
-        with self.only_if(running):
-            self.run(body, provide)
-            self.move(going, self.size(loop.go_on))
-            self._bind_shapes(loop.carried, body.results, loop.primitive.varying)
-            for first, second in zip(current, following):
-                self._exchange(first, second)
-            self.emit(Operation.ADD, trip, trip, self.constant(1))
-            self.emit(Operation.REPEAT, 0, top)
+
+        def has_next_trip() -> int:
+            running = self.new()
+            self.emit(Operation.LESS, running, trip, limit)
+            self.emit(Operation.MULTIPLY, running, running, going)
+            return running
+
+        with self.only_if(has_next_trip()):
+            for dim in steady_sizes(loop):
+                self.size(dim)
+            top = len(self.words)
+            with self.only_if(has_next_trip()):
+                self.run(body, provide)
+                self.move(going, self.size(loop.go_on))
+                self._bind_shapes(loop.carried, body.results, loop.primitive.varying)
+                for first, second in zip(current, following):
+                    self._exchange(first, second)
+                self.emit(Operation.ADD, trip, trip, self.constant(1))
+                self.emit(Operation.REPEAT, 0, top)
         self.move(self.size(loop.primitive.trips), trip)
         for view, block in zip(loop.outputs, current + following[count:]):
             self.addresses[view.buffer] = block.pointer

@@ -66,5 +66,10 @@ class Step:
         return sizes.product(condition.holds for condition in self.conditions)
 
     @property
+    def launched_chunks(self) -> Dim:
+        """Zero where the output is empty."""
+        return self.chunks * sizes.less(0, self.output.count)
+
+    @property
     def views(self) -> list[View]:
         return [argument for argument in self.arguments if isinstance(argument, View)]
