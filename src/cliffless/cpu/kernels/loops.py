@@ -16,11 +16,12 @@ def tall_count(count: int, size: int) -> int:
     return tall - missing if rest and missing <= tall else tall
 
 
-def runs(code: Function, count: Register, size: int, last: int) -> Iterator[tuple[Register, int, bool]]:
+def runs(code: Function, count: Register, size: int, *leftovers: int) -> Iterator[tuple[Register, int, bool]]:
     """Emits loops that cover `count` items, yielding (start, length, may overshoot) for the body of each.
 
     Runs are `size` or `size - 1` long, as `tall_count` shares them out. Any count from (size - 1) * (size - 2) up is a
-    sum of those. What a smaller count leaves over goes in runs of `last`, which may pass its end.
+    sum of those. What a smaller count leaves over goes in runs that may pass its end. Their lengths are `leftovers`,
+    in falling order, and each serves while more is left than the next would cover.
     """
     tall = count // size
     missing = size - 1 - (count - tall * size)
@@ -28,13 +29,16 @@ def runs(code: Function, count: Register, size: int, last: int) -> Iterator[tupl
     position = tall * size
     with code.loop(0, position, size) as start:
         yield start, size, False
-    if size - 1 > last:
+    if size - 1 > leftovers[0]:
         end = position + (count - position) // (size - 1) * (size - 1)
         with code.loop(position, end, size - 1) as start:
             yield start, size - 1, False
         position = end
-    with code.loop(position, count, last) as start:
-        yield start, last, last > 1
+    for length, following in zip(leftovers, (*leftovers[1:], 0)):
+        with code.loop(position, count - following, length) as start:
+            yield start, length, length > 1
+        if following:
+            position += (greatest(count - following - position, 0) + (length - 1)) // length * length
 
 
 def panels(code: Function, start: Index, stop: Index, columns: Index, width: int) -> Iterator[tuple[Register, Index]]:

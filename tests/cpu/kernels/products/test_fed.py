@@ -42,7 +42,7 @@ def test_matches_numpy_at_any_size(target, batch, algorithm, by_columns):
     ("by_columns", "choices"),
     [
         (False, {(1, 1, 300, 300): "streaming", (1, 300, 300, 1): "dots", (1, 300, 600, 600): "matmul"}),
-        (True, {(1, 1, 300, 300): "dots", (40, 40, 2, 40): "streaming", (1, 300, 600, 600): "matmul"}),
+        (True, {(1, 1, 300, 300): "dots", (40, 12, 2, 40): "streaming", (1, 300, 600, 600): "matmul"}),
     ],
 )
 @every_target

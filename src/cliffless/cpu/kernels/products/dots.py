@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from cliffless.codegen.function import Variable
@@ -127,12 +127,10 @@ def _cost(task: CpuTask) -> Dim | None:
     # Lines that L1 cannot hold are fetched again for each tile.
     spills = sizes.less(task.target.l1_bytes, (shorter + _LINES) * depth * task.inputs[0].dtype.itemsize)
     cycles += spills * costs.times(cycles, 0.7)
-    if task.inputs[0].strides[-1] != 1:
-        cycles += 2 * rows * depth
-    return fed.total_cycles(task, cycles, by_columns=True)
+    gathering = sizes.select(fed.is_contiguous(task.inputs[0]), 0, fed.gathering_cycles(task))
+    return fed.total_cycles(task, cycles, by_columns=True) + gathering
 
 
 @algorithm("dots", p.MatMul, _cost, suits="a fed matrix, few rows or few columns, and a long depth")
 def dots(task: CpuTask) -> None:
-    left, right = task.inputs
-    fed.multiply(replace(task, inputs=[task.channels_last(left), right]), _multiply, by_columns=True)
+    fed.with_contiguous_rows(task, partial(fed.multiply, emit=_multiply, by_columns=True))

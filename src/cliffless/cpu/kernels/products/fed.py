@@ -6,6 +6,7 @@ Their kernels take every size as an argument and have no epilogue, so all the la
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from cliffless.codegen.registers import Register
@@ -65,7 +66,7 @@ def _lines(task: CpuTask, by_columns: bool) -> View:
     return task.inputs[1].flipped() if by_columns else task.inputs[1]
 
 
-def _is_contiguous(lines: View) -> Dim:
+def is_contiguous(lines: View) -> Dim:
     """That may show only in the run: a transposed matrix of one row is contiguous both ways."""
     return sizes.maximum(sizes.equal(lines.strides[-1], 1), sizes.equal(lines.shape[-1], 1))
 
@@ -83,7 +84,7 @@ def multiply(task: CpuTask, emit: Multiply, *, by_columns: bool) -> None:
 
     way = "columns" if by_columns else "rows"
     task.choose(
-        Alternative(f"the matrix is stored by {way}", _is_contiguous(lines), in_place),
+        Alternative(f"the matrix is stored by {way}", is_contiguous(lines), in_place),
         Alternative(f"the matrix is not stored by {way}", 1, after_turning),
     )
 
@@ -108,10 +109,29 @@ def total_cycles(task: CpuTask, cycles_of_a_matrix: Dim, *, by_columns: bool) ->
     memory = costs.traffic((left.count + right.count + task.output.count) * item, task.target)
     total = costs.overlapped(Problem.of(task).matrices * (cycles_of_a_matrix + MATRIX_CYCLES), memory)
     turning = costs.STEP_CYCLES + right.count + costs.traffic(right.count * item, task.target)
-    total += sizes.select(_is_contiguous(_lines(task, by_columns)), 0, turning)
+    total += sizes.select(is_contiguous(_lines(task, by_columns)), 0, turning)
     if work := arithmetic.instructions(task.epilogue):
         total += costs.STEP_CYCLES + costs.times(task.output.count, (work + 4) / task.lanes)
     return total
+
+
+def gathering_cycles(task: CpuTask) -> Dim:
+    """To copy a left operand whose rows are not known to be contiguous."""
+    left = task.inputs[0]
+    return 0 if left.strides[-1] == 1 else costs.copying(left)
+
+
+def with_contiguous_rows(task: CpuTask, emit: Callable[[CpuTask], None]) -> None:
+    """Copies the left operand first, but only in the runs that need it."""
+    left, right = task.inputs
+
+    def after_copying(side: CpuTask) -> None:
+        emit(replace(side, inputs=[side.copy(left), right]))
+
+    task.choose(
+        Alternative("the left operand is stored by rows", is_contiguous(left), emit),
+        Alternative("the left operand is not stored by rows", 1, after_copying),
+    )
 
 
 def blocks_of_chunk(kernel: Kernel, batch: Shape, counts: Shape, together: Dim) -> Iterator[list[Register]]:

@@ -12,9 +12,9 @@ from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.lookahead import Lookahead
 from cliffless.cpu.kernels.loops import panels
-from cliffless.cpu.kernels.products.fed import Problem, is_fed
+from cliffless.cpu.kernels.products.fed import Problem, gathering_cycles, is_fed
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
-from cliffless.cpu.kernels.products.tiles import Tile
+from cliffless.cpu.kernels.products.tiles import NarrowTile, Tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.choice import choose_format
 from cliffless.cpu.kernels.weights.format import WeightFormat
@@ -91,6 +91,13 @@ def _prefetches(task: CpuTask, cut: _Blocking) -> int:
     return prefetches_for(cut.tile, fewest, nominal(cut.weight_bytes), task.target)
 
 
+def _may_have_few_rows(task: CpuTask, rows: Dim, tile: Tile) -> bool:
+    """As a recurrent layer has, or a decoder. A convolution or a fed matrix has other kernels for that."""
+    if not isinstance(task.primitive, p.MatMul) or is_fed(task):
+        return False
+    return not isinstance(rows, int) or rows < tile.rows
+
+
 def _usual_rows(task: CpuTask, rows: Dim) -> int:
     """To choose the tile for. A fed matrix is worth packing only for many rows, since other kernels take the few."""
     return max(nominal(rows), _MANY_ROWS) if is_fed(task) and not isinstance(rows, int) else nominal(rows)
@@ -103,7 +110,8 @@ def _cost(task: CpuTask) -> Dim:
     tile = weight_format.tile(task.target, usual_rows, columns, nominal(depth))
     # A last panel of unknown width is computed whole, and so is a last tile of few rows.
     padded = columns if isinstance(columns, int) else sizes.round_up(columns, tile.width)
-    row_work = padded * (depth + 4)
+    # A narrow tile ends by adding up the lanes of each sum.
+    row_work = padded * (depth + (4 * tile.lanes if isinstance(tile, NarrowTile) else 4))
     usual_work = max(usual_rows, tile.last_rows) * nominal(row_work)
     rate = weight_format.cycles(tile, usual_rows, nominal(padded), nominal(depth)) / max(usual_work, 1)
     matrix_cycles = costs.times(sizes.maximum(rows, tile.last_rows) * row_work, rate)
@@ -117,6 +125,7 @@ def _cost(task: CpuTask) -> Dim:
     total = costs.overlapped(arithmetic, costs.traffic(tensor_bytes + packed_bytes, task.target))
     if right.buffer.constant is not None:
         return total
+    total += gathering_cycles(task)
     turning = 0 if right.strides[-1] == 1 else packed_bytes // 8
     return total + costs.STEP_CYCLES + turning + costs.traffic(packed_bytes, task.target)
 
@@ -167,6 +176,8 @@ def matrix_product(task: CpuTask) -> None:
         columns=nominal(columns),
         tick=lookahead.tick,
     )
+
+    microkernel = replace(microkernel, may_have_few_rows=_may_have_few_rows(task, rows, tile))
 
     def row_at(row: Index) -> Pointer:
         return source.pointer + row * source.row_stride

@@ -64,6 +64,7 @@ class Microkernel:
     partial: Pointer | None = None  # from `partial_sums`, for a panel that goes slice by slice
     word: DType | None = None  # of the rows, where it is not the panel's type
     extra: Callable[[], Iterable[tuple[Register, Pointer]]] = tuple  # emits a loop over more (word, weights) to add
+    may_have_few_rows: bool = False  # which is worth the code of one more tile
 
     @property
     def panel_size(self) -> Index:
@@ -109,7 +110,8 @@ class Microkernel:
         ahead = Variable(panel + self.panel_size)
         tiles = greatest((count + (tile.rows - 1)) // tile.rows, 1)
         pace = (_UNROLL * tile.width - 1) // tiles + 1
-        for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
+        leftovers = tile.few_rows if self.may_have_few_rows else (tile.last_rows,)
+        for start, height, overshoots in runs(code, count, tile.rows, *leftovers):
             rows = rows_of_tile(count, start, height, overshoots)
             here = epilogue.at(start, 0)
             self.tick()

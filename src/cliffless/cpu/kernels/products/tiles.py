@@ -31,6 +31,12 @@ class Tile:
         """The height of the tile for leftover rows. A lower one would take as long, waiting for its FMAs."""
         return max(self.rows // 2, 1)
 
+    @property
+    def few_rows(self) -> tuple[int, ...]:
+        """Heights for leftover rows where those may be all the rows. One pass then covers any count of them."""
+        lowest = min(max(_FMA_LATENCY * _FMAS_PER_CYCLE // self.vectors, 1), self.last_rows)
+        return (self.rows - 2, lowest) if self.rows - 2 > lowest else (lowest,)
+
     def __str__(self) -> str:
         return f"{self.rows}x{self.width}"
 
