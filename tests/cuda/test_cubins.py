@@ -19,7 +19,7 @@ from cliffless.runtime.cuda import api, arrays, executor, gpu, layout
 from tests.building import HEIGHT, tensor, weights, window
 from tests.cuda.harness import backend
 from tests.cuda.models import AFFINE, on_gpu
-from tests.cuda.test_sessions import assert_affine
+from tests.cuda.test_sessions import assert_affine, assert_falls_back
 
 HEADERS = Path(triton.__file__).parent / "backends/nvidia/include"
 
@@ -85,7 +85,7 @@ def test_every_algorithm_compiles(gpu_name, tmp_path):
         b.matmul(shares, b.transpose(shares, (1, 0))),
         b.convolve(x, weights(2, 1, 1, 8), window((2, 1)), 8),
         b.pool("max", x, window((2, 1))),
-        b.softmax(shares, 1),
+        b.softmax(x, 1),
         b.normalize(shares, 1e-5),
         b.reduce("sum", shares, [0]),
         b.reduce("argmax", shares, [1]),
@@ -102,6 +102,12 @@ def test_every_algorithm_compiles(gpu_name, tmp_path):
     for source in found:
         ptx = assembly_of(source, gpu_name, tmp_path)
         assert "ld.global.v4" in ptx or not source.name.startswith(("map", "depthwise", "pool"))
+
+
+def test_a_kernel_that_triton_cannot_compile_leaves_the_model_to_the_cpu(stand_in, monkeypatch):
+    stand_in(compiles=True)
+    monkeypatch.setattr(triton, "compile", lambda *_: Path("/").read_text())
+    assert_falls_back("Triton cannot compile map_f32.*directory")
 
 
 def test_a_real_cubin_is_stored_and_loaded(stand_in):

@@ -58,6 +58,17 @@ def test_free_axes_launch_the_kernels_of_the_fixed_twin(stand_in):
     np.testing.assert_allclose(*results, atol=1e-3)
 
 
+def test_doing_without_the_cpus_arena_keeps_the_gpus_until_that_is_asked_for(stand_in):
+    driver = stand_in()
+    session = on_gpu(IDENTITY_OF_FIRST, enable_cpu_mem_arena=False)
+    feed = {"x": np.ones(2**19, np.float32)}
+    assert [calls_of(driver, session, feed)["cuMemAlloc_v2"] for _ in range(2)] == [1, 0]
+    shrinking = cliffless.RunOptions()
+    shrinking.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")
+    session.run(None, feed, shrinking)
+    assert driver.used_bytes < 2**16
+
+
 def test_sizes_that_creep_up_seldom_grow_a_block(stand_in):
     driver = stand_in()
     session = on_gpu(IDENTITY_OF_FIRST, shape_hint=(1000,))

@@ -72,7 +72,10 @@ def run_triton(source: Source, architecture: Architecture, folder: Path) -> Any:
 
 
 def compile_kernel(source: Source, architecture: Architecture, folder: Path) -> Cubin:
-    compiled = run_triton(source, architecture, folder)
+    try:
+        compiled = run_triton(source, architecture, folder)
+    except Exception as error:  # its own, those of its native passes, and the system's about its cache folder
+        raise NoGpuError(f"Triton cannot compile {source.name} for {architecture.name}: {error}") from error
     return Cubin(compiled.asm["cubin"], compiled.metadata.shared)
 
 

@@ -19,7 +19,7 @@ from cliffless.runtime.systems import system
 
 
 class NoGpuError(UnsupportedError):
-    """There is no GPU that this process can use, or compile for. A session then falls back to the CPU."""
+    """There is no GPU that this process can use, or compile this model for. A session then falls back to the CPU."""
 
 
 class Memory(NamedTuple):

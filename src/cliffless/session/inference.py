@@ -58,13 +58,14 @@ class InferenceSession:
         if isinstance(runner, Variants):
             source.data = source.read()  # later calls compile, and the file may be gone by then
         self.__source, self.__options = source, options
-        self.__kind = "gpu" if self.__cuda else "cpu"
+        self.__device = "gpu" if self.__cuda else "cpu"
+        self.__keeps_arena = options.enable_cpu_mem_arena or self.__cuda is not None
         self._model_path = source.path  # private in onnxruntime too, but libraries built on it read this
         self.__runner: Runner | Variants | None = runner
         self.__inputs, self.__outputs, self.__metadata = runner.inputs, runner.outputs, runner.metadata
         overridable = runner.metadata.get("overridable")
         self.__overrides = Overrides(overridable, open_runner) if overridable else None
-        if not options.enable_cpu_mem_arena:
+        if not self.__keeps_arena:
             self.__release_memory()
         self.__positions = {port["name"]: index for index, port in enumerate(runner.outputs)}
         self.__profile: Profile | None = None
@@ -101,9 +102,7 @@ class InferenceSession:
         try:
             results = runner.run(input_feed, self.__profile, run_options, bound)
         finally:
-            if not self.__options.enable_cpu_mem_arena or (
-                run_options and asks_for_shrinkage(run_options, self.__kind)
-            ):
+            if not self.__keeps_arena or (run_options and asks_for_shrinkage(run_options, self.__device)):
                 self.__release_memory()
         return list(map(results.__getitem__, positions)) if positions else results
 

@@ -35,7 +35,7 @@ def test_blocks_share_lines_that_are_few_and_long():
     b = Builder()
     x = tensor(BATCH, HEIGHT, 32)
     compiled = OnGpu(b, [x], b.reduce("sum", x, [1]))
-    for length, kernels in (1023, ["reduce_f32_sum"]), (1600, ["reduce_f32_sum_parts", "reduce_f32_sum"]):
+    for length, kernels in (1023, ["reduce_f32_sum"]), (1600, ["reduce_f32_sum_parts", "reduce_f32_sum_join"]):
         assert compiled.taken({BATCH: 2, HEIGHT: length}) == kernels
         compiled.check({BATCH: 2, HEIGHT: length})
 
@@ -48,3 +48,12 @@ def test_softmax_and_normalisation(axis):
     compiled = OnGpu(b, [x], *(b.add(b.emit(kind, [x], x.shape, x.dtype), weights(1)) for kind in kinds))
     for shape in (2, 3, 300), (2, 37, 2):
         compiled.check(arrays=[floats(*shape) * 30 + 100], tolerance=2e-5)
+
+
+def test_blocks_share_the_long_lines_of_a_softmax_and_of_an_instance_normalisation():
+    b = Builder()
+    x = tensor(1, HEIGHT, 17)
+    compiled = OnGpu(b, [x], b.softmax(x, 1), b.add(b.emit(p.Normalize(1e-5, True, 1), [x], x.shape, x.dtype), 1))
+    for length, launches in (1023, 2), (1030, 6):
+        assert len(compiled.taken({HEIGHT: length})) == launches
+        compiled.check(arrays=[floats(1, length, 17) - 100], tolerance=2e-5)

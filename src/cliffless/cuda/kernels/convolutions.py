@@ -90,7 +90,7 @@ def convolve(task: GpuTask) -> None:
 
         def load_factors() -> None:
             (_step_across_taps if crosses_taps else _step_within_a_tap)(kernel, sweep, channels, depth)
-            lefts = f"corner + shift + {sweep.channel_offset(kernel, 'channel[None, :]')}"
+            lefts = f"tap_pixel + {sweep.channel_offset(kernel, 'channel[None, :]')}"
             rights = f"filters + {kernel.times('level[:, None]', 'weights_step', weights.strides[0])}"
             kernel.write(f"""
                 left = {tiles.factor(task, lefts, "row_inside & in_image & level_inside[None, :]", sweep.image.dtype)}

@@ -32,8 +32,9 @@ class Sweep:
         return self.window.size[0] * self.window.size[1]
 
     def locate(self, kernel: Kernel, pixel: str) -> None:
-        """Leaves in `corner` the address of each output pixel's first tap, which may lie in the padding."""
+        """Leaves in `corner` the offset of each output pixel's first tap, which may lie in the padding."""
         image, window = self.image, self.window
+        kernel.pointer("image", image)
         kernel.size("height", image.shape[1])
         kernel.size("width", image.shape[2])
         for name, stride in zip(("image_stride", "line_stride", "pixel_stride"), image.strides):
@@ -43,17 +44,16 @@ class Sweep:
         kernel.write(f"""
             top = {pixel} // {pixels} % {lines} * {window.strides[0]} - {kernel.size("above", window.before[0])}
             leftmost = {pixel} % {pixels} * {window.strides[1]} - {kernel.size("beside", window.before[1])}
-            origin = {pixel} // {pixels} // {lines} * image_stride + top * line_stride + leftmost * pixel_stride
-            corner = {kernel.pointer("image", image)} + origin
+            corner = {pixel} // {pixels} // {lines} * image_stride + top * line_stride + leftmost * pixel_stride
         """)
 
     def reach(self, kernel: Kernel, tap: str) -> None:
-        """Leaves in `shift` how far a tap is from the corner, and in `in_image` whether it meets a pixel."""
+        """Leaves in `tap_pixel` where a tap lies, and in `in_image` whether there is a pixel there."""
         window = self.window
         kernel.write(f"""
             lower = {tap} // {window.size[1]} * {window.dilations[0]}
             further = {tap} % {window.size[1]} * {window.dilations[1]}
-            shift = lower * line_stride + further * pixel_stride
+            tap_pixel = image + (corner + lower * line_stride + further * pixel_stride)
             y = top + lower
             x = leftmost + further
             in_image = (y >= 0) & (y < height) & (x >= 0) & (x < width)

@@ -51,7 +51,7 @@ def depthwise(task: GpuTask) -> None:
         member = f" + {sweep.channel_offset(kernel, f'level % {depth}')}" if depth > 1 else ""
         weight = kernel.load("weights", weights, Span("level", None, [0]), Span("channel", None, [1]))
         kernel.write(f"""
-            value = tl.load(corner + shift{member}, inside & in_image, 0).to(tl.float32)
+            value = tl.load(tap_pixel{member}, inside & in_image, 0).to(tl.float32)
             total = tl.fma(value, {weight}.to(tl.float32), total)
         """)
     task.store(kernel, "total", FLOAT32, span)
@@ -66,7 +66,7 @@ def _maximum(kernel: Kernel, sweep: Sweep) -> None:
     with _repeat(kernel, "tap", sweep.taps):
         sweep.reach(kernel, "tap")
         kernel.write(f"""
-            value = {formulas.converted("tl.load(corner + shift, inside & in_image, 0)", stored, dtype)}
+            value = {formulas.converted("tl.load(tap_pixel, inside & in_image, 0)", stored, dtype)}
             result = tl.where(in_image, {formulas.applied("max", dtype, "result", "value")}, result)
         """)
 
@@ -84,7 +84,7 @@ def _average(kernel: Kernel, sweep: Sweep, *, counts_padding: bool) -> None:
     with _repeat(kernel, "tap", sweep.taps):
         sweep.reach(kernel, "tap")
         kernel.write(f"""
-            total += tl.load(corner + shift, inside & in_image, 0).to(tl.float32)
+            total += tl.load(tap_pixel, inside & in_image, 0).to(tl.float32)
             members += {counted}.to(tl.float32)
         """)
     kernel.write("result = tl.div_rn(total, tl.maximum(members, 1.0))")

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cliffless.cuda.targets import Architecture
-from cliffless.errors import UnsupportedError
 from cliffless.graph import sizes
 from cliffless.graph.formula import BOOL, DType
 from cliffless.graph.sizes import Dim, Shape
 from cliffless.plan.steps import Argument, Fault
 from cliffless.plan.views import View
 from cliffless.runtime.cuda.layout import MOST_ARGUMENTS
+from cliffless.runtime.device import NoGpuError
 
 WIDEST_LOAD = 16  # in bytes
 _WIDEST_VECTOR = 8  # in elements. Finer hints would only keep layers from sharing kernels.
@@ -168,7 +168,7 @@ class Kernel:
 
     def finish(self, warps: int, stages: int) -> Source:
         if len(self.arguments) > MOST_ARGUMENTS:
-            raise UnsupportedError(f"a {self.name} kernel needs over {MOST_ARGUMENTS} arguments; run it on the CPU")
+            raise NoGpuError(f"a {self.name} kernel would need over {MOST_ARGUMENTS} arguments")
         parameters = (*self._parameters, *_CONTEXT)
         body = "\n".join(self._lines)
         digest = hashlib.sha256(repr((body, parameters, warps, stages)).encode()).hexdigest()[:12]
