@@ -3,6 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from cliffless.codegen.function import Function
+from cliffless.codegen.mathematics import library
 from cliffless.cpu.targets import BASELINE, host_target
 from cliffless.graph.builder import Builder
 from tests.building import WIDTH, fused_node, tensor
@@ -99,6 +101,28 @@ def test_a_huge_angle_does_not_change_its_neighbours(target):
     mixed = np.where(np.arange(x.size) % 5, x, np.float32(1e20))
     alone, beside = (computed(target, lambda b, x: b.map("sin", x), angles) for angles in (x, mixed))
     np.testing.assert_array_equal(alone[x == mixed], beside[x == mixed])
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tanh"])
+@two_targets
+def test_doubles_are_vectorised_within_a_few_last_places(target, name):
+    quarter_turns = np.arange(0, 3_000_000, 61) * (np.pi / 2)
+    x = np.concatenate([SPECIAL, SWEEP.astype(float) * 1.1, quarter_turns, [1e-300, 1e300]])
+    b = Builder()
+    kernel = Compiled(fused_node(b, b.map(name, tensor(WIDTH, dtype=np.float64))), "map", target)
+    assert not kernel.steps[0].slow
+    result = kernel.run([x], {WIDTH: x.size}, 1, True)
+    with np.errstate(invalid="ignore"):
+        expected = getattr(np, name)(x.astype(np.longdouble)).astype(float)
+    np.testing.assert_allclose(result, expected, rtol=4 * 2.0**-52)
+    np.testing.assert_array_equal(result[x == 0].view(np.int64), expected[x == 0].view(np.int64))
+
+
+def test_calls_of_the_c_library_are_found_in_callees_too():
+    inner, outer = Function("inner", host_target(), 1), Function("outer", host_target(), 1)
+    library("exp", inner.parameters[0].to(np.float64))
+    outer.call_routine(inner.finish(), 0)
+    assert outer.library_calls() == ["exp"]
 
 
 def test_a_kernel_that_always_calls_the_c_library_is_marked_slow():

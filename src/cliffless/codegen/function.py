@@ -29,6 +29,7 @@ class Routine:
     name: str
     text: str
     callees: tuple[Routine, ...] = ()
+    library_calls: tuple[str, ...] = ()  # as `Function.library_calls` has them
 
 
 def with_callees(routines: Iterable[Routine]) -> list[Routine]:
@@ -203,9 +204,10 @@ class Function:
         self.emit(self._call_text(name, "void", arguments))
 
     def library_calls(self) -> list[str]:
-        """The functions of the C library that this one calls on ordinary inputs."""
-        own = {routine.name for routine in self._callees}
-        return [name for name in self._usual_calls if not name.startswith("llvm.") and name not in own]
+        """The functions of the C library that this one calls on ordinary inputs, itself or through its callees."""
+        through = {routine.name: routine.library_calls for routine in self._callees}
+        names = [each for name in self._usual_calls for each in through.get(name, (name,))]
+        return [name for name in dict.fromkeys(names) if not name.startswith("llvm.")]
 
     def _words(self, arguments: Sequence[Index | Pointer]) -> list[Register]:
         return [argument.address if isinstance(argument, Pointer) else self.index(argument) for argument in arguments]
@@ -226,4 +228,5 @@ class Function:
         name = self.name if exact_name else f"{self.name}_{digest}"
         attributes = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         definition = f"define i64 @{name}({parameters}) {attributes} {{\nentry:\n{body}\n}}\n"
-        return Routine(name, "\n".join([*self.declarations, definition]), tuple(self._callees))
+        text = "\n".join([*self.declarations, definition])
+        return Routine(name, text, tuple(self._callees), tuple(self.library_calls()))

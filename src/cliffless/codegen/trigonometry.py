@@ -28,12 +28,12 @@ def _sine(x: Register, half_turns: float) -> Register:
     return (result.bitcast(np.int64) ^ (biased.bitcast(np.int64) << 63)).bitcast(np.float64)
 
 
-def _for_any_angle(name: str, x: Register, usual: Register) -> Register:
+def for_any_angle(name: str, x: Register, usual: Register) -> Register:
     """Leaves huge angles to the C library, and only those, so that no result depends on its neighbours."""
-    code, result = x.function, Variable(usual.to(np.float32))
+    code, result = x.function, Variable(usual.to(x.dtype))
     is_huge = x.intrinsic("fabs") > _LARGEST_ANGLE
     with code.rarely(is_huge.any()):
-        angles = code.stack(np.float32, x.lanes)
+        angles = code.stack(x.dtype, x.lanes)
         angles.store(x)
         with code.loop(0, x.lanes) as lane:
             angles[lane] = library(name, angles[lane])
@@ -42,15 +42,15 @@ def _for_any_angle(name: str, x: Register, usual: Register) -> Register:
 
 
 def sin(x: Register) -> Register:
-    return _for_any_angle("sin", x, _sine(x, 0))
+    return for_any_angle("sin", x, _sine(x, 0))
 
 
 def cos(x: Register) -> Register:
-    return _for_any_angle("cos", x, _sine(x, 0.5))
+    return for_any_angle("cos", x, _sine(x, 0.5))
 
 
 def tan(x: Register) -> Register:
-    return _for_any_angle("tan", x, _sine(x, 0) / _sine(x, 0.5))
+    return for_any_angle("tan", x, _sine(x, 0) / _sine(x, 0.5))
 
 
 def atan2(y: Register, x: Register) -> Register:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from cliffless.codegen import halves, integers, mathematics, trigonometry
+from cliffless.codegen import doubles, halves, integers, mathematics, trigonometry
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.registers import Register
 from cliffless.graph.formula import DType, Formula
@@ -36,6 +36,7 @@ _VECTORISED: dict[str, tuple[Callable[..., Register], int]] = {
     "atan": (trigonometry.atan, 25),
     "atan2": (trigonometry.atan2, 30),
 }
+_VECTORISED_DOUBLES = {"sin": doubles.sin, "cos": doubles.cos, "tanh": doubles.tanh}
 _ACTIVATIONS = {"sigmoid": 12, "silu": 12, "mish": 16, "gelu": 16}
 _LONG = {name: cost for name, (_, cost) in _VECTORISED.items()} | _ACTIVATIONS | {"div": 4, "sqrt": 6}
 
@@ -44,7 +45,8 @@ def calls_library(term: Formula) -> bool:
     """Whether this one operation is a call to the C library for each element."""
     if term.operation == "rem":
         return term.dtype.kind == "f"
-    return term.dtype == np.float64 and (term.operation in _VECTORISED or term.operation in _ACTIVATIONS)
+    is_function = term.operation in _VECTORISED or term.operation in _ACTIVATIONS
+    return term.dtype == np.float64 and is_function and term.operation not in _VECTORISED_DOUBLES
 
 
 def lane_bytes(term: Formula) -> int:
@@ -60,7 +62,9 @@ def instructions(formula: Formula) -> int:
 
 
 def _function(name: str, x: Register, *others: Register) -> Register:
-    return _VECTORISED[name][0](x, *others) if x.dtype == np.float32 else mathematics.library(name, x, *others)
+    if x.dtype == np.float32:
+        return _VECTORISED[name][0](x, *others)
+    return _VECTORISED_DOUBLES[name](x) if name in _VECTORISED_DOUBLES else mathematics.library(name, x, *others)
 
 
 def _convert(x: Register, dtype: DType) -> Register:

@@ -30,3 +30,14 @@ def transposed_by_zips(rows: list[Register]) -> list[Register]:
     for _ in range(side.bit_length() - 1):
         rows = [rows[index].shuffle(picks, rows[index + half]) for index in range(half) for picks in (low, high)]
     return rows
+
+
+def riffled(vectors: list[Register], rounds: int) -> list[Register]:
+    """Interleaves the first half of all the elements with the second, so many times over."""
+    lanes, half = vectors[0].lanes, len(vectors) // 2
+    low = [lane // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [lane + lanes // 2 for lane in low]
+    for _ in range(rounds):
+        pairs = zip(vectors[:half], vectors[half:])
+        vectors = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
+    return vectors

@@ -87,3 +87,13 @@ def test_resamples_rows_of_any_length(target):
     kernel = Compiled(fused_node(b, result), "resample", target)
     for width in 1, 3, 16, 85:
         kernel.check({HEIGHT: 6, WIDTH: width})
+
+
+@pytest.mark.parametrize(("shape", "steps"), [((HEIGHT,), 1), ((1, HEIGHT), 2)])
+@every_target
+def test_a_list_of_channels_is_gathered_straight_into_spaced_pixels(target, shape, steps):
+    b = Builder()
+    result = b.gather(tensor(3, 4, 5), tensor(*shape, dtype=np.int64), 2)
+    kernel = Compiled(fused_node(b, result), "gather", target, gap=3)
+    assert len(kernel.taken({HEIGHT: 21})) == steps
+    kernel.check({HEIGHT: 21})

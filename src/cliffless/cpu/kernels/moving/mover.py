@@ -14,6 +14,7 @@ from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.moving.planes import (
     SHUFFLE_BYTES,
     Axis,
+    Deinterleave,
     Interleave,
     Plane,
     Runs,
@@ -39,12 +40,14 @@ def ways_for(target: Target, itemsize: int, shape: Shape, strides: Shape) -> tup
     moving = [abs(nominal(stride)) for stride in strides if stride != 0]
     turns = moving != sorted(moving)
     lanes = (target.vector_bytes if itemsize >= 4 else SHUFFLE_BYTES) // itemsize
+    narrow = [count for count in (4, 8) if count * itemsize < SHUFFLE_BYTES]  # too few for the widest squares
     ways: list[Way] = []
     if turns or (strides[0] == 0 and isinstance(shape[0], int)):
-        ways += [Interleave(count, lanes) for count in _SHUFFLED if _may_be(widths, count)]
+        ways += [Interleave(count, lanes) for count in sorted({*_SHUFFLED, *narrow}) if _may_be(widths, count)]
     ways += [Runs(1)] if _may_be(steps, 1) else []
     ways += [Runs(0)] if _may_be(steps, 0) else []
     if turns:
+        ways += [Deinterleave(count, lanes) for count in narrow if _may_be(steps, count)]
         widest = max(sizes.bounds(width)[1] for width in widths)
         ways += [squares for squares in _squares(target, itemsize) if squares.lanes <= widest]
     stepped = [step for step in (*_SHUFFLED, -1) if step in strides or (turns and _may_be(steps, step))]

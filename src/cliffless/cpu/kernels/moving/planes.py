@@ -11,7 +11,7 @@ from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Register, join
 from cliffless.cpu.kernels.loops import overlapping
-from cliffless.cpu.kernels.transposing import transposed_by_zips
+from cliffless.cpu.kernels.transposing import riffled, transposed_by_zips
 from cliffless.cpu.kernels.writer import CACHE_LINE
 
 SHUFFLE_BYTES = 16  # every target shuffles this many bytes freely, and wider vectors only by whole words
@@ -96,9 +96,35 @@ class Interleave:
         starts = [plane.source + plane.columns.source * column for column in range(count)]
         with overlapping(code, plane.rows.size, lanes) as row:
             vectors = [(start + row).load(lanes) for start in starts]
-            spare = vectors[:1] * (count % 2)  # makes a power of two
-            picks = [column * lanes + lane for lane in range(lanes) for column in range(count)]
-            (plane.destination + row * count).store(join(vectors + spare).shuffle(picks))
+            if count % 2:
+                picks = [column * lanes + lane for lane in range(lanes) for column in range(count)]
+                packed = join([*vectors, vectors[0]]).shuffle(picks)  # the spare makes a power of two
+            else:
+                packed = join(riffled(vectors, count.bit_length() - 1))
+            (plane.destination + row * count).store(packed)
+
+
+@dataclass(frozen=True)
+class Deinterleave:
+    """Packed columns become a few contiguous rows, as when the pixels of a picture become its planes."""
+
+    rows: int  # a power of two
+    lanes: int
+
+    @property
+    def name(self) -> str:
+        return f"deinterleave{self.rows}"
+
+    def suits(self, columns: Axis, rows: Axis) -> Register:
+        is_packed = rows.size.equals(self.rows) & columns.source.equals(self.rows)
+        return is_packed & rows.source.equals(1) & (columns.size >= self.lanes)
+
+    def emit(self, code: Function, plane: Plane) -> None:
+        count, lanes = self.rows, self.lanes
+        with overlapping(code, plane.columns.size, lanes) as column:
+            vectors = [(plane.source + (column * count + part * lanes)).load(lanes) for part in range(count)]
+            for row, vector in enumerate(riffled(vectors, lanes.bit_length() - 1)):
+                (plane.destination + (plane.rows.destination * row + column)).store(vector)
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,15 @@ class _Slices:
         inner = sizes.product(source.shape[axis + 1 :])
         self.source = task.channels_last(task.reshape(source, (outer, source.shape[axis], inner)))
         self._indices = task.dense(task.inputs[1])
-        self.count, self._taps = count, taps
+        self._count = count
+        self._taps = taps
         # A slice is one run in the output, or else several pixels with gaps between them.
-        self.pieces = 1 if output.is_dense else sizes.product(source.shape[axis + 1 : -1])
-        self.run = inner if output.is_dense else source.shape[-1]
-        self.pitch = self.run if output.is_dense else task.rows(output).strides[0]
+        is_whole = output.is_dense or axis == len(source.shape) - 1
+        self.pieces = 1 if is_whole else sizes.product(source.shape[axis + 1 : -1])
+        self.run = inner if is_whole else source.shape[-1]
+        self.pitch = self.run if is_whole else task.rows(output).strides[0]
+        has_spaced_slabs = is_whole and not output.is_dense  # each slab is then one pixel
+        self.slab_pitch = task.rows(output).strides[0] if has_spaced_slabs else count * self.pieces * self.pitch
         row_cycles = (inner // task.lanes + _RUN_CYCLES) * taps
         self._together, self._blocks = even_blocks(count, sizes.minimum(per_chunk(row_cycles), MOST_INDICES))
         self._slabs, groups = even_blocks(outer, per_chunk(row_cycles * self._together))
@@ -47,7 +51,7 @@ class _Slices:
     def spans(self, kernel: Kernel) -> tuple[tuple[Register, Register], tuple[Register, Register]]:
         """This chunk's slabs, and its rows in each."""
         group, block = kernel.unravel(kernel.chunk, [kernel.argument(self._blocks)])
-        return kernel.span(group, self._slabs, self.source.shape[0]), kernel.span(block, self._together, self.count)
+        return kernel.span(group, self._slabs, self.source.shape[0]), kernel.span(block, self._together, self._count)
 
     def offsets(self, kernel: Kernel, first: Register, rows: Index, unit: int) -> Pointer:
         """Where the slices for some rows start in a slab. An element counts as `unit`."""
@@ -55,14 +59,6 @@ class _Slices:
         indices = kernel.pointer(self._indices) + first * taps
         room, size, stride = self._together * self._taps, self.source.shape[1], self.source.strides[1] * unit
         return checked_offsets(kernel, indices, rows * taps, room, size, stride)
-
-
-def _detours(task: CpuTask, axis: int) -> bool:
-    """Does the task by way of a dense copy, if single elements would have to go into pixels with gaps between them."""
-    if axis < len(task.inputs[0].shape) - 1 or task.output.is_dense:
-        return False
-    task.copy(task.perform(task.primitive, task.inputs, View.new(task.output.shape, task.output.dtype)), task.output)
-    return True
 
 
 def _cost(task: CpuTask) -> Dim:
@@ -76,9 +72,12 @@ def _cost(task: CpuTask) -> Dim:
 @algorithm("gather", p.Gather, _cost)
 def gather(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Gather)
-    if _detours(task, task.primitive.axis):
+    table, indices = task.inputs
+    is_last_axis = task.primitive.axis == len(table.shape) - 1
+    if is_last_axis and len(indices.shape) != 1 and not task.output.is_dense:  # the gaps would not lie between slabs
+        task.copy(task.perform(task.primitive, task.inputs, View.new(task.output.shape, table.dtype)), task.output)
         return
-    slices = _Slices(task, task.primitive.axis, task.inputs[1].count, taps=1)
+    slices = _Slices(task, task.primitive.axis, indices.count, taps=1)
     itemsize = task.output.dtype.itemsize
 
     kernel = task.kernel()
@@ -86,7 +85,7 @@ def gather(task: CpuTask) -> None:
     offsets = slices.offsets(kernel, first, last - first, itemsize)
     run, pitch = (kernel.argument(dim * itemsize) for dim in (slices.run, slices.pitch))
     row_bytes = pitch * kernel.size(slices.pieces)
-    results_slab = row_bytes * kernel.argument(slices.count)
+    results_slab = kernel.argument(slices.slab_pitch * itemsize)
     source_slab = kernel.argument(slices.source.strides[0] * itemsize)
     results = kernel.pointer(task.output).as_type(np.uint8) + (top * results_slab + first * row_bytes)
     source = kernel.pointer(slices.source).as_type(np.uint8) + top * source_slab
@@ -128,8 +127,6 @@ class _Blend:
 @algorithm("resample", p.Resample, _cost)
 def resample(task: CpuTask) -> None:
     assert isinstance(task.primitive, p.Resample)
-    if _detours(task, task.primitive.axis):
-        return
     count, taps = task.inputs[1].shape
     slices = _Slices(task, task.primitive.axis, count, taps)
     weights = task.dense(task.inputs[2])
@@ -138,11 +135,12 @@ def resample(task: CpuTask) -> None:
     slabs, (first, last) = slices.spans(kernel)
     offsets = slices.offsets(kernel, first, last - first, 1)
     tap_count, run, pieces, pitch = map(kernel.size, (taps, slices.run, slices.pieces, slices.pitch))
+    slab_pitch = kernel.argument(slices.slab_pitch)
     with kernel.loop(*slabs) as slab, kernel.loop(first, last) as row, kernel.loop(0, pieces) as piece:
         row_weights = kernel.pointer(weights) + row * tap_count
         blend = _Blend(kernel, offsets + (row - first) * tap_count, row_weights, tap_count)
         source = kernel.pointer(slices.source) + (slab * kernel.argument(slices.source.strides[0]) + piece * run)
-        results = kernel.pointer(task.output) + ((slab * kernel.argument(count) + row) * pieces + piece) * pitch
+        results = kernel.pointer(task.output) + (slab * slab_pitch + (row * pieces + piece) * pitch)
         for column, lanes, real in row_vectors(kernel, 0, run, task.lanes, source.dtype.itemsize):
             (results + column).store(blend.load(source + column, lanes, real), real)
     task.add(kernel, slices.chunks, "a weighted sum of rows", flops=2 * taps * task.output.count)
