@@ -91,6 +91,8 @@ def test_a_few_queries_read_keys_and_values_where_they_lie(target):
     node = attention_node(tensor(2, QUERIES, DEPTH), tensor(2, DEPTH, KEYS), tensor(2, KEYS, COLUMNS))
     kernel = Compiled(node, "attention", target, views=by_tokens(node))
     assert ["unpacked" in kernel.taken({QUERIES: queries})[0] for queries in (1, 8, 9)] == [True, True, False]
+    shallow = [{QUERIES: queries, DEPTH: 4, KEYS: keys} for queries, keys in [(3, 50), (4, 50), (4, 9000)]]
+    assert ["unpacked" in kernel.taken(symbols)[0] for symbols in shallow] == [True, False, True]
     for shape in [(1, 1, 1, 1), (1, 16, 32, 16), (1, 0, 5, 3), (1, 3, 0, 3), (1, 37, 43, 213), (8, 37, 43, 21)]:
         symbols = dict(zip((QUERIES, DEPTH, KEYS, COLUMNS), shape))
         kernel.check(symbols, 4e-6, normal(node, symbols))

@@ -18,11 +18,15 @@ from cliffless.plan.choices import Alternative
 from cliffless.plan.views import View
 
 _MOST_UNPACKED_ROWS = 8  # that share their keys. Up to here, the arithmetic hides behind reading the keys from memory.
-_MOST_SHALLOW_ROWS, _SHALLOW_DEPTH = 3, 8  # Shallow keys are cheap to pack, and leave most of a vector empty.
+# Shallow keys leave most of a vector empty until they are packed. That soon pays, if what is packed stays in L2.
+_MOST_SHALLOW_ROWS = 3
+_SHALLOW_DEPTH = 8
+_MOST_CACHED_KEYS = 8192
 
 
 def _has_few_queries(heads: Heads) -> Dim:
-    most = sizes.select(sizes.less(heads.depth, _SHALLOW_DEPTH), _MOST_SHALLOW_ROWS, _MOST_UNPACKED_ROWS)
+    packs_cheaply = sizes.less(heads.depth, _SHALLOW_DEPTH) * sizes.at_most(heads.keys, _MOST_CACHED_KEYS)
+    most = sizes.select(packs_cheaply, _MOST_SHALLOW_ROWS, _MOST_UNPACKED_ROWS)
     return sizes.at_most(heads.rows * heads.group, most) if unpacked.applies(heads) else 0
 
 

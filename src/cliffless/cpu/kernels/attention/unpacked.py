@@ -66,7 +66,7 @@ class Unpacked:
         blocks = Blocks(heads, height, height * _row_cycles(heads, self._lanes))
         with blocks.loop(kernel) as block:
             scores = Scores(kernel, heads, block, height)
-            scores.exponentiate(lambda: self._score(block, scores), self._lanes)
+            scores.exponentiate(lambda: self._score(block, scores), max(self._lanes, _LINES_TOGETHER))
             scores.scale()
             values = block.value.moved(scores.first, 0)
             self._mix(block.rows, scores.matrix, values, block.output, scores.count, kernel.size(heads.columns))
@@ -113,11 +113,11 @@ class Unpacked:
             for column, wide, count in pieces(kernel, width, 2 * INTERLEAVED * lanes, INTERLEAVED * lanes, lanes):
                 place = result.moved(row, column).pointer
                 total = Variable(kernel.constant(0, place.dtype, wide))
-                with kernel.when(first > 0):
-                    total.value = place.load(wide, count)
                 with kernel.loop(first, (first + _LINES_TOGETHER).at_most(lines)) as line:
                     terms = matrix.moved(line, column).pointer.load(wide, count)
                     total.value = terms.multiply_add(factors[line], total.value)
+                with kernel.when(first > 0):  # added last, so that no turn waits for the one before
+                    total.value += place.load(wide, count)
                 place.store(total.value, count)
 
     def _prefetch(self, matrix: Matrix, lines: Register, width: Index) -> None:
