@@ -47,6 +47,7 @@ def ggml(kind, rows, columns):
     random, blocks, values = np.random.default_rng(0), [], []
     for _ in range(rows * columns // 32):
         scale, extra = random.uniform(-0.05, 0.05, 2).astype("<f2")
+        scale *= len(values) != 1  # a block of equal numbers has no scale
         codes = random.integers(0, 16, 32) if "Q4" in kind else random.integers(-127, 128, 32)
         stored = codes[:16] + 16 * codes[16:] if "Q4" in kind else codes
         blocks += [scale.tobytes(), extra.tobytes() * kind.endswith("_1"), stored.astype(np.uint8).tobytes()]

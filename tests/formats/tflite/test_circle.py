@@ -10,6 +10,7 @@ from cliffless.formats.tflite.names import CIRCLE_OPERATORS
 from tests.formats.tflite import circle, writing
 from tests.formats.tflite.circle import CASES, attention, ggml, gru, run_in_onert, shaped, write
 from tests.formats.tflite.writing import T, fed, fixed, inputs_of, invoke, op, variable
+from tests.session.support import program_of
 
 
 def arrays_of(operator):
@@ -124,6 +125,11 @@ def test_ggml_weights_multiply_and_are_gathered(kind):
     (weights, values), x = ggml(kind, 5, 64), fed(3, 64)
     assert_close(run(op("FULLY_CONNECTED", [x, weights, None], None, "FullyConnected")), x.data @ values.T)
     assert_close(run(op("GATHER", [weights, writing.ints(4, 0, is_fed=True)], None, "Gather")), values[[4, 0]])
+
+
+def test_ggml_weights_keep_their_width():
+    product = program_of(InferenceSession(write([CASES["GGML"]]))).steps[-1]
+    assert "weights stay 4-bit" in product["reason"] and not product["slow"]
 
 
 @pytest.mark.parametrize("kind", ["Q4_0", "Q8_0"])
