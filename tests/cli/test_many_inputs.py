@@ -77,3 +77,16 @@ def test_a_command_gets_the_shape_that_the_axes_give(decoder):
     engine = "--engine", "cmd:echo {shape}", "--parse", r",(\d+)"
     [side] = cliffless("bench", decoder, *engine, "--axis", "new=7", "--runs", "1").report["sides"]
     assert side["summary"]["steady"]["median"] == 7
+
+
+def test_sizes_in_turn_are_told_apart_by_the_inputs_that_vary(decoder):
+    printed = cliffless("bench", decoder, "--engine", "onnxruntime", "--axis", "past=0,10,20", "--runs", "1").out
+    assert "at 3 sizes from attention_mask=1x1 past_0=1x2x0x4 to attention_mask=1x21 past_0=1x2x20x4" in printed
+    assert "\nattention_mask=1x11 past_0=1x2x10x4  " in printed
+
+
+def test_an_engines_long_error_keeps_its_start_and_its_end(decoder, tmp_path):
+    adapter = tmp_path / "adapter.py"
+    adapter.write_text("def load(model, settings):\n    raise RuntimeError(f'Inputs {list(range(999))} are missing')")
+    error = cliffless("bench", decoder, "--engine", adapter).err
+    assert "Inputs [0, 1, 2" in error and "998] are missing" in error and len(error) < 1500

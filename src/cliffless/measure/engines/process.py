@@ -20,6 +20,7 @@ from cliffless.measure.worker import REPLY_MARK
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SHOWN_LOG_BYTES = 1500
+_SHOWN_ERROR_CHARACTERS = 1000
 
 
 class Process:
@@ -66,7 +67,7 @@ class Process:
             raise EngineError(f"{self._name} crashed while {doing} ({self._exit_status()}){self._last_words()}")
         reply = json.loads(line)
         if "error" in reply:
-            reason = reply["error"] + (self._last_words() if self._explains_in_log else "")
+            reason = _shortened(reply["error"]) + (self._last_words() if self._explains_in_log else "")
             raise RefusedError(f"{self._name} failed while {doing}: {reason}")
         return reply["result"]
 
@@ -110,3 +111,11 @@ class Process:
         self._log.seek(max(size - _SHOWN_LOG_BYTES, 0))
         text = self._log.read().decode(errors="replace").strip()
         return f". It last printed:\n{text}" if text else ""
+
+
+def _shortened(error: str) -> str:
+    """An engine may list every input of a model. The start of its error says what failed, and the end why."""
+    if len(error) <= _SHOWN_ERROR_CHARACTERS:
+        return error
+    kept = _SHOWN_ERROR_CHARACTERS * 2 // 5
+    return f"{error[:kept]} [{len(error) - 2 * kept} characters left out] {error[-kept:]}"

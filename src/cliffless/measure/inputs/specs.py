@@ -14,6 +14,7 @@ Feed = dict[str, Array]
 """The inputs of one call, by name."""
 Shape = tuple[int, ...]
 _MOST_LISTED_SIZES = 6
+_MOST_VARYING_INPUTS = 3
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,21 @@ def describe_shapes(shapes: dict[str, list[int]]) -> str:
     return folded_list([(name, f"={size}") for name, size in sizes.items()], separator=" ")
 
 
+def describe_each(sizes: Sequence[dict[str, list[int]]]) -> list[str]:
+    """Show each call of a pass by the inputs whose shapes vary, and of many such by the first few."""
+    names = [name for name in sizes[0] if all(name in each for each in sizes)] if sizes else []
+    varying = [name for name in names if any(each[name] != sizes[0][name] for each in sizes)]
+    if len(names) == 1 or not varying:
+        return [describe_shapes(each) for each in sizes]
+    # Inputs that change in step, as a decoder's caches do, tell the calls apart no better than one of them.
+    first_of_each_kind = {str([each[name] for each in sizes]): name for name in reversed(varying)}
+    shown = [name for name in varying if name in first_of_each_kind.values()][:_MOST_VARYING_INPUTS]
+    return [" ".join(f"{name}={describe_shapes({name: each[name]})}" for name in shown) for each in sizes]
+
+
 def describe_sizes(sizes: Sequence[dict[str, list[int]]]) -> str:
     """Show the shapes of all calls of a pass, or of many just the first and the last."""
-    texts = [text for text in map(describe_shapes, sizes) if text]
+    texts = [text for text in describe_each(sizes) if text]
     if len(texts) > (_MOST_LISTED_SIZES if sizes and len(sizes[0]) == 1 else 2):
         return f"{len(texts)} sizes from {texts[0]} to {texts[-1]}"
     return ", ".join(texts)

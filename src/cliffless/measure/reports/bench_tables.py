@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cliffless.measure.analysis.findings import Finding
-from cliffless.measure.inputs.specs import describe_shapes
+from cliffless.measure.inputs.specs import describe_each
 from cliffless.measure.records import OUTSIDE, PHASES, Layer, Side
 from cliffless.measure.reports.report import summary
 from cliffless.measure.reports.tables import TextTable, counted, label, left_out, number, op_cell, percent, spaced
@@ -74,9 +74,9 @@ def _shapes(side: Side, figures: dict[str, Any]) -> TextTable:
     table = TextTable(
         f"{side.engine}, ms per shape", ["shape", ">first", *(f">{key}" for key in _STATISTICS_OF_A_SHAPE)]
     )
-    for size in figures["per_shape"]:
+    for shapes, size in zip(describe_each(side.shapes), figures["per_shape"]):
         times = [number(size[key]) for key in ("first_ms", *_STATISTICS_OF_A_SHAPE)]
-        table.rows.append([describe_shapes(size["shapes"]), *times])
+        table.rows.append([shapes, *times])
     return table
 
 
