@@ -40,6 +40,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --follow-imports silent src/cliffless/runtime/systems/win*.py
 	$(BIN)/lint-imports
 
 wheel: $(VENV)/installed-dev

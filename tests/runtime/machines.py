@@ -30,6 +30,27 @@ CORES = [
     (range(8), version_1_quota(200), 2),
     (range(8), version_1_quota(-1), 8),
 ]
+E_CORES = {"/sys/devices/cpu_atom/cpus": "4,5-7\n"}
+TWO_P_CORES = {f"/sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n & 2}-{n | 1}" for n in range(4)}
+
+
+def capacities(*figures):
+    return {f"/sys/devices/system/cpu/cpu{cpu}/cpu_capacity": f"{figure}\n" for cpu, figure in enumerate(figures)}
+
+
+# By architecture: the CPUs of the affinity mask, the files, the fast cores to use, and all of them.
+UNEQUAL_CORES = {
+    "x86_64": [
+        (range(8), E_CORES | TWO_P_CORES, 2, 6),
+        ([4, 5, 6], E_CORES | TWO_P_CORES, 3, 3),
+        (range(8), E_CORES | cgroup("0::/\n", {"cpu.max": "300 100"}), 3, 3),
+    ],
+    "aarch64": [
+        (range(8), capacities(*[414] * 4, *[1024] * 4), 4, 8),
+        (range(8), capacities(*[325] * 4, *[828] * 3, 1024), 4, 8),
+        (range(3), capacities(*[414] * 4, *[1024] * 4), 3, 3),
+    ],
+}
 # The files, and the bytes to use.
 MEMORY = [
     ({}, PHYSICAL),

@@ -1,5 +1,6 @@
 """The rules that the Python runtime and a C library's runtime must both follow."""
 
+import os
 import re
 import shlex
 import textwrap
@@ -88,6 +89,13 @@ def test_the_pool_takes_the_least_of_cores_affinity_and_quota(built, monkeypatch
     file = built(SIX_OUTPUTS)
     machines.pretend(monkeypatch, tmp_path, files, cpus)
     assert workers_started(file, [99, 0]) == [cores - 1] * 2
+
+
+@pytest.mark.parametrize(("cpus", "files", "fast", "cores"), machines.UNEQUAL_CORES[os.uname().machine])
+def test_slow_cores_get_threads_only_on_request(built, monkeypatch, tmp_path, cpus, files, fast, cores):
+    file = built(SIX_OUTPUTS)
+    machines.pretend(monkeypatch, tmp_path, files, cpus)
+    assert workers_started(file, [0, 99]) == [fast - 1, cores - 1]
 
 
 def test_the_variable_sizes_the_pool_and_sessions_add_workers_up_to_that(built):

@@ -17,7 +17,8 @@ TargetName = Annotated[
     typer.Option(
         "--target",
         metavar="TARGET",
-        help="host, x86-64-v2, x86-64-v3, x86-64-v4, aarch64-linux, aarch64-linux:CPU, or a GPU as in cuda:sm_90.",
+        help="host; x86-64-v2, -v3 or -v4, alone for Linux or with -windows; aarch64-linux, alone or with :CPU;"
+        " aarch64-macos; or a GPU, as in cuda:sm_90.",
     ),
 ]
 Hints = Annotated[

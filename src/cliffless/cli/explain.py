@@ -16,8 +16,8 @@ from cliffless.measure.inputs.folding import fold
 from cliffless.measure.inputs.formats import read_inputs
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
 from cliffless.measure.inputs.specs import Feed, InputSpec, Shape
+from cliffless.runtime.pool import pool_size
 from cliffless.runtime.program import Json
-from cliffless.runtime.systems import system
 from cliffless.session import loading
 from cliffless.session.runners import narrow
 from cliffless.session.source import Source
@@ -65,7 +65,7 @@ def explain(
     taken = {label: set(compilation.steps_taken(turn)) for label, turn in turns.items()}
     say(*program_lines(model, compilation.program, taken, every_row))
     for label, turn in turns.items():
-        say(_memory_line(compilation, label, turn, threads or system.usable_cores()))
+        say(_memory_line(compilation, label, turn, threads or pool_size()[1]))
 
 
 class _Request(NamedTuple):

@@ -227,6 +227,8 @@ class Function:
         digest = hashlib.sha256((parameters + body).encode()).hexdigest()[:12]
         name = self.name if exact_name else f"{self.name}_{digest}"
         attributes = 'nounwind "no-builtins" "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+        if self.target.system == "macos":
+            attributes += ' "frame-pointer"="non-leaf"'  # Apple's ABI keeps x29 on a frame record
         definition = f"define i64 @{name}({parameters}) {attributes} {{\nentry:\n{body}\n}}\n"
         text = "\n".join([*self.declarations, definition])
         return Routine(name, text, tuple(self._callees), tuple(self.library_calls()))

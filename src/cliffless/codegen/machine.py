@@ -25,7 +25,8 @@ def target_machine(target: Target) -> Any:
     """Each thread has its own, since LLVM changes one while it emits code."""
     machines = vars(_this_thread)
     if (key := repr(target)) not in machines:
-        features = ",".join(f"+{feature}" for feature in target.features)
+        reserved = ["reserve-x18"] if target.system == "macos" else []  # its kernel may clear x18 at any moment
+        features = ",".join(f"+{feature}" for feature in (*target.features, *reserved))
         machines[key] = llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
         )

@@ -19,6 +19,7 @@ class Target:
     l2_bytes: int
     multiplies_by_lane: bool = False  # an FMA can take one lane of a register as its factor
     features: tuple[str, ...] = ()  # LLVM's names for instructions beyond those of `cpu`
+    system: str = "linux"  # or windows or macos, as `Program.system`
 
     @property
     def is_arm(self) -> bool:

@@ -138,6 +138,7 @@ def compile_model(
         metadata=model.metadata,
         weights=memoryview(b""),
         device=backend.device,
+        system=backend.target.system,
         spare_bytes=sequencer.weights.spare.size,
     )
     unfinished = Unfinished(program, sequencer.weights)

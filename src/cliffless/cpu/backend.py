@@ -15,7 +15,7 @@ from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.cpu.passes.chaining import form_chains
 from cliffless.cpu.passes.pipeline import PASSES
-from cliffless.cpu.targets import BASELINE, NEON, host_target
+from cliffless.cpu.targets import baseline_of, host_target
 from cliffless.cpu.workers import Team, worker
 from cliffless.errors import InputError
 from cliffless.graph import primitives as p
@@ -47,8 +47,7 @@ class CpuBackend:
         return [*PASSES, self.chain_layers]
 
     def local(self) -> CpuBackend:
-        host = host_target()
-        return CpuBackend(NEON if host.is_arm else BASELINE)
+        return CpuBackend(baseline_of(host_target()))
 
     def chain_layers(self, graph: Graph) -> Graph:
         return form_chains(graph, self.task)

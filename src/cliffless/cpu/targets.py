@@ -11,6 +11,11 @@ from cliffless.runtime.cpu import host_features, host_target_name
 KIB = 1024
 _X86 = "x86_64-unknown-linux-gnu"
 _ARM = "aarch64-unknown-linux-gnu"
+# Every system gets ELF, which is what the linker reads.
+_WINDOWS = "x86_64-pc-windows-msvc-elf"
+# LLVM's Apple triples need Mach-O. Apple's calls differ from the standard's only in variadic, narrow and stacked
+# arguments, which generated code passes to nobody there.
+_APPLE = "aarch64-unknown-none-elf"
 
 BASELINE = Target(
     name="x86-64-v2",
@@ -53,7 +58,15 @@ NEON = Target(
     l2_bytes=512 * KIB,
     multiplies_by_lane=True,
 )
-TARGETS = {target.name: target for target in (BASELINE, AVX2, AVX512, NEON)}
+TARGETS = {target.name: target for target in (BASELINE, AVX2, AVX512, NEON)}  # Linux's, and so one of each kind
+
+
+def _on_windows(target: Target) -> Target:
+    return replace(target, name=f"{target.name}-windows", triple=_WINDOWS, system="windows")
+
+
+APPLE_SILICON = replace(NEON, name="aarch64-macos", triple=_APPLE, features=("dotprod", "lse"), system="macos")
+_BY_NAME = TARGETS | {target.name: target for target in (*map(_on_windows, (BASELINE, AVX2, AVX512)), APPLE_SILICON)}
 
 # A name selects instructions, and never LLVM's model of that CPU. That model would allow every extension of the
 # CPU, and a program must list exactly what it needs, so that another CPU can refuse it.
@@ -67,16 +80,24 @@ ARM_CPUS = dict.fromkeys(_ARMV8_0.split(), ()) | dict.fromkeys(_WITH_DOT_PRODUCT
 
 
 def host_target() -> Target:
-    return replace(TARGETS[host_target_name()], features=host_features())
+    target = _BY_NAME[host_target_name()]
+    return replace(target, features=target.features or host_features())
+
+
+def baseline_of(target: Target) -> Target:
+    """The target of the same architecture and system that asks least of a CPU."""
+    if target.is_arm:
+        return replace(target, features=())
+    return _on_windows(BASELINE) if target.system == "windows" else BASELINE
 
 
 def find_target(text: str) -> Target:
-    """`host`, a name in `TARGETS`, or `aarch64-linux:CPU`."""
+    """`host`, a target's name, or `aarch64-linux:CPU`."""
     name, _, cpu = text.lower().partition(":")
     if name == NEON.name and cpu:
         if cpu not in ARM_CPUS:
             raise InputError(f"there is no Arm CPU {cpu!r} here; choose the nearest of {', '.join(ARM_CPUS)}")
         return replace(NEON, features=ARM_CPUS[cpu])
-    if cpu or name not in ("host", *TARGETS):
-        raise InputError(f"there is no target {text!r}; choose host, {', '.join(TARGETS)} or {NEON.name}:CPU")
-    return host_target() if name == "host" else TARGETS[name]
+    if cpu or name not in ("host", *_BY_NAME):
+        raise InputError(f"there is no target {text!r}; choose host, {', '.join(_BY_NAME)} or {NEON.name}:CPU")
+    return host_target() if name == "host" else _BY_NAME[name]

@@ -31,6 +31,7 @@ _ABANDONED_AFTER_S = 600
 # These only call the engine, as import-linter checks. Every other package is in the key, so a new one is too.
 _CALLERS = frozenset({"cli", "compat", "measure", "zoo"})
 _COMPILER_LIBRARIES = ("llvmlite-", "onnx-")
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Entry(NamedTuple):
@@ -59,7 +60,7 @@ def source_digest(root: str) -> str:
     digest = hashlib.sha256()
     for path in _source_files(root, _CALLERS):
         digest.update(os.fsencode(path.removeprefix(root)) + b"\0")
-        descriptor = os.open(path, os.O_RDONLY)  # every start reads them all, and `open` takes twice the system calls
+        descriptor = os.open(path, _READ_BYTES)  # every start reads them all, and `open` takes twice the system calls
         try:
             while piece := os.read(descriptor, 2**16):
                 digest.update(piece)
@@ -178,7 +179,7 @@ class Cache:
         for entry in entries:
             if total > room or (entry.path.endswith(_PARTIAL) and time.time() - entry.used > _ABANDONED_AFTER_S):
                 with suppress(FileNotFoundError):
-                    os.unlink(entry.path)
+                    system.delete(entry.path)
                 total -= entry.size
 
     def clear(self) -> None:

@@ -93,8 +93,9 @@ def _checksum(content: memoryview, spare_bytes: int, weights_end: int, descripto
         return crc32(content[_CHECKED_FROM:])
     start = weights_end - spare_bytes
     checksum = crc32(content[_CHECKED_FROM:start])
+    os.lseek(descriptor, start, os.SEEK_SET)
     for offset in range(start, weights_end, _PIECE_BYTES):
-        checksum = crc32(os.pread(descriptor, min(_PIECE_BYTES, weights_end - offset), offset), checksum)
+        checksum = crc32(os.read(descriptor, min(_PIECE_BYTES, weights_end - offset)), checksum)
     return crc32(content[weights_end:], checksum)
 
 

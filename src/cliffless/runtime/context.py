@@ -18,7 +18,7 @@ from cliffless.runtime.memory import CALLS_IN_PERIOD, Blocks
 from cliffless.runtime.native import DATA_POINTER, address_of
 from cliffless.runtime.program import Array, Json, Program
 
-Span: TypeAlias = tuple[int, int, int]  # a step's index, and its start and end in `time.monotonic_ns`
+Span: TypeAlias = tuple[int, int, int]  # a step's index, and its start and end in `time.perf_counter_ns`
 
 _TRACE_SPANS = 4096
 
@@ -174,14 +174,14 @@ class Context:
             pointer, capacity = event["pointer"], event["capacity"]
             registers[pointer], registers[capacity] = self.blocks.grow(registers[pointer], registers[event["needed"]])
             return
-        start = time.monotonic_ns()
+        start = time.perf_counter_ns()
         try:
             self._host_step(self._host_steps[status], event, objects)
         except (CliffError, ValueError, LookupError, ArithmeticError, MemoryError) as error:
             name, operator = (self._program.steps[event["step"]]["nodes"] or [("", event["function"])])[0]
             raise InputError(f"node {name!r} ({operator}): {error}") from error
         if spans is not None:
-            spans.append((event["step"], start, time.monotonic_ns()))
+            spans.append((event["step"], start, time.perf_counter_ns()))
 
     def _shape(self, tensor: Json) -> tuple[int, ...]:
         return tuple(self.registers[register] for register in tensor["shape"])

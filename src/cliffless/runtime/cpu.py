@@ -19,8 +19,16 @@ from cliffless.runtime.systems import system
 _V2 = frozenset({"cx16", "popcnt", "sse4_1", "sse4_2", "ssse3"})
 _V3 = _V2 | {"abm", "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_ARMV8 = frozenset({"asimd"})
 # The flags that each target needs, best target first. They are spelt as Linux shows them to users.
-TARGET_FLAGS = {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "aarch64-linux": frozenset({"asimd"})}
+SYSTEM_TARGETS = {
+    "linux": {"x86-64-v4": _V4, "x86-64-v3": _V3, "x86-64-v2": _V2, "aarch64-linux": _ARMV8},
+    "windows": {"x86-64-v4-windows": _V4, "x86-64-v3-windows": _V3, "x86-64-v2-windows": _V2},
+    "macos": {"aarch64-macos": _ARMV8},
+}
+TARGET_FLAGS = {name: flags for targets in SYSTEM_TARGETS.values() for name, flags in targets.items()}
+# The dot-product instructions for bytes that a CPU may add to each set of flags, by LLVM's names.
+_DOT_PRODUCTS = {_V4: ["avx512vnni"], _V3: ["avxvnni"], _ARMV8: ["dotprod"]}
 # Where Linux and LLVM spell a feature differently.
 _FEATURE_FLAGS = {"avxvnni": "avx_vnni", "avx512vnni": "avx512_vnni", "dotprod": "asimddp", "lse": "atomics"}
 
@@ -122,20 +130,22 @@ def cpu_flags() -> frozenset[str]:
 
 
 def host_target_name() -> str:
-    for name, flags in TARGET_FLAGS.items():
+    for name, flags in SYSTEM_TARGETS[system.NAME].items():
         if flags <= cpu_flags():
             return name
-    if system.architecture() == "x86_64":
-        found = f"this CPU lacks {', '.join(sorted(_V2 - cpu_flags()))}"
-    else:
-        found = f"this is {system.architecture() or f'a {sys.maxsize.bit_length() + 1}-bit Python on {sys.platform}'}"
-    raise UnsupportedError(f"the engine needs 64-bit Linux, on x86-64-v2 or later or on AArch64; {found}")
+    architecture = system.architecture()
+    if architecture == "x86_64" and (missing := sorted(_V2 - cpu_flags())):
+        raise UnsupportedError(f"the engine needs x86-64-v2 or later, and this CPU lacks {', '.join(missing)}")
+    raise UnsupportedError(
+        "the engine needs a Python for x86-64 on Linux or Windows, or for AArch64 on Linux or macOS;"
+        f" this is {architecture or f'a {sys.maxsize.bit_length() + 1}-bit Python'} on {sys.platform}"
+    )
 
 
 def host_features() -> tuple[str, ...]:
     """The dot-product instructions for bytes that this CPU adds to its target, by LLVM's names."""
-    useful = {"x86-64-v4": ["avx512vnni"], "x86-64-v3": ["avxvnni"], "aarch64-linux": ["dotprod"]}
-    return tuple(name for name in useful.get(host_target_name(), ()) if _FEATURE_FLAGS[name] in cpu_flags())
+    useful = _DOT_PRODUCTS.get(TARGET_FLAGS[host_target_name()], ())
+    return tuple(name for name in useful if _FEATURE_FLAGS[name] in cpu_flags())
 
 
 def require_target(target: Json, name: str, prefix: str = "") -> None:

@@ -32,7 +32,7 @@ class Executor:
     """Any number of threads may call `run` at once. Dropping it frees its code, weights and arenas."""
 
     def __init__(self, program: Program, threads: int = 0, limit: int | None = None, device: Device | None = None):
-        """`threads` is capped by the pool's size, and 0 takes all of it. `limit` replaces the memory limit."""
+        """`threads` is capped by the pool's size, and 0 takes its default. `limit` replaces the memory limit."""
         check_array_layout()
         self.program = program
         self._device = device or DEVICES[program.device]()
@@ -45,7 +45,7 @@ class Executor:
         self.image = LoadedImage(program.image)
         self._enter = _ENTRY(self.image.function_address("cliffless_run"))
         self._pool = shared_pool(program.abi, program.pool)
-        self.threads = min(threads or self._pool.cores, self._pool.cores)
+        self.threads = min(threads or self._pool.default_threads, self._pool.cores)
         self._pool.start_workers(self.threads)
         self._fixed = {
             abi.CODE: self.image.address,

@@ -18,8 +18,9 @@ THREADS_VARIABLE = "CLIFFLESS_THREADS"
 class Pool:
     """Room for one worker less than there are cores, since callers work too. Workers start when first needed."""
 
-    def __init__(self, code: Image, cores: int):
+    def __init__(self, code: Image, cores: int, default_threads: int):
         self.cores = cores
+        self.default_threads = default_threads
         self._code = LoadedImage(code)
         self._record_words = abi.record_words(cores - 1)
         size = 8 * (abi.POOL_HEADER_WORDS + cores * self._record_words)
@@ -54,11 +55,20 @@ class Pool:
 _pools: dict[int, Pool] = {}
 
 
+def pool_size() -> tuple[int, int]:
+    """The most threads that a call can have, and how many it has by default. `$CLIFFLESS_THREADS` sets both.
+
+    A step ends with its last chunk, so the default leaves no thread to a slow core.
+    """
+    chosen = whole_number(THREADS_VARIABLE, 0)
+    most = min(chosen or system.usable_cores(), abi.MOST_THREADS)
+    return most, min(chosen or system.fast_cores() or most, most)
+
+
 def shared_pool(version: int, code: Image) -> Pool:
-    """The process's pool for this version of the ABI. `$CLIFFLESS_THREADS` overrides its size."""
+    """The process's pool for this version of the ABI."""
     if version not in _pools:
-        cores = whole_number(THREADS_VARIABLE, 0) or system.usable_cores()
-        _pools.setdefault(version, Pool(code, min(cores, abi.MOST_THREADS)))
+        _pools.setdefault(version, Pool(code, *pool_size()))
     return _pools[version]
 
 

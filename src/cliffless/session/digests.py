@@ -9,6 +9,7 @@ import time
 from io import BufferedReader
 
 from cliffless.runtime.cache import Cache
+from cliffless.runtime.systems import system
 
 LEAST_REMEMBERED_BYTES = 2**23
 # File systems count time in steps of up to two seconds, so a file this young can change again and keep its times.
@@ -19,29 +20,31 @@ _SAMPLE_BYTES = 4096
 
 def digest_of(file: BufferedReader, cache: Cache | None) -> str:
     """The SHA-256 of a file that was just opened."""
+    identity = _identity(file)
     status = os.fstat(file.fileno())
-    is_settled = time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) > SETTLED_AFTER_NS
+    is_settled = time.time_ns() - max(status.st_mtime_ns, system.changed_at(file.fileno())) > SETTLED_AFTER_NS
     if cache is None or not cache.enabled or status.st_size < LEAST_REMEMBERED_BYTES or not is_settled:
         return hashlib.file_digest(file, "sha256").hexdigest()
-    stamp = _stamp(file, status)
+    stamp = _stamp(file, identity, status.st_size)
     if note := cache.load_note(stamp):
         return str(note["digest"])
     digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if _identity(os.fstat(file.fileno())) == _identity(status):
+    if _identity(file) == identity:
         cache.store_note(stamp, {"digest": digest}, quietly=True)
     return digest
 
 
-def _identity(status: os.stat_result) -> list[int]:
+def _identity(file: BufferedReader) -> list[int]:
     """Programs can set a file's time of modification, but not its time of change."""
-    return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    status = os.fstat(file.fileno())
+    return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, system.changed_at(file.fileno())]
 
 
-def _stamp(file: BufferedReader, status: os.stat_result) -> str:
+def _stamp(file: BufferedReader, identity: list[int], size: int) -> str:
     """Samples of the content tell files apart on read-only images, whose inodes and times may be made up."""
-    stamp = hashlib.sha256(json.dumps(_identity(status)).encode())
+    stamp = hashlib.sha256(json.dumps(identity).encode())
     for sample in range(_SAMPLES):
-        file.seek((status.st_size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1))
+        file.seek((size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1))
         stamp.update(file.read(_SAMPLE_BYTES))
     file.seek(0)
     return stamp.hexdigest()[:40]

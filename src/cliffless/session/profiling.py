@@ -37,7 +37,7 @@ def _provider(program: Program, step: Json) -> str:
 class Profile:
     def __init__(self, prefix: str):
         self._prefix = os.path.abspath(f"{prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}")
-        self.started_at, self._origin = time.time_ns(), time.monotonic_ns()
+        self.started_at, self._origin = time.time_ns(), time.perf_counter_ns()
         self._calls: list[_Call] = []
         self._events = 0
 
@@ -51,9 +51,9 @@ class Profile:
     ) -> list[Array]:
         if self._events >= _MOST_EVENTS:
             return executor.run(inputs, objects, stop, None, into)
-        trace, start = Trace([], []), time.monotonic_ns()
+        trace, start = Trace([], []), time.perf_counter_ns()
         results = executor.run(inputs, objects, stop, trace, into)
-        self._calls.append(_Call(get_native_id(), start, time.monotonic_ns(), executor.program, trace))
+        self._calls.append(_Call(get_native_id(), start, time.perf_counter_ns(), executor.program, trace))
         self._events += len(trace.spans) + 1
         return results
 

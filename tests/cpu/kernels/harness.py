@@ -28,7 +28,8 @@ def on_host(target):
     """The target's lanes and tiles, in this machine's instructions."""
     host = host_target()
     features = host.features if target.vector_bytes == host.vector_bytes else ()  # they come in the host's width
-    return replace(target, name=f"{target.name} on the host", triple=host.triple, cpu=host.cpu, features=features)
+    name = f"{target.name} on the host"
+    return replace(target, name=name, triple=host.triple, cpu=host.cpu, features=features, system=host.system)
 
 
 every_target = pytest.mark.parametrize("target", [on_host(target) for target in TARGETS.values()], ids=list(TARGETS))

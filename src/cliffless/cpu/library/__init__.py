@@ -27,9 +27,14 @@ _FLAGS = ("-std=c11", "-O2", "-fPIC", "-shared", "-pthread", "-Wl,-z,nodelete", 
 
 
 def find_c_compiler(command: str | None, target: Target) -> list[str]:
-    """`command`, or else `$CC` or `cc` for this machine's architecture, and GCC's cross compiler for the other."""
+    """`command`, or else `$CC` or `cc` for this machine, and GCC's cross compiler for another."""
+    if target.system != "linux":
+        raise UnsupportedError(
+            f"a C library is only for Linux, and the target is {target.name}. Use a .cliff file, or another --target"
+        )
     architecture = "aarch64" if target.is_arm else "x86_64"
-    usual = os.environ.get("CC") or "cc" if platform.machine() == architecture else f"{architecture}-linux-gnu-gcc"
+    is_native = (platform.system(), platform.machine()) == ("Linux", architecture)
+    usual = os.environ.get("CC") or "cc" if is_native else f"{architecture}-linux-gnu-gcc"
     words = [command] if command and shutil.which(command) else shlex.split(command or usual)
     if not words or not shutil.which(words[0]):
         raise InputError(

@@ -73,7 +73,7 @@ __attribute__((format(printf, 1, 2))) static session *refuse(const char *format,
 
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t *pool;
-static int pool_threads, wanted_workers, pool_complete;
+static int pool_threads, default_threads, wanted_workers, pool_complete;
 static const size_t pool_bytes = 8 * (ABI_POOL_HEADER_WORDS + (size_t)ABI_MOST_THREADS * ABI_RECORD_WORDS);
 
 static void lock_pool(void) { pthread_mutex_lock(&pool_lock); }
@@ -93,6 +93,7 @@ static int make_pool(int64_t chosen) {
         if (memory == MAP_FAILED) return unlock_pool(), -1;
         pool = memory;
         pool_threads = least(chosen ? chosen : usable_cores(), ABI_MOST_THREADS);
+        default_threads = least(chosen ? chosen : fast_cores(), pool_threads);
         pthread_atfork(lock_pool, unlock_pool, forget_workers);
     }
     return unlock_pool(), 0;
@@ -342,7 +343,7 @@ session *API(create)(int threads) {
     if (read_whole_number(LIMIT_VARIABLE, &limit)) return refuse(LIMIT_VARIABLE " must be a whole number");
     session *self = make_pool(chosen_threads) ? NULL : calloc(1, sizeof *self);
     if (!self) return refuse("out of memory");
-    threads = threads > 0 ? least(threads, pool_threads) : pool_threads;
+    threads = threads > 0 ? least(threads, pool_threads) : default_threads;
     start_workers(threads);
     self->limit = limit;
     reset_registers(self, threads);

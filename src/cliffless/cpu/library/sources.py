@@ -92,6 +92,7 @@ def _rules(program: Program) -> Iterator[str]:
         return f"{_string(name)}, {place}"
 
     yield f"#define HUGE_PAGE {linux.HUGE_PAGE}"
+    yield f"#define SLOW_PERCENT {linux.SLOW_PERCENT}"
     yield f"#define MOST_PREPARED_BYTES {MOST_PREPARED_BYTES}"
     yield f"#define CALLS_IN_PERIOD {CALLS_IN_PERIOD}"
     yield f"#define KEPT_BYTES {KEPT_BYTES}"

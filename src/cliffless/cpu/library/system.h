@@ -87,22 +87,67 @@ static int64_t cgroup_limit(const struct controller *controller) {
     return limit;
 }
 
+enum { SETS = 8, MOST_CPUS = SETS * CPU_SETSIZE, SET_BYTES = SETS * sizeof(cpu_set_t) }; /* as many as Linux allows */
+
+/* The first number in one of a CPU's files. */
+static int64_t cpu_number(int cpu, const char *name, int64_t otherwise) {
+    char folder[64];
+    snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%d", cpu);
+    read_numbers(folder, name, &otherwise, 1);
+    return otherwise;
+}
+
+static int64_t count_cores(const cpu_set_t *cpus) {
+    cpu_set_t cores[SETS];
+    CPU_ZERO_S(SET_BYTES, cores);
+    for (int cpu = 0; cpu < MOST_CPUS; cpu++) {
+        if (!CPU_ISSET_S(cpu, SET_BYTES, cpus)) continue;
+        int64_t first_sibling = cpu_number(cpu, "topology/thread_siblings_list", cpu); /* it stands for their core */
+        CPU_SET_S(first_sibling, SET_BYTES, cores);
+    }
+    return CPU_COUNT_S(SET_BYTES, cores);
+}
+
 /* The least of physical cores, CPU affinity and cgroup quota. */
 static int64_t usable_cores(void) {
-    enum { SETS = 8, MOST_CPUS = SETS * CPU_SETSIZE }; /* as many as Linux can be built for */
-    cpu_set_t cpus[SETS], cores[SETS];
-    if (sched_getaffinity(0, sizeof cpus, cpus)) return 1;
-    CPU_ZERO_S(sizeof cores, cores);
-    for (int cpu = 0; cpu < MOST_CPUS; cpu++) {
-        if (!CPU_ISSET_S(cpu, sizeof cpus, cpus)) continue;
-        char folder[64];
-        int64_t first_sibling = cpu; /* it stands for their core */
-        snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%d/topology", cpu);
-        read_numbers(folder, "thread_siblings_list", &first_sibling, 1);
-        CPU_SET_S(first_sibling, sizeof cores, cores);
-    }
-    int64_t count = least(CPU_COUNT_S(sizeof cores, cores), cgroup_limit(&cpu_controller));
+    cpu_set_t cpus[SETS];
+    if (sched_getaffinity(0, SET_BYTES, cpus)) return 1;
+    int64_t count = least(count_cores(cpus), cgroup_limit(&cpu_controller));
     return count > 1 ? count : 1;
+}
+
+#ifdef __aarch64__
+static void drop_slow_cpus(cpu_set_t *cpus) {
+    int64_t fastest = 0;
+    for (int cpu = 0; cpu < MOST_CPUS; cpu++) {
+        int64_t speed = CPU_ISSET_S(cpu, SET_BYTES, cpus) ? cpu_number(cpu, "cpu_capacity", 0) : 0;
+        if (speed > fastest) fastest = speed;
+    }
+    for (int cpu = 0; fastest && cpu < MOST_CPUS; cpu++) {
+        if (!CPU_ISSET_S(cpu, SET_BYTES, cpus)) continue;
+        if (100 * cpu_number(cpu, "cpu_capacity", fastest) <= SLOW_PERCENT * fastest) CPU_CLR_S(cpu, SET_BYTES, cpus);
+    }
+}
+#else
+static void drop_slow_cpus(cpu_set_t *cpus) {
+    FILE *file = fopen("/sys/devices/cpu_atom/cpus", "re"); /* Intel's E-cores, as in 0,2,4-7 */
+    if (!file) return;
+    for (int first, last; fscanf(file, "%d", &first) == 1; fgetc(file)) {
+        if (fscanf(file, "-%d", &last) != 1) last = first;
+        for (int cpu = first; cpu <= last; cpu++) CPU_CLR_S(cpu, SET_BYTES, cpus);
+    }
+    fclose(file);
+}
+#endif
+
+/* How many physical cores of the affinity are fast ones. It sets no limit if all are alike. */
+static int64_t fast_cores(void) {
+    cpu_set_t cpus[SETS];
+    if (sched_getaffinity(0, SET_BYTES, cpus)) return INT64_MAX;
+    int all = CPU_COUNT_S(SET_BYTES, cpus);
+    drop_slow_cpus(cpus);
+    int fast = CPU_COUNT_S(SET_BYTES, cpus);
+    return 0 < fast && fast < all ? count_cores(cpus) : INT64_MAX;
 }
 
 /* The lesser of the machine's memory and the cgroup's limit, in bytes. */

@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from cliffless.cpu_speeds import parse_cpu_list
 from cliffless.errors import InputError
-from cliffless.measure.engines.topology import Cpu, describe_cpus, parse_cpu_list
+from cliffless.measure.engines.topology import Cpu, describe_cpus
 from cliffless.measure.settings import FinderSettings
 
 _CANNOT_PIN = (AttributeError, OSError, NotImplementedError)

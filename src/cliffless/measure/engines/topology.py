@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from cliffless.cpu_speeds import parse_cpu_list, relative_speeds
+
 DEVICES = Path("/sys/devices")
 _SAME_KIND = 0.9  # of a kind's top speed; the cores of one kind are binned a few percent apart
 
@@ -31,14 +33,8 @@ def describe_cpus(numbers: Collection[int]) -> list[Cpu]:
     return cpus
 
 
-def parse_cpu_list(text: str) -> set[int]:
-    """Read a list in the kernel's notation, such as 0,2,4-7."""
-    ranges = [part.split("-") for part in text.split(",") if part]
-    return {number for ends in ranges for number in range(int(ends[0]), int(ends[-1]) + 1)}
-
-
 def _speed_ranks(numbers: Collection[int]) -> dict[int, int]:
-    speeds = _speeds(numbers)
+    speeds = relative_speeds(numbers, _read, ["cpu_capacity", "cpufreq/cpuinfo_max_freq"])
     ranks = {}
     rank = 0
     top_of_kind = max(speeds.values())
@@ -48,17 +44,6 @@ def _speed_ranks(numbers: Collection[int]) -> dict[int, int]:
             top_of_kind = speeds[number]
         ranks[number] = rank
     return ranks
-
-
-def _speeds(numbers: Collection[int]) -> dict[int, int]:
-    """Take the first source that tells the cores apart: Intel's list of E-cores, Arm's capacities, or the clocks."""
-    if efficient := parse_cpu_list(_read("cpu_atom/cpus")):
-        return {number: 1 if number in efficient else 2 for number in numbers}
-    for file in "cpu_capacity", "cpufreq/cpuinfo_max_freq":
-        speeds = {number: _figure(number, file) for number in numbers}
-        if all(speeds.values()) and len(set(speeds.values())) > 1:
-            return speeds
-    return dict.fromkeys(numbers, 1)
 
 
 def _figure(number: int, file: str) -> int:
