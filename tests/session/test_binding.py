@@ -7,7 +7,7 @@ from onnx import helper
 from cliffless import InferenceSession, InputError, OrtValue
 from cliffless.runtime.executor import Executor
 from tests.formats.onnx.support import assert_close, floats, parse, peer_session, single
-from tests.formats.onnx.test_group_query_attention import ROTARY, WIDTHS, layer
+from tests.formats.onnx.test_group_query_attention import ROTARY, WIDTHS, layer, quantized
 
 MIRROR = """(float[n] x) => (float[n] backwards, float[n] twice) <int64[1] last = {-1}, int64[1] end = {-9999999},
     int64[1] axis = {0}> { backwards = Slice(x, last, end, axis, last) twice = Add(x, x) }"""
@@ -96,6 +96,28 @@ def test_a_conversation_grows_in_one_buffer_and_touches_nothing_after_its_end(di
         assert_close([result, *(cache[:, :, :end] for cache in shared)], [expected, *fed], tolerance)
         assert np.isnan(np.array(shared)[:, :, :, end:]).all()
         assert direct[-1] == [1, 2]
+
+
+def multi_head_layer():
+    parts = [floats(2, 1, 32, seed=seed) for seed in range(3)]
+    inputs = *parts, None, None, None, floats(2, 2, 9, 16), floats(2, 2, 9, 16, seed=1), np.int32([4])
+    return single("com.microsoft.MultiHeadAttention", *inputs, fed=(0, 1, 2, 6, 7, 8), outputs=3, num_heads=2)
+
+
+SHARING = {
+    "rows of two lengths": (layer(1, [7, 3], 12, local_window_size=4, **ROTARY), "in3", "in4"),
+    "a cache of 4 bits": (layer(1, [3, 4], **quantized(4, "PER_CHANNEL")), "in3", "in4"),
+    "MultiHeadAttention": (multi_head_layer(), "in6", "in7"),
+}
+
+
+@pytest.mark.parametrize("name", SHARING)
+def test_a_shared_buffer_ends_as_a_returned_cache_does(direct, name):
+    (model, feeds), keys, values = SHARING[name]
+    session = InferenceSession(model.SerializeToString())
+    expected = session.run(None, feeds)
+    assert_close(run_bound(session, feeds, {"out0": None, "out1": feeds[keys], "out2": feeds[values]}), expected, 0)
+    assert direct[-1] == [1, 2]
 
 
 @pytest.mark.parametrize("overlap", ["crossed", "one past for both", "shifted"])

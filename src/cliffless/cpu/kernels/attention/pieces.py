@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from cliffless.codegen.registers import Index, Register, split
+from cliffless.cpu.kernels.loops import widths
 from cliffless.cpu.kernels.writer import Kernel
 
 INTERLEAVED = 4  # vectors that go through a pass side by side
@@ -17,15 +18,13 @@ def halved(vector: Register, combine: Callable[[Register, Register], Register], 
     return vector
 
 
-def pieces(kernel: Kernel, length: Index, *widths: int) -> Iterator[tuple[Register, int, Index | None]]:
+def pieces(kernel: Kernel, length: Index, *steps: int) -> Iterator[tuple[Register, int, Index | None]]:
     """Emits loops over a row, widest first, yielding (column, lanes, how many are real if not all) for each body."""
-    start: Index = 0
-    for wide in widths:
-        stop = length // wide * wide
-        if not isinstance(stop, int) or stop != start:
-            with kernel.loop(start, stop, wide) as column:
-                yield column, wide, None
-        start = stop
-    if not isinstance(rest := length - start, int) or rest:
-        with kernel.loop(start, length, widths[-1]) as column:
-            yield column, widths[-1], rest
+    covered: Index = 0
+    for start, stop, wide in widths(length, steps):
+        with kernel.loop(start, stop, wide) as column:
+            yield column, wide, None
+        covered = stop
+    if not isinstance(rest := length - covered, int) or rest:
+        with kernel.loop(covered, length, steps[-1]) as column:
+            yield column, steps[-1], rest
