@@ -11,7 +11,7 @@ from cliffless.graph import primitives as p
 from cliffless.graph.builder import Builder
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.recorder import constant
-from cliffless.graph.sizes import Shape, nominal
+from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.graph.tensors import replaced
 from cliffless.passes.rewriting import Rewriter, rewrite
 
@@ -78,8 +78,8 @@ def _phase_weights(builder: Builder, weights: Value, window: p.Window, groups: i
     return builder.reshape(weights, (*weights.shape[: len(axes) + 1], outputs * _phase_count(window)))
 
 
-def _put_in_order(builder: Builder, x: Value, position: int, axis: _Axis) -> Value:
-    """Moves the phases along one axis to their pixels. Those that no phase reaches get zeros."""
+def _put_in_order(builder: Builder, x: Value, position: int, axis: _Axis, first: Dim, pixels: Dim) -> Value:
+    """Some pixels of the output along one axis, picked from the phases. Those that no phase reaches get zeros."""
     length = x.shape[position]
     shifts, landings = np.divmod(np.arange(axis.phases) * axis.dilation, axis.stride)
     # For each pixel of the first stride, its place in `x` once that has a zero at each end.
@@ -89,8 +89,9 @@ def _put_in_order(builder: Builder, x: Value, position: int, axis: _Axis) -> Val
     strides = builder.reshape(builder.iota(count), (count, 1))
     places = builder.add(builder.multiply(strides, axis.phases), constant(firsts))
     places = builder.clip(places, 0, builder.scalar(length + 1))
+    places = builder.pad(builder.reshape(places, [places.count]), [-first], [first + pixels - places.count])
     ends = replaced((0,) * x.rank, position, 1)
-    return builder.gather(builder.pad(x, ends, ends), builder.reshape(places, [places.count]), position)
+    return builder.gather(builder.pad(x, ends, ends), places, position)
 
 
 def _for_each_phase(builder: Builder, operand: Value, shape: Shape, head: p.TransposedConvolution) -> Value:
@@ -114,11 +115,13 @@ def _interleave(builder: Builder, phases: Value, shape: Shape, head: p.Transpose
     pairs = [axis for index in range(axes) for axis in (1 + index, axes + 2 + index)]
     result = builder.transpose(result, [0, *pairs, axes + 1, 2 * axes + 2])
     result = builder.reshape(result, (batch, *(length * count for length, count in zip(positions, counts)), channels))
-    for position, axis in enumerate(_axes(window), 1):
-        result = result if axis.is_in_order else _put_in_order(builder, result, position, axis)
-    full = result.shape[1:-1]
-    after = [wanted + before - size for wanted, before, size in zip(shape[1:-1], window.before, full)]
-    result = builder.pad(result, [0, *(-width for width in window.before), 0], [0, *after, 0])
+    cropped = list(window.before)
+    for number, axis in enumerate(_axes(window)):
+        if not axis.is_in_order:
+            result = _put_in_order(builder, result, number + 1, axis, cropped[number], shape[number + 1])
+            cropped[number] = 0
+    after = [wanted + before - size for wanted, before, size in zip(shape[1:-1], cropped, result.shape[1:-1])]
+    result = builder.pad(result, [0, *(-width for width in cropped), 0], [0, *after, 0])
     return builder.assume_shape(result, shape)
 
 

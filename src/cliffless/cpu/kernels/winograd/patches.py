@@ -46,7 +46,8 @@ class Plan:
     fan_out: int  # the outputs that read the same channels: all, unless the convolution is grouped
     weight_format: WeightFormat
     tile: Tile
-    batch: Dim
+    grid: tuple[Dim, Dim]  # the patches down an image, and across it
+    patches: Dim  # in all images
     l2_bytes: int
 
     @cached_property
@@ -57,21 +58,6 @@ class Plan:
     def inputs(self) -> tuple[int, int]:
         """The height and the width of the pixels that a patch reads."""
         return self.vertical.inputs.shape[1], self.horizontal.inputs.shape[1]
-
-    @cached_property
-    def grid(self) -> tuple[Dim, Dim]:
-        def count(sweep: Sweep, outputs: int) -> Dim:
-            if sweep.dilation == 1:
-                return sizes.ceil_divide(sweep.positions, outputs)
-            period = outputs * sweep.dilation  # which as many patches as the dilation fill between them
-            whole, rest = sweep.positions // period, sweep.positions % period
-            return whole * sweep.dilation + sizes.minimum(rest, sweep.dilation)
-
-        return count(self.down, self.outputs[0]), count(self.across, self.outputs[1])
-
-    @cached_property
-    def patches(self) -> Dim:
-        return self.batch * sizes.product(self.grid)
 
     @cached_property
     def weight_of(self) -> list[int]:
@@ -182,6 +168,14 @@ def _filter_along(sweep: Sweep, outputs: int, is_whole: bool) -> Filter | None:
     return minimal_filter(outputs if sweep.taps > 1 else 1, sweep.taps, sweep.stride, is_whole)
 
 
+def _patches_along(sweep: Sweep, outputs: int) -> Dim:
+    if sweep.dilation == 1:
+        return sizes.ceil_divide(sweep.positions, outputs)
+    period = outputs * sweep.dilation  # which as many patches as the dilation fill between them
+    whole, rest = sweep.positions // period, sweep.positions % period
+    return whole * sweep.dilation + sizes.minimum(rest, sweep.dilation)
+
+
 def best_plan(task: CpuTask, outputs: int) -> Plan | None:
     """The plan with the cheapest tile, for patches with a side of `outputs`. None where Winograd does not apply."""
     assert isinstance(task.primitive, p.Convolution)
@@ -200,9 +194,11 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
     weight_format = widened(task) if is_whole else choose_format(task)
     fan_out = columns // task.primitive.groups
     geometry = down, across, vertical, horizontal, depth, columns, fan_out, weight_format
+    grid = _patches_along(down, len(vertical.outputs)), _patches_along(across, len(horizontal.outputs))
+    patches = image.shape[0] * sizes.product(grid)
     tiles = [Tile(rows, count, task.lanes) for rows, count in weight_format.fitted(task.target).tiles]
     plans = [
-        Plan(*geometry, tile, image.shape[0], task.target.l2_bytes)
+        Plan(*geometry, tile, grid, patches, task.target.l2_bytes)
         for tile in tiles
         if fan_out == columns or fan_out % tile.width == 0  # no panel may span two groups
     ]
