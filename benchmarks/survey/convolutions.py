@@ -148,3 +148,15 @@ def tiny_images(case):
     weights = case.constant(case.noise(outputs, channels // group, *[size] * rank))
     case.note(f"{channels} to {outputs}")
     case.op("Conv", image, weights, kernel_shape=[size] * rank, group=group, pads=[size // 2] * 2 * rank)
+
+
+@family
+def lone_convolution(case):
+    """Channels first on both sides, where transposing costs as much as a light layer does."""
+    channels, outputs, size = case.pick(8, 24, 64, 256), case.pick(8, 24, 64, 256), case.pick(1, 1, 3)
+    sides = case.pick([8, 8], [32, 32], [64, 64], [100, 100], [128, 128], [4096])
+    image = case.input(case.noise(case.pick(1, 2), channels, *sides), fixed=[1])
+    window = [size] * len(sides)
+    case.note(f"{channels} to {outputs}")
+    weights = case.constant(case.noise(outputs, channels, *window))
+    case.op("Conv", image, weights, kernel_shape=window, pads=[size // 2] * 2 * len(sides))

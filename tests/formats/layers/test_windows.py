@@ -19,7 +19,7 @@ VOLUMES = {
     "four axes": (1, 4, 1, window((2, 2, 2, 2)), 1),
 }
 TRANSPOSED = {
-    "window equal to stride": window((2, 2, 2), 2, 1, 0),
+    "window equal to stride": window((2, 1, 3), (2, 1, 3), 1, (1, 0, 0), (0, -1, 2)),
     "overlapping": window((5, 3, 3), 2, 1, 1),
     "phases that no tap reaches": window((2, 1, 2), (5, 1, 2), (3, 1, 1), 0, -1),
     "dilated": window((3, 2, 2), 2, (3, 2, 1), 1),

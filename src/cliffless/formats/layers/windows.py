@@ -103,11 +103,30 @@ def convolve(b: Builder, x: Value, weights: Value, window: Window, groups: int =
     return b.reshape(reduce(b.add, terms), (x.shape[0], depth, *terms[0].shape[1:]))
 
 
+def _pixels_to_blocks(b: Builder, x: Value, weights: Value, window: Window, groups: int) -> Value:
+    """A transposed convolution whose windows tile the output: a pointwise one makes each pixel's block."""
+    batch, *sides, _ = x.shape
+    rank = len(sides)
+    channels, outputs = weights.shape[-2:]
+    ones, zeros = (1,) * rank, (0,) * rank
+    by_tap = b.reshape(weights, (math.prod(window.size), channels, groups, outputs // groups))
+    filters = b.reshape(b.transpose(by_tap, (1, 2, 0, 3)), (*ones, channels, math.prod(window.size) * outputs))
+    blocks = convolve(b, x, filters, Window(ones, ones, ones, zeros, zeros), groups)
+    blocks = b.reshape(blocks, (batch, *sides, groups, *window.size, outputs // groups))
+    pairs = [axis for side in range(1, rank + 1) for axis in (side, side + rank + 1)]
+    interleaved = b.transpose(blocks, (0, *pairs, rank + 1, blocks.rank - 1))
+    whole = b.reshape(interleaved, (batch, *(side * size for side, size in zip(sides, window.size)), outputs))
+    before, after = ((0, *(-width for width in widths), 0) for widths in (window.before, window.after))
+    return b.pad(whole, before, after)
+
+
 def convolve_transposed(b: Builder, x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
     """`Builder.convolve_transposed`. Each plane of a volume's window adds to one phase of the stride."""
     if x.rank <= 4:
         return b.convolve_transposed(x, weights, window, groups)
     _check_planes(b, window)
+    if window.size == window.strides == window.spans:
+        return _pixels_to_blocks(b, x, weights, window, groups)
     batch, depth = x.shape[:2]
     stride = window.strides[0]
     longest_shift = (window.spans[0] - 1) // stride

@@ -3,10 +3,11 @@ import pytest
 from cliffless.cpu.backend import CpuBackend
 from cliffless.cpu.passes.chaining import form_chains
 from cliffless.cpu.passes.epilogues import fuse_epilogues
-from cliffless.cpu.targets import TARGETS, host_target
+from cliffless.cpu.targets import AVX2, TARGETS, host_target
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
 from cliffless.passes.fusion import fuse_maps
+from cliffless.plan.steps import THREADS
 from tests.building import BATCH, tensor, weights, window
 from tests.cpu.kernels.harness import Compiled, on_host
 
@@ -41,3 +42,14 @@ def test_matches_numpy_at_any_image_size(target, algorithm, expands, moves, tail
     assert len(kernel.node.primitive.nodes) == 1 + expands + bool(tail)
     for shape in [(1, 1, 1), (2, 7, 7), (1, 23, 50), (2, 9, 300), (1, 3, 457), (53, 1, 1), (23, 4, 2)]:
         kernel.check(dict(zip((BATCH, HEIGHT, WIDTH), shape)))
+
+
+def test_tiny_images_share_a_band_and_larger_ones_do_not():
+    b = Builder()
+    x = b.convolve(tensor(BATCH, HEIGHT, WIDTH, 5), weights(1, 1, 5, 75), window(1))
+    x = b.convolve(b.convolve(x, weights(3, 3, 1, 75), window(3), 75), weights(1, 1, 75, 19), window(1))
+    graph = form_chains(b.finish([], [x]), CpuBackend(AVX2).task)
+    (step,) = Compiled(graph.nodes[-1], None, on_host(AVX2)).steps
+    assert step.kernel.startswith("banded")
+    for side, chunks in (1, 2), (2, 8), (6, 96):
+        assert sizes.evaluate(step.chunks, {BATCH: 96, HEIGHT: side, WIDTH: side, THREADS: 1}) == chunks

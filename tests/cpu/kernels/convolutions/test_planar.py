@@ -47,13 +47,14 @@ def test_it_reads_no_pixel_between_the_lines_of_a_cropped_image():
     kernel.check({HEIGHT: 3, WIDTH: 35})
 
 
-@pytest.mark.parametrize("size", [1, 3])
-def test_a_model_of_few_channels_is_never_transposed(size):
-    b, image = Builder(), tensor(BATCH, 3, HEIGHT, WIDTH)
-    filtered = b.add(b.convolve(b.transpose(image, LAST), weights(size, size, 3, 2), window(size)), weights(2))
+@pytest.mark.parametrize(("size", "channels", "outputs", "groups"), [(1, 3, 2, 1), (3, 3, 2, 1), (1, 40, 40, 2)])
+def test_a_lone_layer_of_few_channels_is_never_transposed(size, channels, outputs, groups):
+    b, image = Builder(), tensor(BATCH, channels, HEIGHT, WIDTH)
+    filters = weights(size, size, channels // groups, outputs)
+    filtered = b.add(b.convolve(b.transpose(image, LAST), filters, window(size), groups), weights(outputs))
     graph = b.finish([image], [b.transpose(filtered, FIRST)])
     compilation = agrees(graph, {BATCH: 2, HEIGHT: 5, WIDTH: 70}, target=on_host(AVX2))
-    assert kernels_of(compilation, (2, 3, 5, 70)) == ["planar"]
+    assert kernels_of(compilation, (2, channels, 5, 70)) == ["planar"]
 
 
 def test_a_run_takes_it_for_long_lines_alone():

@@ -28,6 +28,7 @@ from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.plan.views import View
 
 _MOST_CHANNELS = 15  # of the image or of a group's output, whichever has fewer
+_MOST_PLANES = 64  # that a group reads where nothing is transposed. More may push each other out of the cache.
 _LONGEST_STRIDE = 4  # since the pixels that a stride skips are loaded too
 _MOST_COLUMNS, _MOST_VECTORS = 4, 8  # of a tile
 _LINE_CYCLES = 40  # to find a line and start its loops
@@ -194,10 +195,12 @@ def _step_cycles(layer: _Layer, across: Sweep) -> float:
     return max(layer.tile_columns / 2, loading) + 0.2
 
 
-def _has_few_channels(task: CpuTask) -> bool:
-    """A depthwise layer fills its vectors with channels, so there planes pay only by saving a transposition."""
+def _may_pay(task: CpuTask) -> bool:
+    """Planes pay where channels would leave lanes empty, or where they save transposing."""
     assert isinstance(task.primitive, p.Convolution)
     image, weights = task.inputs[:2]
+    if _has_planes(image) and _has_planes(task.output) and nominal(weights.shape[-2]) <= _MOST_PLANES:
+        return True
     if is_depthwise(task.primitive, weights.shape) and not (_has_planes(image) or _has_planes(task.output)):
         return nominal(image.shape[-1]) <= _MOST_CHANNELS
     return min(nominal(image.shape[-1]), nominal(weights.shape[-1]) // task.primitive.groups) <= _MOST_CHANNELS
@@ -205,7 +208,7 @@ def _has_few_channels(task: CpuTask) -> bool:
 
 def _cost(task: CpuTask) -> Dim | None:
     weights = task.inputs[1]
-    if not is_plain(task) or 0 in weights.shape or not _has_few_channels(task):
+    if not is_plain(task) or 0 in weights.shape or not _may_pay(task):
         return None
     if sweeps(task)[2].stride > _LONGEST_STRIDE:
         return None
