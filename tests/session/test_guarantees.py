@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from cliffless import InferenceSession
+from cliffless.cpu.targets import find_target
 from cliffless.session import compiling
 from cliffless.session.options import Settings
 from cliffless.session.source import Source
@@ -15,9 +16,9 @@ from tests.session import support
 from tests.session.support import executor_of, model, network, noise, options, program_of, run_python
 
 
-def compile_source(source, **fields):
+def compile_source(source, target="host", **fields):
     source, settings = Source.of(source), Settings.of(options(**fields))
-    return compiling.compile_with_progress(compiling.read(source, settings), settings, source)
+    return compiling.compile_with_progress(compiling.read(source, settings), settings, source, find_target(target))
 
 
 def python_calls(session, x):
@@ -110,15 +111,38 @@ def test_python_does_no_work_for_each_layer():
     assert python_calls(deep, noise(1, 3, 8, 8)) == python_calls(shallow, noise(1, 3, 8, 8))
 
 
-def test_free_axes_get_the_kernels_and_the_memory_of_fixed_ones():
-    shape = (1, 3, 96, 96)
-    fixed, free = compile_source(network("1, 3, 96, 96")), compile_source(network(), shape_hint=shape)
-    fixed_kernels, free_kernels = (
-        [step["kernel"] for step in each.program.steps if not step["shape"].endswith("[]")]  # all but scalars
-        for each in (fixed, free)
-    )
-    assert free_kernels == fixed_kernels
-    assert free.arena_bytes([shape], 1) <= 1.05 * fixed.arena_bytes([shape], 1)
+def dense_network(shape):
+    text = f"""(float[{shape}] x) => (float[?, 64, ?, ?] y) {{
+        first = Conv<pads=[1,1,1,1]>(x, w0)
+        active = Relu(first)
+        y = Conv<pads=[1,1,1,1]>(active, w1)
+    }}"""
+    return model(text, w0=noise(64, 64, 3, 3), w1=noise(64, 64, 3, 3, seed=1))
+
+
+def multiplying_algorithms(compilation, shape):
+    """Of the steps that run at this shape. The side of a Winograd patch is left out, as tiles are."""
+    steps = [compilation.program.steps[number] for number in compilation.steps_taken([shape])]
+    assert not any(step["slow"] for step in steps)
+    names = [step["kernel"].split("_")[0].rstrip("234") for step in steps]
+    return [name for name in names if name not in ("map", "sizes", "reduce")]
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+@pytest.mark.parametrize(
+    ("build", "channels", "shapes"),
+    [
+        (dense_network, 64, [(1, 2, 3), (9, 2, 2), (1, 1, 900), (2, 500, 700)]),
+        (network, 3, [(1, 96, 96), (1, 1000, 900)]),
+    ],
+)
+def test_free_axes_get_the_kernels_and_the_memory_of_fixed_ones(build, channels, shapes, target):
+    free = compile_source(build(f"N, {channels}, H, W"), target)
+    for batch, height, width in shapes:
+        shape = (batch, channels, height, width)
+        fixed = compile_source(build(", ".join(map(str, shape))), target)
+        assert multiplying_algorithms(free, shape) == multiplying_algorithms(fixed, shape), shape
+        assert free.arena_bytes([shape], 1) <= 1.05 * fixed.arena_bytes([shape], 1), shape
 
 
 @pytest.mark.parametrize("how", ["drop", "close"])
