@@ -137,7 +137,7 @@ def test_stored_weights_give_on_arm_what_they_give_here(tmp_path, cpu):
     )
     source = saved(tmp_path, layers)
     program = build_example(tmp_path, source, f"aarch64-linux:{cpu}", ARM_COMPILER)
-    for rows in 3, 13:
+    for rows in 7, 23:
         x = random.integers(-127, 128, (rows, 70)).astype(np.float32)
         x[:, ::32] = 127  # so that rounding to 8 bits changes nothing
         assert_close(run_example(program, x, [np.float32] * 4, *launcher), reference(source, {"x": x}))

@@ -163,6 +163,13 @@ def test_a_product_with_widened_weights_is_marked_slow(model, feeds):
     assert all("widened to floats, since" in step["reason"] for step in slow)
 
 
+@pytest.mark.parametrize("shape", [(2048, 2), (8, 512)])
+def test_a_matrix_that_would_be_mostly_padding_takes_the_usual_kernels(shape):
+    compilation = checked(*model_of(*cast(np.float16, MATMUL, shape), floats(2, 3, shape[0])))
+    assert "stored" not in kernels_of(compilation)
+    assert not any(step["slow"] for step in compilation.program.steps)
+
+
 def test_a_group_that_names_no_block_is_refused():
     with pytest.raises(ModelError, match="g_idx must name one of the 8 blocks"):
         read(n_bits(4, 32, None, np.full(DEPTH, 8, np.int32))[0])

@@ -122,7 +122,7 @@ def test_attention_keeps_caches_that_are_variables():
 
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_1", "Q8_0", "Q8_1"])
 def test_ggml_weights_multiply_and_are_gathered(kind):
-    (weights, values), x = ggml(kind, 5, 64), fed(3, 64)
+    (weights, values), x = ggml(kind, 9, 64), fed(3, 64)
     assert_close(run(op("FULLY_CONNECTED", [x, weights, None], None, "FullyConnected")), x.data @ values.T)
     assert_close(run(op("GATHER", [weights, writing.ints(4, 0, is_fed=True)], None, "Gather")), values[[4, 0]])
 

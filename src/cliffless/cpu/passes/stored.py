@@ -18,6 +18,9 @@ from cliffless.passes.rewriting import Rewriter, rewrite
 
 _WORD_BITS = 32  # the kernels read a column's codes a word at a time, so a block must be whole words
 _SHORTEST_BLOCK = 8  # with less, the scales are about as large as floats would be
+# A matrix with less would be mostly padding in the kernels' panels, and is better off as floats.
+_FEWEST_COLUMNS = 8
+_LEAST_DEPTH = 17
 _LEAST_BYTES = 2**16  # a smaller matrix of bytes stays in L2 as floats, where the usual kernels are quicker
 _LEAST_TIED_BYTES = 2**20  # for a smaller table of floats, a second copy does no harm
 
@@ -73,6 +76,8 @@ def _product(builder: Rewriter, node: Node, operand: _Operand) -> Value | None:
     matrix, is_transposed = operand
     if not _has_blocks_along(matrix, int(is_transposed)):
         return None
+    if matrix.shape[not is_transposed] < _FEWEST_COLUMNS or matrix.shape[is_transposed] < _LEAST_DEPTH:
+        return builder.matmul(x, constant(matrix.widened().T if is_transposed else matrix.widened()))
     if not _has_whole_words(matrix):
         matrix = matrix if is_transposed else matrix.columns(0, matrix.shape[1])
         is_transposed = True

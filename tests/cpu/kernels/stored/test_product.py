@@ -21,7 +21,7 @@ ROWS = sizes.symbol("rows", 20)
 INTEGERS = {
     "4 bits": (Coding("unsigned", 4, 32), 583, 83),
     "4 bits with zero points": (Coding("unsigned", 4, 128), 200, 70, np.uint8, np.float16),
-    "2 bits with float zero points": (Coding("unsigned", 2, 16), 75, 5, np.float32),
+    "2 bits with float zero points": (Coding("unsigned", 2, 16), 75, 9, np.float32),
     "8 bits": (Coding("unsigned", 8, 64), 100, 40, np.uint8),
     "signed, down the columns": (Coding("signed", 4, 24, axis=0), 61, 33, np.int8),
     "one long block": (Coding("signed", 8, 1024), 300, 17),
@@ -54,16 +54,16 @@ def arrays_for(node, rows):
 @every_target
 def test_floats_give_exact_sums_for_few_rows_and_many(target, case):
     kernel = Compiled(product(*case), "stored", target, gap=1)
-    for rows in 1, 7, 8, 9, 23:
+    for rows in 1, 7, 14, 17, 23:
         kernel.check({ROWS: rows})
-    assert [kernel.taken({ROWS: rows})[-1].split("_")[-1] for rows in (1, 8, 9)] == ["few", "few", "many"]
+    assert [kernel.taken({ROWS: rows})[-1].split("_")[-1] for rows in (1, 16, 17)] == ["few", "few", "many"]
 
 
 @pytest.mark.parametrize("case", INTEGERS.values(), ids=INTEGERS)
 @every_target
 def test_bytes_give_exact_sums_of_what_needs_no_rounding(target, case):
     kernel = Compiled(product(replace(case[0], multiplies_bytes=True), *case[1:]), "stored", target, gap=1)
-    for rows in 1, 7, 9, 23:
+    for rows in 1, 7, 14, 17, 23:
         kernel.check({ROWS: rows}, arrays=arrays_for(kernel.node, rows))
 
 
@@ -74,7 +74,7 @@ def test_rows_and_depth_that_outgrow_the_cache_are_taken_in_parts(multiplies_byt
     kernel.check({ROWS: 70}, arrays=arrays_for(node, 70))
 
 
-@pytest.mark.parametrize("rows", [2, 12])
+@pytest.mark.parametrize("rows", [2, 20])
 def test_rounding_keeps_within_half_a_step_and_passes_on_what_is_not_finite(rows):
     b = Builder()
     matrix = stored(Coding("unsigned", 4, 32, multiplies_bytes=True), (20, 96))

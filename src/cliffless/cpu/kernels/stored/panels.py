@@ -27,8 +27,6 @@ from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph import formula
 from cliffless.graph.formula import FLOAT32
 
-_LEAST_PASSES = 2
-
 
 class _Arguments(NamedTuple):
     rows: Pointer
@@ -106,7 +104,7 @@ def integer_tiles(arithmetic: Arithmetic, target: Target) -> Tiles:
     layout = arithmetic.layout
     fitting = (target.registers - arithmetic.spare_registers) // layout.vectors - 1
     height = min(float_tile(layout, target).rows, fitting)
-    return Tiles(arithmetic, (height, 2, 1), target, is_unpacked=layout.bits < 8, least_passes=_LEAST_PASSES)
+    return Tiles(arithmetic, (height, 2, 1), target, is_unpacked=layout.bits < 8)
 
 
 @lru_cache(64)

@@ -30,9 +30,8 @@ from cliffless.plan.choices import Alternative
 from cliffless.plan.views import View
 
 _BYTE = np.dtype(np.uint8)
-_MOST_FEW_ROWS = 8
-_FEW_HEIGHTS = (4, 2, 1)
-_PREFETCH_DISTANCE = 4096  # in bytes
+_MOST_FEW_ROWS = 16
+_FEW_HEIGHTS = (4, 3, 2, 1)
 _FLOAT_SLICE = 256  # of the depth, unpacked at a time
 _INTEGER_SLICE = 512
 _GROUP_COLUMNS = 256  # that share a slice of the rows, where whole rows do not stay in L2
@@ -101,14 +100,11 @@ def _few_rows(product: _Product, task: CpuTask) -> None:
     sums = kernel.scratch(_MOST_FEW_ROWS * layout.width, FLOAT32)
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
     panel_bytes = kernel.argument(product.panel_bytes)
-    # One tile reads the weights as a stream. Several read a panel again and again, while the next one arrives.
-    is_one_tile = (count & count - 1).equals(0) & (count <= heights[0])
-    distance = is_one_tile.select(_PREFETCH_DISTANCE, panel_bytes)
     with kernel.loop(first, last) as panel:
         weights = kernel.pointer(product.weights) + panel * panel_bytes
         _clear(sums, count * layout.width, layout)
         arguments = kernel.pointer(staged), kernel.argument(staged.strides[0]), count, weights, kernel.argument(blocks)
-        kernel.call_routine(routine, *arguments, sums, weights + distance)
+        kernel.call_routine(routine, *arguments, sums, weights + panel_bytes)
         _store(product, epilogue, sums, count, panel, panel + 1)
     product.add(task, kernel, chunks, "a few rows unpack them in registers")
 

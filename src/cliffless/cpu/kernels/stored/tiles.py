@@ -20,6 +20,7 @@ from cliffless.cpu.kernels.stored.blocks import Block
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph.formula import FLOAT32
 
+_LEAST_SHARERS = 2  # of the prefetches
 _UNROLL = 8  # words of a staged row in one trip of the inner loop
 _Sums = list[list[list[Variable[Register]]]]  # by row, vector and chain
 
@@ -32,7 +33,6 @@ class Tiles:
     heights: tuple[int, ...]
     target: Target
     is_unpacked: bool = False  # whether the panel has a byte for each code, in the order of the staged rows
-    least_passes: int = 1  # over a panel, among which the prefetches are shared out
 
     @property
     def _group_words(self) -> int:
@@ -72,11 +72,16 @@ class Tiles:
         sums: Pointer,
         ahead: Pointer,
     ) -> None:
-        """Adds the products of `count` rows with some blocks to `sums`, and prefetches as many blocks from `ahead`."""
+        """Adds the products of `count` rows with some blocks to `sums`.
+
+        Several tiles read the panel again and again, so they prefetch as many blocks from `ahead`. One tile reads a
+        plain stream, which the hardware does best.
+        """
         code = panel.function
         layout = self.arithmetic.layout
-        trips = self.passes(count) * self.trips_per_block
-        pace = (trips + (layout.block_bytes - 1)) // trips
+        passes = code.index(self.passes(count))
+        trips = passes * self.trips_per_block
+        pace = (passes >= _LEAST_SHARERS).select((trips + (layout.block_bytes - 1)) // trips, 0)
         position = Variable(ahead)
         for start, stop, height in widths(count, self.heights):
             with code.loop(start, stop, height) as top, code.loop(0, blocks) as index:
@@ -89,7 +94,7 @@ class Tiles:
                     self._add_scaled(totals, records, block, sums + top * layout.width)
 
     def _group_sums(
-        self, records: Sequence[Pointer], block: Block, group: Register, ahead: Variable[Pointer], pace: Index
+        self, records: Sequence[Pointer], block: Block, group: Register, ahead: Variable[Pointer], pace: Register
     ) -> list[list[Register]]:
         code = group.function
         arithmetic = self.arithmetic
@@ -98,9 +103,10 @@ class Tiles:
         zero = arithmetic.zero(code)
         sums = [[[Variable(zero) for _ in range(chains)] for _ in range(layout.vectors)] for _ in records]
         with code.loop(0, self._group_words, self.trip_words) as word:
-            for line in range(math.ceil(layout.block_bytes / self.trips_per_block / CACHE_LINE / self.least_passes)):
-                (ahead.value + line * CACHE_LINE).prefetch(level=2)
-            ahead.value += pace
+            with code.when(pace > 0):
+                for line in range(math.ceil(layout.block_bytes / self.trips_per_block / CACHE_LINE / _LEAST_SHARERS)):
+                    (ahead.value + line * CACHE_LINE).prefetch(level=2)
+                ahead.value += pace
             words = [record.as_type(arithmetic.word) + word for record in records]
             self._trip(sums, words, block, (group * self._group_words + word) // self._factors_per_word)
         return [[reduce(add, (chain.value for chain in chains)) for chains in row] for row in sums]
