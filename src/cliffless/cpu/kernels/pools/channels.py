@@ -23,6 +23,7 @@ from cliffless.graph.sizes import Dim
 
 _MOST_UNROLLED_TAPS = 5  # of a row
 _MOST_UNROLLED_WINDOW = 9
+TRANSPOSING = 1.5  # the cost of a copy between planes and pixels, over that of a plain one
 _LINE_CYCLES = 30  # to find a line and start its loops
 
 
@@ -132,7 +133,7 @@ def _cost(task: CpuTask) -> Dim:
     pixel_cycles = 2 * vector_count + (3 if is_unrolled else 8)
     taps = costs.times(down.reads * across.reads * tap_cycles, 0.7)
     each_image = taps + down.positions * (across.positions * pixel_cycles + _LINE_CYCLES)
-    return costs.STEP_CYCLES + image.shape[0] * each_image + reordering_cost(task)
+    return costs.STEP_CYCLES + image.shape[0] * each_image + costs.times(reordering_cost(task), TRANSPOSING)
 
 
 @algorithm("pool", p.Pool, _cost)

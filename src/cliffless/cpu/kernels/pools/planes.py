@@ -17,7 +17,7 @@ from cliffless.codegen.registers import Register
 from cliffless.cpu.kernels import arithmetic, costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.images import Sweep, new_planes, sweeps
-from cliffless.cpu.kernels.pools.channels import total_type
+from cliffless.cpu.kernels.pools.channels import TRANSPOSING, total_type
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.tensors.folding import COMBINE, identity, reduce_row
 from cliffless.cpu.kernels.writer import Kernel
@@ -31,8 +31,7 @@ _BLOCK = 2048  # elements of the combined rows
 _RADIX = 4  # how many times wider each sweep makes the runs that it combines
 _MOST_DIRECT_TAPS = 7  # that one sweep combines into finished windows
 _MOST_UNROLLED_ROWS = 5
-_LONGEST_MOVE = 2**20  # of a span or a stride, so that positions within a block fit 32 bits
-_FAR = 2**29  # further than any window of a block reaches
+_FAR = 2**29  # further than any window of a block reaches, given the limit on spans and strides
 _LINE_CYCLES = 14  # to find a line, in two of the stages
 _WINDOW_CYCLES = 14  # to combine the lanes of one window
 _BLOCK_CYCLES = 150
@@ -268,14 +267,12 @@ def _writes_directly(task: CpuTask) -> bool:
     return _is_in_planes(task.output) and not task.operands
 
 
-def _cost(task: CpuTask) -> Dim | None:
-    image, down, across = sweeps(task)
-    if max(across.span, across.stride) > _LONGEST_MOVE:
-        return None
+def _cost(task: CpuTask) -> Dim:
+    image, down, _ = sweeps(task)
     blocks = _Blocks.of(task)
     copied = [image] * (not _is_in_planes(image)) + [task.output] * (not _writes_directly(task))
     pooling = blocks.lines * blocks.strips * blocks.line_cycles(down.taps) + blocks.count * _BLOCK_CYCLES
-    return costs.STEP_CYCLES + pooling + sum(map(costs.copying, copied), 0)
+    return costs.STEP_CYCLES + pooling + costs.times(sum(map(costs.copying, copied), 0), TRANSPOSING)
 
 
 @algorithm("planar", p.Pool, _cost, writes_anywhere=True, suits="long lines that lie in planes, or have few channels")
