@@ -37,6 +37,11 @@ def test_a_few_microseconds_are_no_jump():
     assert jumps_of(lambda n: 0.005 if n < 512 else 0.015) == []
 
 
+def test_times_that_overlap_are_no_jump():
+    assert find_jumps([Point(100, 100, 14, 7), Point(101, 101, 19, 13)]) == []
+    assert steps(find_jumps([Point(100, 100, 14, 7), Point(101, 101, 19, 15)])) == [(100, 101)]
+
+
 def measured(passes, waits=()):
     result = SizeRange("n", [Point(size, size) for size in SIZES])
     add_times(result, Side("engine", "model", processes=[Samples(turns=[passes], waits=list(waits))]))

@@ -14,7 +14,7 @@ from cliffless.measure.records import Side
 from cliffless.measure.settings import FinderSettings
 
 LEAST_JUMP = 1.25
-_LEAST_MS = 0.02  # below this, the caches and the timer decide
+_LEAST_MS = 0.05  # below this, the caches and the timer decide
 _NEIGHBOURS = 3  # the steps on each side of one that show how the work grows there
 _HIGHEST_POWER = 3  # of a size, as the work on a volume has
 
@@ -97,23 +97,27 @@ def add_times(result: SizeRange, side: Side) -> None:
 
 
 def find_jumps(points: Sequence[Point]) -> list[Jump]:
-    """A jump must show in the medians and in the least times alike, so that no disturbed moment makes one."""
+    """Return the jumps between neighbouring sizes, in the order of their work."""
     by_extent = {point.extent: point for point in points if min(point.least_ms, point.ms) > 0}
     steps = list(pairwise(by_extent[extent] for extent in sorted(by_extent)))
     powers = [math.log(after.ms / before.ms, after.extent / before.extent) for before, after in steps]
     jumps = []
     for index, (before, after) in enumerate(steps):
         work_ratio = (after.extent / before.extent) ** _power_of_work(powers, index)
-        pairs = (before.ms, after.ms), (before.least_ms, after.least_ms)
-        rises = all(_is_far_above(new, old * work_ratio) for old, new in pairs)
-        falls = all(_is_far_above(old, new) for old, new in pairs)
-        if rises or falls:
+        if _stands_above(after, before, work_ratio) or _stands_above(before, after, 1):
             jumps.append(Jump(before.size, after.size, after.ms / before.ms, work_ratio))
     return jumps
 
 
-def _is_far_above(ms: float, expected_ms: float) -> bool:
-    return ms > max(expected_ms * LEAST_JUMP, expected_ms + _LEAST_MS)
+def _stands_above(slow: Point, quick: Point, work_ratio: float) -> bool:
+    """The medians and the least times must agree, and the times must hardly overlap, so that noise makes no jump."""
+
+    def is_far_above(ms: float, other_ms: float) -> bool:
+        expected_ms = other_ms * work_ratio
+        return ms > max(expected_ms * LEAST_JUMP, expected_ms + _LEAST_MS)
+
+    is_apart = slow.least_ms > quick.ms * work_ratio
+    return is_apart and is_far_above(slow.ms, quick.ms) and is_far_above(slow.least_ms, quick.least_ms)
 
 
 def _power_of_work(powers: Sequence[float], step: int) -> float:
