@@ -51,6 +51,11 @@ def assembly_of(source, gpu_name, folder):
     assert metadata.shared <= architecture.shared_bytes
     widths = [32 if parameter.type == "i32" else 64 for parameter in source.parameters]
     assert list(map(int, re.findall(r"\.param \.[a-z](\d+) .*_param_\d+", ptx))) == [*widths, 64, 64]
+    (folder / "kernel.cubin").write_bytes(compiled.asm["cubin"])
+    usage = subprocess.check_output(
+        [HEADERS.parent / "bin/cuobjdump", "-res-usage", folder / "kernel.cubin"], text=True
+    )
+    assert " STACK:0 " in usage, "registers spill"
     assert ("griddepcontrol.wait" in ptx) == architecture.overlaps_launches
     if architecture.overlaps_launches:
         assert ".global" not in ptx.partition("\n{")[2].partition("griddepcontrol.wait")[0]
@@ -60,7 +65,8 @@ def assembly_of(source, gpu_name, folder):
 @pytest.mark.parametrize(
     ("gpu_name", "arithmetic", "instruction"),
     [
-        ("sm_75", Arithmetic.FLOAT32, r"fma\.rn\.f32"),
+        ("sm_75", Arithmetic.FLOAT16, r"fma\.rn\.f32"),
+        ("sm_90", Arithmetic.FLOAT32, r"fma\.rn\.f32"),
         ("sm_80", Arithmetic.TF32, r"mma\.sync\S*tf32"),
         ("sm_90", Arithmetic.TF32, r"wgmma\S*tf32"),
         ("sm_90", Arithmetic.FLOAT16, r"wgmma\S*f32\.f16"),

@@ -93,7 +93,7 @@ class GpuRunner(Runner):
     executor: GpuExecutor
 
     def _suits(self, array: Any, port: Json) -> bool:
-        if not isinstance(array, GpuArray | NewArray) or array.gpu is not self.executor.gpu:
+        if not isinstance(array, GpuArray | NewArray) or array.gpu.device_id != self.executor.gpu.device_id:
             return False
         return "codec" not in port["details"] and (isinstance(array, NewArray) or array.dtype == port["dtype"])
 

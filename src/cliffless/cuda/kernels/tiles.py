@@ -67,9 +67,14 @@ def factor(task: GpuTask, address: str, mask: str, dtype: DType) -> str:
     return converted(f"tl.load({address}, {mask}, 0)", dtype, factor_type(task))
 
 
+def _has_tensor_cores(task: GpuTask) -> bool:
+    """Triton uses them from the generation that brought TF32. Without them, a step's factors lie in registers."""
+    return task.arithmetic != Arithmetic.FLOAT32 and task.architecture.has_tf32
+
+
 def step_depth(task: GpuTask, depth: Dim) -> int:
     """128 bytes of the depth, unless much of that would be padding."""
-    if isinstance(depth, int) and depth <= _LEAST_SIDE:
+    if not _has_tensor_cores(task) or (isinstance(depth, int) and depth <= _LEAST_SIDE):
         return _LEAST_SIDE
     return 64 if factor_type(task) == FLOAT16 and isinstance(depth, int) and depth % 64 == 0 else 32
 
@@ -100,9 +105,8 @@ def multiply(task: GpuTask, product: Product) -> None:
     processors = task.architecture.processors
     small = Tile(_side(product.rows, 64), _side(product.columns, 64), warps=4, stages=4)
     large = Tile(128, _side(product.columns, 128), warps=8 if _side(product.columns, 128) == 128 else 4, stages=3)
-    # Without tensor cores a large tile's sums do not fit in registers.
-    may_be_large = task.arithmetic != Arithmetic.FLOAT32 and task.architecture.has_tf32
-    is_large = sizes.less(64, product.rows) * sizes.at_most(processors, product.blocks(large)) if may_be_large else 0
+    fills_gpu = sizes.less(small.rows, product.rows) * sizes.at_most(processors, product.blocks(large))
+    is_large = fills_gpu if _has_tensor_cores(task) else 0
     most_parts = sizes.minimum(product.steps // _LEAST_STEPS_OF_A_PART, _MOST_PARTS)
     parts = sizes.maximum(sizes.minimum(processors // product.blocks(small), most_parts), 1)
     task.choose(

@@ -54,8 +54,8 @@ class Gpu:
         self.api.result("cuCtxPopCurrent_v2")
 
     def runs(self, capability: int) -> bool:
-        """A cubin for sm_80 also runs on the later chips of that generation. Newer ones are each for one chip."""
-        return capability == self.capability or 80 <= capability < self.capability < 90
+        """A cubin for sm_80 or sm_86 also runs on that generation's later cards. The others are each for one chip."""
+        return capability == self.capability or (capability, self.capability) in ((80, 86), (80, 89), (86, 89))
 
     def synchronize(self) -> None:
         with self:
