@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-cpus test-cuda bench lint wheel clean
+.PHONY: demo test test-cpus test-platforms test-cuda bench lint wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/cliffless run zoo:mobilenetv2
@@ -18,6 +18,11 @@ test: $(VENV)/installed-dev
 test-cpus: $(VENV)/installed-dev
 	$(PYTEST) --host-dependent --cpu avx2 --ignore tests/cuda $(PYTEST_FLAGS)
 	$(PYTEST) --host-dependent --cpu avx512-vnni --ignore tests/cuda $(PYTEST_FLAGS)
+
+# Runs the engine under Wine, under qemu and on a stand-in for macOS. It needs x86-64 Linux, set up as in .ci/run.
+test-platforms: export CLIFFLESS_TEST_PLATFORMS = windows arm macos
+test-platforms: $(VENV)/installed-platforms
+	$(BIN)/python -m pytest tests/platforms $(PYTEST_FLAGS)
 
 # `make test` runs these against a stand-in for NVIDIA's driver. This needs a real GPU.
 # The sanitizer leaves out failed calls of the driver, which some tests cause on purpose.
@@ -57,4 +62,8 @@ $(VENV)/installed: pyproject.toml
 $(VENV)/installed-dev: $(VENV)/installed requirements-dev.txt requirements-programs.txt
 	$(PIP) --requirement requirements-dev.txt
 	$(PIP) --no-deps --requirement requirements-programs.txt
+	touch $@
+
+$(VENV)/installed-platforms: $(VENV)/installed-dev $(addprefix tests/platforms/,prepare.py requirements.txt macos/lib_system.c)
+	$(BIN)/python -m tests.platforms.prepare
 	touch $@
