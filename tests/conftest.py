@@ -7,7 +7,7 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None
 
-pytest_plugins = ["tests.hosts.emulation", "tests.hosts.selection"]
+pytest_plugins = ["tests.hosts.emulation", "tests.hosts.portable", "tests.hosts.selection"]
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,7 @@
-"""The option `--portable`, which keeps the tests that need no program of Linux. Other systems always have it."""
+"""The option `--portable`, which keeps the tests that run on every system and every Python.
+
+Unless paths are named, it is implied on Windows and macOS, and on Python 3.15, for which the peers have no wheels.
+"""
 
 import sys
 from pathlib import Path
@@ -12,7 +15,9 @@ def pytest_addoption(parser):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if not config.getoption("portable") and sys.platform == "linux":
+    runs_everything = sys.platform == "linux" and sys.version_info < (3, 15)
+    is_implied = not runs_everything and config.args_source == config.ArgsSource.TESTPATHS
+    if not config.getoption("portable") and not is_implied:
         return None
     is_wanted = any(collection_path.is_relative_to(path) or path.is_relative_to(collection_path) for path in PORTABLE)
     return None if is_wanted else True

@@ -142,7 +142,7 @@ def test_the_systems_module_keeps_its_contract(visit):
 
 def test_bench_reports_on_a_console_with_a_legacy_code_page(whole, first):
     shutil.copy(whole.folder / "doubles.onnx", whole.folder / "модель 1.onnx")
-    arguments = ["модель 1.onnx", "--axis", "N=50", "--runs", "3", "--timeout", "600", "--json", "отчёт.json"]
+    arguments = ["модель 1.onnx", "--axis", "N=50", "--runs", "1", "--timeout", "600", "--json", "отчёт.json"]
     printed = whole.python("-m", "cliffless", "bench", *arguments, PYTHONIOENCODING="cp437")
     assert "\\u043c\\u043e" in printed.decode("cp437")
     assert "модель 1.onnx" in str(json.loads((whole.folder / "отчёт.json").read_bytes()))

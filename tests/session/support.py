@@ -82,6 +82,8 @@ def executor_of(session):
 
 
 def reference(source, feed):
+    if sys.version_info >= (3, 15):
+        pytest.skip("ONNX Runtime has no wheel for this Python")
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()

@@ -158,7 +158,7 @@ class Interpreter:
         experimental_preserve_all_tensors: bool = False,
         **kwargs: Any,
     ):
-        """`num_threads` defaults to the usable cores. The resolver and further keywords have no effect."""
+        """`num_threads` defaults to the fast cores. The resolver and further keywords have no effect."""
         if (model_path is None) == (model_content is None):
             raise InputError("give either model_path or model_content")
         if experimental_delegates:

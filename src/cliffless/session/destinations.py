@@ -7,8 +7,6 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from numpy.lib.array_utils import byte_bounds
-
 from cliffless.errors import InputError
 from cliffless.runtime.native import data_address
 from cliffless.runtime.program import Array, Json
@@ -18,10 +16,14 @@ Extent: TypeAlias = tuple[int, int]  # the first byte's address, and the one aft
 
 
 def _extent(array: Array) -> Extent:
-    if not array.flags.c_contiguous:
-        return byte_bounds(array)
     start = data_address(array)
-    return start, start + array.nbytes
+    if array.flags.c_contiguous:
+        return start, start + array.nbytes
+    # NumPy's `byte_bounds` does this, but has no name that both NumPy 1 and 2 know.
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides)]
+    backwards = sum(reach for reach in reaches if reach < 0)
+    forwards = sum(reach for reach in reaches if reach > 0)
+    return start + backwards, start + forwards + array.itemsize
 
 
 def _suits(buffer: Array, port: Json) -> bool:
