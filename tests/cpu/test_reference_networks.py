@@ -7,6 +7,7 @@ import pytest
 
 from cliffless import zoo
 from cliffless.compiler import pipeline
+from cliffless.compiler.unfinished import Unfinished
 from cliffless.cpu import backend
 from cliffless.cpu.targets import AVX2
 from cliffless.formats.reading import read_model
@@ -51,9 +52,15 @@ SHAPES = {
 def planned(name, disabled=frozenset()):
     """The network's plan for AVX2, without the time that LLVM would take or the memory that weights would."""
     data = zoo.path(name).read_bytes()
+
+    def with_growth_for_weights(unfinished):
+        return unfinished.program._replace(weights=unfinished.weights.usual.size / len(data))
+
     with no_machine_code(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "_gather_weights", lambda weights: weights.usual.size / len(data))
-        return pipeline.compile_model(read_model(data, Request()), backend.CpuBackend(AVX2, disabled))
+        patch.setattr(Unfinished, "finish", with_growth_for_weights)
+        compilation = pipeline.compile_model(read_model(data, Request()), backend.CpuBackend(AVX2, disabled))
+        assert compilation.program.steps  # finishes it while the patch holds
+        return compilation
 
 
 @pytest.mark.parametrize("name", zoo.NAMES)
