@@ -94,6 +94,7 @@ class Gather(Primitive):
     """(data, indices): NumPy's `take`. Negative indices count from the end; others out of range fail the run."""
 
     axis: int
+    copies_up_to: int = 0  # a promise: if the axis keeps a length of at most this, the result is the data
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Resample(Primitive):
     """(data, indices, weights), the last two of shape (size, taps): a weighted sum of `Gather`s along an axis."""
 
     axis: int
+    copies_up_to: int = 0  # as for `Gather`
 
 
 @dataclass(frozen=True)

@@ -204,7 +204,7 @@ class TensorBuilder(Recorder):
             self.fail(f"indices must be integers, got {indices.dtype}")
         return self.cast(indices, INT64)
 
-    def gather(self, x: Value, indices: Value, axis: int) -> Value:
+    def gather(self, x: Value, indices: Value, axis: int, *, copies_up_to: int = 0) -> Value:
         axis, indices = self.axis(axis, x.rank), self._indices(indices)
         shape, size = replaced(x.shape, axis, *indices.shape), x.shape[axis]
         if indices.constant is not None and indices.constant.size == 1:
@@ -212,7 +212,7 @@ class TensorBuilder(Recorder):
             inside = sizes.less(index if index >= 0 else -index - 1, size)
             self.require(inside, "index {} is out of range for an axis of {}", index, size)
             return self._reshaped(self.slice(x, axis, index if index >= 0 else index + size, 1), shape)
-        return self.emit(p.Gather(axis), [x, indices], shape, x.dtype)
+        return self.emit(p.Gather(axis, copies_up_to), [x, indices], shape, x.dtype)
 
     def gather_elements(self, x: Value, indices: Value, axis: int) -> Value:
         axis = self.axis(axis, x.rank)
@@ -228,13 +228,13 @@ class TensorBuilder(Recorder):
         rows = self.assume_shape(rows, (indices.count, matrix.shape[1]))
         return self.emit(p.Scatter(operation), [matrix, indices, rows], matrix.shape, matrix.dtype)
 
-    def resample(self, x: Value, axis: int, indices: Value, weights: Value) -> Value:
+    def resample(self, x: Value, axis: int, indices: Value, weights: Value, *, copies_up_to: int = 0) -> Value:
         """Output j along the axis is the sum over t of weights[j, t] * x[indices[j, t]]."""
         axis = self.axis(axis, x.rank)
         if x.dtype.kind != "f" or weights.dtype != x.dtype or indices.rank != 2:
             self.fail(f"cannot resample {x} with indices {indices} and weights {weights}")
         inputs = [x, self.cast(indices, INT64), self.assume_shape(weights, indices.shape)]
-        return self.emit(p.Resample(axis), inputs, replaced(x.shape, axis, indices.shape[0]), x.dtype)
+        return self.emit(p.Resample(axis, copies_up_to), inputs, replaced(x.shape, axis, indices.shape[0]), x.dtype)
 
     def reduce(self, operation: str, x: Value, axes: Iterable[int], *, keep: bool = True) -> Value:
         """sum, mean, prod, min or max over any axes, or argmin or argmax over one."""

@@ -11,7 +11,7 @@ from cliffless.graph.tensors import replaced
 from cliffless.plan.stages import Stages
 from cliffless.plan.views import View
 
-_WRITE_ANYWHERE = (p.Map, p.Concat, p.Convolution, p.Pool, p.Attention, p.Rotate, *p.VIEWS)
+_WRITE_ANYWHERE = (p.Map, p.Gather, p.Concat, p.Convolution, p.Pool, p.Attention, p.Rotate, *p.VIEWS)
 
 
 def concat_parts(node: Node, whole: View) -> Iterator[tuple[Value, View]]:

@@ -77,15 +77,15 @@ def resize(b: Builder, x: Value, targets: Sequence[Target], method: Method) -> V
         b.require(sizes.maximum(sizes.less(0, size), sizes.equal(target.size, 0)), "cannot resize an empty axis")
         ratio = _exact_scale(b, target, size)
         if method.mode == "nearest" and ratio is not None and target.region is None:
-            x = _take(b, x, _exact_nearest(b, target.size, size, ratio, method), target.axis)
+            x = _take(b, x, _exact_nearest(b, target.size, size, ratio, method), target)
             continue
         real = FLOAT32 if method.mode == "nearest" else x.dtype
         scale = _real_scale(b, target, size, real)
         places = _source_places(b, target, size, scale, method.coordinates)
         if method.mode == "nearest":
-            x = _take(b, x, b.cast(_rounded(b, places, scale, method.rounding), INT64), target.axis)
+            x = _take(b, x, b.cast(_rounded(b, places, scale, method.rounding), INT64), target)
         else:
-            x = b.resample(x, target.axis, *_taps(b, places, size, scale, method))
+            x = b.resample(x, target.axis, *_taps(b, places, size, scale, method), copies_up_to=_longest_copy(target))
         if target.region is not None:
             outside = b.map("or", b.map("less", places, 0), b.map("less", _real(b, size - 1, real), places))
             masks.append(along(b, outside, target.axis, x.rank))
@@ -111,8 +111,14 @@ def _real(b: Builder, dim: Dim, dtype: DType) -> Value:
     return b.cast(b.scalar(dim), dtype)
 
 
-def _take(b: Builder, x: Value, indices: Value, axis: int) -> Value:
-    return b.gather(x, b.clip(indices, 0, b.scalar(x.shape[axis] - 1)), axis)
+def _longest_copy(target: Target) -> int:
+    """The longest axis that is merely copied if it keeps its length. A scale of its own would move a longer one."""
+    return sizes.LARGEST_AXIS if target.scale is None and target.region is None else 1
+
+
+def _take(b: Builder, x: Value, indices: Value, target: Target) -> Value:
+    inside = b.clip(indices, 0, b.scalar(x.shape[target.axis] - 1))
+    return b.gather(x, inside, target.axis, copies_up_to=_longest_copy(target))
 
 
 def _exact_scale(b: Builder, target: Target, size: Dim) -> Ratio | None:

@@ -60,3 +60,11 @@ def test_repeats_runs_and_elements_of_every_length(target, dtype):
         kernel = copier(View.new(stored, dtype).broadcast((HEIGHT, WIDTH)), target)
         for width in AROUND_TILES:
             check(kernel, {HEIGHT: 70, WIDTH: width}, (1, width) if stored[0] == 1 else (70, 1))
+
+
+@every_width
+@every_target
+def test_transposes_many_tiny_planes(target, dtype):
+    kernel = copier(View.new((BATCH, WIDTH, HEIGHT), dtype).flipped(), target)
+    for height, width in (2, 2), (5, 7), (7, 3), (3, 15), (9, 7), (8, 8):
+        check(kernel, {BATCH: 700, HEIGHT: height, WIDTH: width}, (700, height, width))

@@ -89,7 +89,7 @@ def test_resamples_rows_of_any_length(target):
         kernel.check({HEIGHT: 6, WIDTH: width})
 
 
-@pytest.mark.parametrize(("shape", "steps"), [((HEIGHT,), 1), ((1, HEIGHT), 2)])
+@pytest.mark.parametrize(("shape", "steps"), [((HEIGHT,), 1), ((2, HEIGHT), 3)])
 @every_target
 def test_a_list_of_channels_is_gathered_straight_into_spaced_pixels(target, shape, steps):
     b = Builder()
@@ -97,3 +97,14 @@ def test_a_list_of_channels_is_gathered_straight_into_spaced_pixels(target, shap
     kernel = Compiled(fused_node(b, result), "gather", target, gap=3)
     assert len(kernel.taken({HEIGHT: 21})) == steps
     kernel.check({HEIGHT: 21})
+
+
+@every_target
+def test_an_axis_that_keeps_its_length_is_copied_where_that_is_promised(target):
+    b = Builder()
+    result = b.gather(tensor(3, WIDTH), tensor(HEIGHT, dtype=np.int64), 1, copies_up_to=4)
+    kernel = Compiled(fused_node(b, result), "gather", target)
+    for width, height, name in (4, 4, "map_f32"), (5, 5, "gather_f32"), (4, 3, "gather_f32"):
+        symbols = {WIDTH: width, HEIGHT: height}
+        assert kernel.taken(symbols) == [name]
+        kernel.check(symbols, arrays=[integers(np.random.default_rng(0), (3, width)), np.arange(height)])

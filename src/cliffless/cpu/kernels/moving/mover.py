@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import INT64, Index, Register
 from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.moving.planes import (
+    MOST_LISTED,
     SHUFFLE_BYTES,
     Axis,
     Deinterleave,
@@ -22,6 +23,7 @@ from cliffless.cpu.kernels.moving.planes import (
     Squares,
     Stepping,
     Way,
+    copy_by_list,
 )
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim, Shape, nominal
@@ -54,6 +56,11 @@ def ways_for(target: Target, itemsize: int, shape: Shape, strides: Shape) -> tup
     return (*ways, *(Stepping(step, lanes) for step in stepped), Singles())
 
 
+def may_list(shape: Shape, strides: Shape) -> bool:
+    """Whether a source may come in many tiny planes whose rows are not runs."""
+    return len(shape) > 2 and strides[0] not in (0, 1) and sizes.bounds(shape[0] * shape[1])[0] <= MOST_LISTED
+
+
 def _may_be(dims: Sequence[Dim], number: int) -> bool:
     return any(low <= number <= high for low, high in map(sizes.bounds, dims))
 
@@ -81,8 +88,11 @@ class _Axes:
 
 
 @cache
-def mover(target: Target, itemsize: int, ways: tuple[Way, ...]) -> Routine:
-    """move(destination, source, rank, sizes, the destination's strides, the source's). No size may be 0."""
+def mover(target: Target, itemsize: int, ways: tuple[Way, ...], lists: bool) -> Routine:
+    """move(destination, source, rank, sizes, the destination's strides, the source's). No size may be 0.
+
+    If it `lists`, it copies tiny planes that no way suits by a list of their elements' offsets.
+    """
     code = Function(f"move{itemsize * 8}", target, 6)
     destination, source = (code.pointer_to(address, f"u{itemsize}") for address in code.parameters[:2])
     tables = [code.pointer_to(address, INT64) for address in code.parameters[3:]]
@@ -98,10 +108,20 @@ def mover(target: Target, itemsize: int, ways: tuple[Way, ...]) -> Routine:
         code.call_routine(_plane_routine(target, itemsize, way), *(each.value for each in starts), *columns, *rows)
 
     starts = Variable(destination), Variable(source)
+    cases: dict[int, Callable[[], None]] = {number: partial(copy_plane, way) for number, way in enumerate(ways)}
+    if lists:
+        middle = _take_middle(code, axes, rank, chosen.equals(len(ways) - 1))
+        chosen = (middle.size > 1).select(len(ways), chosen)
+
+        def copy_listed() -> None:
+            pointers = (each.value for each in starts)
+            code.call_routine(_listing_routine(target, itemsize), *pointers, *columns, *rows, *middle)
+
+        cases[len(ways)] = copy_listed
     counters = code.stack(INT64, _MOST_AXES)
     counters.store(code.constant(0, INT64, _MOST_AXES))
     with code.forever():
-        code.switch(chosen, {number: partial(copy_plane, way) for number, way in enumerate(ways)})
+        code.switch(chosen, cases)
         _advance_or_return(code, axes, rank, counters, *starts)
     return code.finish()
 
@@ -138,6 +158,19 @@ def _bring_rows_forward(code: Function, axes: _Axes, rank: Register) -> None:
     axes[1], axes[best.value] = axes[best.value], axes[1]
 
 
+def _take_middle(code: Function, axes: _Axes, rank: Register, is_wanted: Register) -> Axis:
+    """Takes out the outer axis that makes a tiny, packed plane with the destination's columns, if there is one."""
+    columns = axes[0]
+    size, stride = Variable(code.index(1)), Variable(code.index(0))
+    with code.when(is_wanted & columns.destination.equals(1)), code.loop(2, rank) as index:
+        axis = axes[index]
+        with code.when(axis.destination.equals(columns.size) & (axis.size * columns.size <= MOST_LISTED)):
+            size.value = axis.size
+            stride.value = axis.source
+            axes[index] = 1, 0, 0
+    return Axis(size.value, columns.size, stride.value)
+
+
 def _advance_or_return(
     code: Function,
     axes: _Axes,
@@ -166,4 +199,13 @@ def _plane_routine(target: Target, itemsize: int, way: Way) -> Routine:
     code = Function(f"move{itemsize * 8}_{way.name}", target, 8)
     destination, source = (code.pointer_to(address, np.dtype(f"u{itemsize}")) for address in code.parameters[:2])
     way.emit(code, Plane(destination, source, Axis(*code.parameters[2:5]), Axis(*code.parameters[5:])))
+    return code.finish()
+
+
+@cache
+def _listing_routine(target: Target, itemsize: int) -> Routine:
+    code = Function(f"move{itemsize * 8}_listed", target, 11)
+    destination, source = (code.pointer_to(address, np.dtype(f"u{itemsize}")) for address in code.parameters[:2])
+    columns, rows, middle = (Axis(*code.parameters[first : first + 3]) for first in (2, 5, 8))
+    copy_by_list(code, Plane(destination, source, columns, rows), middle)
     return code.finish()

@@ -9,12 +9,13 @@ from typing import NamedTuple, Protocol
 
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.pointers import Pointer
-from cliffless.codegen.registers import Register, join
+from cliffless.codegen.registers import INT64, Register, join
 from cliffless.cpu.kernels.loops import overlapping
 from cliffless.cpu.kernels.transposing import riffled, transposed_by_zips
 from cliffless.cpu.kernels.writer import CACHE_LINE
 
 SHUFFLE_BYTES = 16  # every target shuffles this many bytes freely, and wider vectors only by whole words
+MOST_LISTED = 256  # elements of a plane that is copied by a list of offsets
 _UNROLLED = 4
 
 
@@ -200,3 +201,14 @@ class Singles:
                         destination.value[inner.destination * index] = source.value[inner.source * index]
                     destination.value += inner.destination * step
                     source.value += inner.source * step
+
+
+def copy_by_list(code: Function, plane: Plane, middle: Axis) -> None:
+    """Each row is itself a tiny plane, `middle` by the columns. Going through it in order suits the caches."""
+    width = plane.columns.size
+    offsets = code.stack(INT64, MOST_LISTED)
+    with code.loop(0, middle.size) as line, code.loop(0, width) as column:
+        offsets[line * width + column] = line * middle.source + column * plane.columns.source
+    # Both axes are longer than 1, so there are at least four elements.
+    with _each_row(code, plane) as (destination, source), overlapping(code, middle.size * width, 4) as first:
+        (destination + first).store(join([source[offsets[first + lane]] for lane in range(4)]))

@@ -13,7 +13,7 @@ from cliffless.codegen.registers import INT64, Index, Register
 from cliffless.cpu.kernels import arithmetic
 from cliffless.cpu.kernels.chunks import per_chunk
 from cliffless.cpu.kernels.loops import row_vectors
-from cliffless.cpu.kernels.moving.mover import mover, ways_for
+from cliffless.cpu.kernels.moving.mover import may_list, mover, ways_for
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.tensors.nests import Axis, Mapping
 from cliffless.cpu.kernels.writer import CACHE_LINE
@@ -106,7 +106,8 @@ class _BoxedMap:
         kernel, itemsize = self.kernel, source.dtype.itemsize
         shape = tuple(axis.size for axis in self._axes)
         strides = tuple(axis.strides[view] for axis in self._axes) if view else (1,) * len(shape)
-        routine = mover(kernel.target, itemsize, ways_for(kernel.target, itemsize, shape, strides))
+        ways = ways_for(kernel.target, itemsize, shape, strides)
+        routine = mover(kernel.target, itemsize, ways, may_list(shape, strides))
         kernel.call_routine(routine, destination, source, len(shape), *tables)
 
     def _map_box(self, corners: list[Pointer], sides: list[Register], staged: list[Variable[Register]]) -> None:

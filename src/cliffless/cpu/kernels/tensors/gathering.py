@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,10 +19,18 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
+from cliffless.plan.choices import Alternative
 from cliffless.plan.views import View
 
 _MOST_UNROLLED_TAPS = 4
 _RUN_CYCLES = 3  # to find a run and start on it
+
+
+def _as_runs(task: CpuTask, axis: int, count: Dim) -> View | None:
+    """The output as slabs of slices, if each slice is contiguous in it."""
+    shape = task.inputs[0].shape
+    runs = task.output.reshaped((sizes.product(shape[:axis]), count, sizes.product(shape[axis + 1 :])))
+    return runs if runs and (runs.shape[2] == 1 or runs.strides[2] == 1) else None
 
 
 class _Slices:
@@ -37,12 +45,15 @@ class _Slices:
         self._count = count
         self._taps = taps
         # A slice is one run in the output, or else several pixels with gaps between them.
-        is_whole = output.is_dense or axis == len(source.shape) - 1
-        self.pieces = 1 if is_whole else sizes.product(source.shape[axis + 1 : -1])
-        self.run = inner if is_whole else source.shape[-1]
-        self.pitch = self.run if is_whole else task.rows(output).strides[0]
-        has_spaced_slabs = is_whole and not output.is_dense  # each slab is then one pixel
-        self.slab_pitch = task.rows(output).strides[0] if has_spaced_slabs else count * self.pieces * self.pitch
+        if runs := _as_runs(task, axis, count):
+            self.pieces: Dim = 1
+            self.run = inner
+            self.slab_pitch, self.pitch, _ = runs.strides
+        else:
+            self.pieces = sizes.product(source.shape[axis + 1 : -1])
+            self.run = source.shape[-1]
+            self.pitch = task.rows(output).strides[0]
+            self.slab_pitch = count * self.pieces * self.pitch
         row_cycles = (inner // task.lanes + _RUN_CYCLES) * taps
         self._together, self._blocks = even_blocks(count, sizes.minimum(per_chunk(row_cycles), MOST_INDICES))
         self._slabs, groups = even_blocks(outer, per_chunk(row_cycles * self._together))
@@ -69,15 +80,38 @@ def _cost(task: CpuTask) -> Dim:
     return costs.STEP_CYCLES + _RUN_CYCLES * runs + costs.traffic(elements * source.dtype.itemsize, task.target)
 
 
-@algorithm("gather", p.Gather, _cost)
+@algorithm("resample", p.Resample, _cost, writes_anywhere=True)
+@algorithm("gather", p.Gather, _cost, writes_anywhere=True)
 def gather(task: CpuTask) -> None:
-    assert isinstance(task.primitive, p.Gather)
-    table, indices = task.inputs
-    is_last_axis = task.primitive.axis == len(table.shape) - 1
-    if is_last_axis and len(indices.shape) != 1 and not task.output.is_dense:  # the gaps would not lie between slabs
-        task.copy(task.perform(task.primitive, task.inputs, View.new(task.output.shape, table.dtype)), task.output)
-        return
-    slices = _Slices(task, task.primitive.axis, indices.count, taps=1)
+    assert isinstance(task.primitive, p.Gather | p.Resample)
+    axis, longest = task.primitive.axis, task.primitive.copies_up_to
+    size = task.inputs[0].shape[axis]
+    is_copy = sizes.equal(size, task.output.shape[axis]) * sizes.at_most(size, longest) if longest else 0
+    task.choose(
+        Alternative("the axis keeps its length", is_copy, _copy),
+        Alternative("the axis changes its length", 1, _by_indices),
+    )
+
+
+def _copy(task: CpuTask) -> None:
+    task.copy(task.inputs[0].renamed(task.output.shape), task.output)
+
+
+def _by_indices(task: CpuTask) -> None:
+    assert isinstance(task.primitive, p.Gather | p.Resample)
+    axis = task.primitive.axis
+    source, indices, *weights = task.inputs
+    count, taps = indices.shape if weights else (indices.count, 1)
+    has_pixels = axis < len(source.shape) - 1 and task.output.as_rows()
+    if has_pixels or _as_runs(task, axis, count):
+        (_blend_rows if weights else _pick_rows)(task, _Slices(task, axis, count, taps))
+    else:
+        dense = View.new(task.output.shape, source.dtype)
+        _by_indices(replace(task, output=dense))
+        task.copy(dense, task.output)
+
+
+def _pick_rows(task: CpuTask, slices: _Slices) -> None:
     itemsize = task.output.dtype.itemsize
 
     kernel = task.kernel()
@@ -124,11 +158,8 @@ class _Blend:
         return total.value
 
 
-@algorithm("resample", p.Resample, _cost)
-def resample(task: CpuTask) -> None:
-    assert isinstance(task.primitive, p.Resample)
-    count, taps = task.inputs[1].shape
-    slices = _Slices(task, task.primitive.axis, count, taps)
+def _blend_rows(task: CpuTask, slices: _Slices) -> None:
+    taps = task.inputs[1].shape[1]
     weights = task.dense(task.inputs[2])
 
     kernel = task.kernel()
