@@ -24,10 +24,11 @@ def resize(case):
 
 @family
 def resize_to_sizes(case):
+    """Linear only: ONNX Runtime finds the nearest pixel in float32, and so misses ties along a long axis."""
     channels, factor = case.pick(1, 3, 64), case.pick(0.3, 1, 1, 1.7)
     image = case.image(channels, 2e5 / channels)
     wanted = np.array([max(round(side * factor), 1) for side in case.feed[image].shape[2:]])
-    case.op("Resize", image, "", "", case.input(wanted, fixed=[0]), axes=[2, 3], mode=case.pick("nearest", "linear"))
+    case.op("Resize", image, "", "", case.input(wanted, fixed=[0]), axes=[2, 3], mode="linear")
     case.note(f"to {wanted}")
     case.tolerance = 0.02  # positions along a huge axis are rounded to float32
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cliffless.errors import InputError
+from cliffless.formats.layers.movement import pad_by_copying
 from cliffless.graph.builder import Builder
 from cliffless.graph.model import Source
 from cliffless.graph.recorder import constant
@@ -89,3 +90,10 @@ def test_a_tensor_stays_packed_under_other_names_for_its_sizes():
     assert len(kernels_of(compilation)) == 1
     with pytest.raises(InputError, match="expected shape"):
         run(compilation, np.ones((4, 7, 6), "f4"), np.ones(8, "f4"))
+
+
+def test_a_tensor_is_copied_once_however_many_of_its_axes_are_padded():
+    b, x = Builder(), tensor(2, 9, 11, 16)
+    graph = b.finish([x], [pad_by_copying(b, x, (0, 2, 2, 0), (0, 2, 2, 0), "wrap")])
+    *sides, middle, top, bottom = kernels_of(agrees(graph))
+    assert (sides.count("gather"), middle, top, bottom) == (2, "map", "gather", "gather")

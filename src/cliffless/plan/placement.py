@@ -24,6 +24,12 @@ def concat_parts(node: Node, whole: View) -> Iterator[tuple[Value, View]]:
         start = start + length
 
 
+def _is_being_padded(node: Node, readers: Sequence[Node | None]) -> bool:
+    """Whether a concatenation is read only by another, and by the gathers that make borders for it there."""
+    kinds = {type(reader.primitive) if reader else None for reader in readers}
+    return isinstance(node.primitive, p.Concat) and kinds == {p.Concat, p.Gather}
+
+
 def homes(graph: Graph, results: Sequence[View], stages: Stages) -> dict[Value, View]:
     """Where values should be written, found by working backwards from where they end up."""
     producers = graph.producers()
@@ -39,7 +45,7 @@ def homes(graph: Graph, results: Sequence[View], stages: Stages) -> dict[Value, 
             return
         head = node.primitive.head if isinstance(node.primitive, p.Fused) else node.primitive
         flexible = isinstance(head, _WRITE_ANYWHERE) and len(readers.get(value, ())) == 1
-        if flexible or view.as_rows():
+        if flexible or _is_being_padded(node, readers.get(value, ())) or view.as_rows():
             found[value] = view
 
     for value, result in zip(graph.outputs, results):

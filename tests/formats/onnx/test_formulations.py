@@ -58,9 +58,7 @@ def test_only_the_border_of_a_pad_is_gathered_however_wide_it_is(mode):
     x = floats(2, 3, 4)
     model, feeds = single("Pad", x, [0, 7, 1, 0, 0, 9], mode=mode)
     gathers = [node for node in read(model).graph.nodes if isinstance(node.primitive, p.Gather)]
-    borders = [(node.primitive.axis, node.inputs[1].count) for node in gathers]
-    assert borders[:3] == [(2, 1), (2, 9), (1, 7)]
-    assert [node.inputs[0] for node in gathers[3:]] == [gathers[2].output]  # which gives that border its corners
+    assert [node.inputs[1].count for node in gathers] == [1, 9, 7]
     np.testing.assert_array_equal(run(model, feeds)[0], np.pad(x, [(0, 0), (7, 0), (1, 9)], mode))
 
 

@@ -151,22 +151,14 @@ def fold_positions(b: Builder, places: Value, size: Dim, mode: str) -> Value:
 def pad_by_copying(b: Builder, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: str) -> Value:
     """A border in one of the modes of `fold_positions`. Negative widths crop first."""
     x = b.pad(x, [sizes.minimum(width, 0) for width in before], [sizes.minimum(width, 0) for width in after])
-    padded = x
-    inner: list[tuple[int, Value]] = []  # each axis that is done, and the position in `x` of each of its elements
-    for axis in reversed(range(x.rank)):
+    for axis in reversed(range(x.rank)):  # the borders of outer axes are then copies of whole rows
         first, size, last = sizes.maximum(before[axis], 0), x.shape[axis], sizes.maximum(after[axis], 0)
-        if (first, last) == (0, 0):
-            continue
-        b.require(sizes.maximum(sizes.less(0, size), sizes.equal(first + last, 0)), "cannot pad an empty axis")
-        spans = (-first, first), (size, last), (-first, first + size + last)
-        *sides, whole = (fold_positions(b, b.add(b.iota(count), b.scalar(at)), size, mode) for at, count in spans)
-        # Borders are taken from `x`, so that nothing reads `padded`, and it can be written in its final place.
-        borders = [b.gather(x, places, axis) for places in sides]
-        for done, places in inner:
-            borders = [b.gather(border, places, done) for border in borders]
-        padded = b.concat([borders[0], padded, borders[1]], axis)
-        inner.insert(0, (axis, whole))
-    return padded
+        if (first, last) != (0, 0):
+            b.require(sizes.maximum(sizes.less(0, size), sizes.equal(first + last, 0)), "cannot pad an empty axis")
+            sides = (b.add(b.iota(width), b.scalar(start)) for start, width in ((-first, first), (size, last)))
+            head, tail = (b.gather(x, fold_positions(b, places, size, mode), axis) for places in sides)
+            x = b.concat([head, x, tail], axis)
+    return x
 
 
 def depth_to_space(b: Builder, x: Value, block: int, *, channels_outermost: bool = False) -> Value:
