@@ -39,4 +39,5 @@ PLATFORMS = {
 def run(command, environment, folder=None):
     """Wine needs pipes: it cannot write to a file that was opened for it."""
     settings = os.environ | environment
+    settings.pop("PYTHONDONTWRITEBYTECODE", None)  # or most of the time would go on compiling Python's own modules
     return subprocess.run(command, env=settings, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=900)

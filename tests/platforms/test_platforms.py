@@ -8,6 +8,7 @@ import os
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 
 from cliffless import InferenceSession
@@ -70,6 +71,9 @@ def visit(request, tmp_path_factory):
     for name, (model, feed) in MODELS.items():
         saved(visit.folder, model, name)
         np.savez(visit.folder / f"{name}.in.npz", **feed)
+    (visit.folder / "веса").mkdir()
+    apart = {"save_as_external_data": True, "location": "веса/quantized.bin"}
+    onnx.save(onnx.load_from_string(QUANTIZED), visit.folder / "quantized.onnx", **apart)
     network = visit.folder / "network.onnx"
     command("compile", network, "--target", visit.platform.target, "-o", visit.folder / "network.cliff")
     shutil.copy(f"{network}.in.npz", visit.folder / "network.cliff.in.npz")

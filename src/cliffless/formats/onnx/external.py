@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import hashlib
 import os
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -88,8 +89,8 @@ class ExternalData:
             raise ValueError(f"its data is in the file {name!r}: open the model by its path, not as bytes")
         # In a model hub's cache the model and its data are both links into one folder of blobs.
         folders = self._model_path.parent.resolve(), self._model_path.resolve().parent
-        file = (self._model_path.parent / name).resolve()
-        if not _stays_in_folder(name) or not any(map(file.is_relative_to, folders)):
+        file = (self._model_path.parent / name).resolve() if _stays_in_folder(name) else None
+        if file is None or not any(map(file.is_relative_to, folders)):
             raise ValueError(f"its external data {name!r} is outside the model's folder: move it there")
         if not file.is_file():
             raise ValueError(f"its external data file {name!r} is missing: put it beside the model")
@@ -105,7 +106,7 @@ def external_files(tensors: Iterable[messages.TensorProto]) -> list[str]:
 
 def _stays_in_folder(name: str) -> bool:
     path = PurePosixPath(name)
-    return not path.is_absolute() and ".." not in path.parts and "\0" not in name
+    return not path.is_absolute() and not Path(name).drive and ".." not in path.parts and "\0" not in name
 
 
 def _entries(tensor: messages.TensorProto) -> dict[str, str]:
@@ -113,4 +114,4 @@ def _entries(tensor: messages.TensorProto) -> dict[str, str]:
 
 
 def _normalised(location: str) -> str:
-    return str(PurePosixPath(os.path.normpath(location.replace("\\", "/"))))
+    return str(PurePosixPath(posixpath.normpath(location.replace("\\", "/"))))
