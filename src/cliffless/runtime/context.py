@@ -14,6 +14,7 @@ import numpy as np
 from cliffless.errors import CliffError, InputError
 from cliffless.runtime import abi, host
 from cliffless.runtime.device import Device, Memory
+from cliffless.runtime.growing import GrowingOutputs
 from cliffless.runtime.memory import CALLS_IN_PERIOD, Blocks
 from cliffless.runtime.native import DATA_POINTER, address_of
 from cliffless.runtime.program import Array, Json, Program
@@ -79,6 +80,7 @@ class Context:
             for status, event in enumerate(program.events)
             if event["kind"] == "outputs"
         }
+        self.growing = GrowingOutputs(self._output_count)
         self._host_results: dict[int, Memory] = {}  # by the register that points to each
         self._block_registers = {
             event["pointer"]: event["capacity"] for event in program.events if event["kind"] == "memory"
@@ -109,7 +111,7 @@ class Context:
                             array = into[index]
                         else:
                             try:
-                                array = empty(shape, dtype)
+                                array = self.growing.memory_for(index, empty(shape, dtype))
                             except (MemoryError, ValueError) as error:
                                 raise self._no_memory_for(index, shape) from error
                             blocks.array_bytes += array.nbytes
@@ -145,6 +147,7 @@ class Context:
 
     def end_period(self) -> None:
         """Gives back the memory that the period's calls have not needed."""
+        self.growing = GrowingOutputs(self._output_count)
         registers = self.registers
         for pointer, capacity in self._block_registers.items():
             registers[pointer] = self.blocks.trim(registers[pointer])

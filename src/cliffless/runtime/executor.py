@@ -116,7 +116,7 @@ class Executor:
 
     def release_memory(self) -> None:
         """Gives back the working memory that no call is using."""
-        self._drop_idle(lambda context: context.blocks.total > KEPT_BYTES)
+        self._drop_idle(lambda context: context.blocks.total + context.growing.total > KEPT_BYTES)
 
     def _drop_idle(self, is_unwanted: Callable[[Context], bool]) -> None:
         for context in filter(is_unwanted, self._idle.copy()):
