@@ -58,6 +58,7 @@ def test_explain_shows_what_runs_on_the_cpu_and_its_copies(gpu, tmp_path):
     [
         (["explain", "--target", "cuda:sm_61"], "one of sm_75, sm_80"),
         (["explain", "--target", "cuda"], "one of sm_75, sm_80"),
+        (["explain", "--target", "cuda:sm_90+x86-64-v3-windows"], "only on Linux"),
         (["explain", "--precision", "float16"], "applies to a GPU"),
         (["compile", "--target", "cuda:sm_90", "--emit", "asm"], "is for CPUs"),
         (["run", "--device", "tpu"], "must be cpu, cuda"),

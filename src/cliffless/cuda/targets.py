@@ -59,7 +59,11 @@ def parse_target(text: str) -> tuple[Architecture, Target]:
     gpu, _, cpu = text.lower().partition(":")[2].partition("+")
     if gpu not in ARCHITECTURES:
         raise InputError(f"there is no target {text!r}; for a GPU choose cuda: and one of {', '.join(ARCHITECTURES)}")
-    return ARCHITECTURES[gpu], find_target(cpu) if cpu else NEON if host_target().is_arm else AVX2
+    usual = NEON if host_target().is_arm else AVX2
+    host = find_target(cpu) if cpu else usual
+    if host.system != usual.system:
+        raise InputError(f"there is no target {text!r}: programs for a GPU run only on Linux")
+    return ARCHITECTURES[gpu], host
 
 
 class Arithmetic(StrEnum):

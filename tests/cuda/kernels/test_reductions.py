@@ -50,6 +50,14 @@ def test_softmax_and_normalisation(axis):
         compiled.check(arrays=[floats(*shape) * 30 + 100], tolerance=2e-5)
 
 
+def test_a_likely_class_keeps_its_tiny_logarithm():
+    b = Builder()
+    x = tensor(2, 3)
+    compiled = OnGpu(b, [x], b.emit(p.Softmax(1, True), [x], x.shape, x.dtype))
+    (result,) = compiled.run(np.array([[20, 0, 0], [5, 5, -99]], np.float32))
+    np.testing.assert_allclose(result[:, 0], [-2 * np.exp(-20), -np.log(2)], rtol=1e-5)
+
+
 def test_blocks_share_the_long_lines_of_a_softmax_and_of_an_instance_normalisation():
     b = Builder()
     x = tensor(1, HEIGHT, 17)

@@ -82,13 +82,17 @@ def _has_floats(task: GpuTask) -> bool:
 @algorithm("softmax", p.Softmax, _has_floats)
 def softmax(task: GpuTask) -> None:
     assert isinstance(task.primitive, p.Softmax)
-    peak = Fold("peak", "max", FLOAT32)
-    total = Fold("total", "sum", FLOAT32, "tl.exp(value - peak)")
+    stages = [(Fold("peak", "max", FLOAT32), "")]
     if task.primitive.logarithmic:
-        after_total, result = "logarithm = libdevice.log(total)", "value - peak - logarithm"
+        # The peak's own 1 is kept out of the sum, or a likely class's tiny logarithm would round to 0.
+        rest = Fold("rest", "sum", FLOAT32, "tl.where(value == peak, 0.0, tl.exp(value - peak))")
+        stages.append((Fold("peaks", "sum", FLOAT32, "(value == peak).to(tl.float32)"), ""))
+        stages.append((rest, "logarithm = libdevice.log1p(rest + (peaks - 1))"))
+        result = "value - peak - logarithm"
     else:
-        after_total, result = "scale = 1 / total", "tl.exp(value - peak) * scale"
-    _follow(task, _Recipe(task.primitive.axis, [(peak, ""), (total, after_total)], result))
+        stages.append((Fold("total", "sum", FLOAT32, "tl.exp(value - peak)"), "scale = 1 / total"))
+        result = "tl.exp(value - peak) * scale"
+    _follow(task, _Recipe(task.primitive.axis, stages, result))
 
 
 @algorithm("normalize", p.Normalize, _has_floats)
