@@ -54,14 +54,15 @@ def add_targets_with_features():
 def skip_llvm():
     """Makes each routine a function that returns the digest of its own text, which compiles at once."""
     machine = importlib.import_module("cliffless.codegen.machine")
-    compile_text = machine._object_code
+    entry = "object_code" if hasattr(machine, "object_code") else "_object_code"  # as the first release has it
+    compile_text = getattr(machine, entry)
 
     def compile_digest(target, text):
         name = re.search(r"^define i64 @(\S+?)\(", text, re.MULTILINE)[1]
         nameless = re.sub(r"@\w+_([0-9a-f]{12})\b", r"@\1", text)
         return compile_text(target, f"define i64 @{name}() {{ ret i64 {int(digest(nameless.encode())[:15], 16)} }}")
 
-    machine._object_code = compile_digest
+    setattr(machine, entry, compile_digest)
 
 
 def compile_all(jobs, quick):

@@ -40,7 +40,7 @@ def emulate(name, patch):
     real_flags, shown_flags = read_flags(), cpu.required_flags(CPUS[name])
     if not cpu.TARGET_FLAGS[_AVX2] <= real_flags:
         raise pytest.UsageError("--cpu needs a machine with AVX2")
-    native_code = machine._object_code
+    native_code = machine.object_code
 
     def object_code(target, text):
         needed = cpu.required_flags({"name": target.cpu, "features": target.features})
@@ -53,4 +53,4 @@ def emulate(name, patch):
         return shown_flags
 
     patch.setattr(cpu, "cpu_flags", cpu_flags)
-    patch.setattr(machine, "_object_code", object_code)
+    patch.setattr(machine, "object_code", object_code)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
-from queue import SimpleQueue
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -47,7 +45,7 @@ def optimised_module(text: str, target: Target, context: Any = None) -> Any:
 
 
 @contextmanager
-def _scheduling(target: Target) -> Iterator[None]:
+def scheduling(target: Target) -> Iterator[None]:
     # The switch is LLVM's own, and so is shared with any other user of llvmlite in this process.
     llvm.set_option("cliffless", f"-enable-misched={int(target.reorders_instructions)}")
     try:
@@ -59,7 +57,7 @@ def _scheduling(target: Target) -> Iterator[None]:
 def emit_module(module: Any, target: Target, *, as_text: bool = False) -> bytes:
     """An object file, or assembly."""
     machine = target_machine(target)
-    with _scheduling(target):
+    with scheduling(target):
         return bytes(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module))
 
 
@@ -68,7 +66,8 @@ def assembly(text: str, target: Target) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _object_code(target: Target, text: str) -> bytes:
+def object_code(target: Target, text: str) -> bytes:
+    """Any thread may call it, within `scheduling`."""
     # llvmlite takes one lock around every call. LLVM needs none for a context and a machine that one thread has
     # to itself, so the slowest call goes around it.
     emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
@@ -82,40 +81,3 @@ def _object_code(target: Target, text: str) -> bytes:
     code = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
     ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
     return code
-
-
-def object_files(texts: Sequence[str], target: Target, threads: int) -> Iterator[bytes]:
-    """An object file for each text, in order.
-
-    This cannot use `concurrent.futures`: a fork takes that module's lock, and only then waits for the compile to end.
-    """
-    results = [SimpleQueue[bytes | Exception]() for _ in texts]
-    waiting = deque(zip(texts, results))
-
-    def work(until: SimpleQueue[bytes | Exception] | None = None) -> None:
-        while until is None or until.empty():
-            try:
-                text, result = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                result.put(_object_code(target, text))
-            except Exception as error:
-                result.put(error)
-
-    helpers = []
-    with _scheduling(target):
-        try:
-            with suppress(RuntimeError):  # at the system's limit on threads, or at exit, the caller does the work
-                for _ in range(threads - 1):
-                    (helper := threading.Thread(target=work)).start()
-                    helpers.append(helper)
-            for result in results:
-                work(until=result)
-                if isinstance(code := result.get(), Exception):
-                    raise code
-                yield code
-        finally:
-            waiting.clear()
-            for helper in helpers:
-                helper.join()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 from cliffless.codegen.function import Function, Routine
+from cliffless.codegen.objects import ObjectFiles
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Register
 from cliffless.codegen.targets import Target
@@ -58,10 +59,10 @@ class Backend(Hashable, Protocol):
 
     def launcher(self, driver: Function, registers: Pointer) -> Launcher: ...
 
-    def build(self, driver: Routine, kernels: Sequence[Code], progress: Progress | None) -> Image:
-        """The driver and the kernels as machine code, with a symbol for each name."""
+    def build(self, driver: Routine, kernels: Sequence[Code], objects: ObjectFiles, progress: Progress | None) -> Image:
+        """The driver and the kernels as machine code, with a symbol for each name. `objects` compiles the CPU's."""
 
-    def pool(self) -> Image:
+    def pool(self, objects: ObjectFiles) -> Image:
         """The code of the worker threads."""
 
     def describe(self) -> Json:

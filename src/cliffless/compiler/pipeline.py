@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from cliffless.codegen.function import Routine, with_callees
+from cliffless.codegen.objects import ObjectFiles, ObjectStore
 from cliffless.compiler.backend import Backend, Progress
 from cliffless.compiler.compilation import Compilation
 from cliffless.compiler.driver import driver
@@ -26,6 +28,7 @@ from cliffless.plan.views import View
 from cliffless.runtime import abi
 from cliffless.runtime.executor import Executor
 from cliffless.runtime.program import Array, Json, Program
+from cliffless.runtime.systems import system
 
 
 def _port(port: Port, value: Value) -> Json:
@@ -68,10 +71,12 @@ def _sequence(sequencer: Sequencer, schedule: Schedule, inputs: Sequence[View], 
 _one_at_a_time = threading.RLock()  # LLVM's context and the tables of interned sizes are shared
 
 
-def _run_once(backend: Backend, graph: Graph, most_bytes: int) -> list[Array]:
+def _run_once(backend: Backend, store: ObjectStore | None, graph: Graph, most_bytes: int) -> list[Array]:
     """Compiles a graph that has no inputs for this machine, and runs it."""
     ports = tuple(Port(value.name, "", None) for value in graph.outputs)
-    program = compile_model(Model(graph, (), ports), backend.local(), budget=Budget(memory=0, work=0)).program
+    program = compile_model(
+        Model(graph, (), ports), backend.local(), store=store, budget=Budget(memory=0, work=0)
+    ).program
     return Executor(program, threads=1, limit=most_bytes).run([], [])
 
 
@@ -89,6 +94,7 @@ def compile_model(
     backend: Backend,
     progress: Progress | None = None,
     dump: Callable[[str, Graph], None] | None = None,
+    store: ObjectStore | None = None,
     choose: Callable[[Task], None] = Task.emit,
     budget: Budget | None = None,
 ) -> Compilation:
@@ -96,28 +102,32 @@ def compile_model(
     model = look_up_at_inputs(model)
     graph = model.graph
     budget = budget or Budget.for_weights(model.weight_bytes)
+    objects = ObjectFiles(backend.target, system.usable_cores(), store)
 
     def steps_for(primitive: p.Primitive, inputs: Sequence[View], output: View) -> list[Step]:
         task = backend.task(primitive, inputs, output)
         choose(task)
+        routines = with_callees(step.code for step in task.steps if isinstance(step.code, Routine))
+        objects.start(routine.text for routine in routines)  # LLVM works while later nodes are lowered
         return task.steps
 
     with _one_at_a_time:
         for transform in backend.passes():
             if transform is compute_constants:
-                graph = compute_constants(graph, budget, partial(_run_once, backend))
+                graph = compute_constants(graph, budget, partial(_run_once, backend, store))
             else:
                 graph = everywhere(transform, graph)
             if dump:
                 dump(transform.__name__, graph)
         inputs = list(map(external, graph.inputs))
-        schedule = Lowering(graph, inputs, steps_for).run()
-        sequencer = Sequencer(backend.alignment)
-        ports = [_input_port(sequencer, port, value) for port, value in zip(model.inputs, graph.inputs)]
-        _sequence(sequencer, schedule, inputs, ports)
-        kernels = list({code.name: code for _, code in sequencer.calls}.values())
-        image = backend.build(driver(backend), kernels, progress)
-        pool = backend.pool()
+        with objects:
+            schedule = Lowering(graph, inputs, steps_for).run()
+            sequencer = Sequencer(backend.alignment)
+            ports = [_input_port(sequencer, port, value) for port, value in zip(model.inputs, graph.inputs)]
+            _sequence(sequencer, schedule, inputs, ports)
+            kernels = list({code.name: code for _, code in sequencer.calls}.values())
+            image = backend.build(driver(backend), kernels, objects, progress)
+            pool = backend.pool(objects)
     _mark_left_to_run(sequencer.steps, budget.left_to_run)
     for word, code in sequencer.calls:
         sequencer.words[word] = image.symbols[code.name][0]

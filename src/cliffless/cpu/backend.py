@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from cliffless.codegen.function import Function, Routine, with_callees
 from cliffless.codegen.linker import link
-from cliffless.codegen.machine import object_files
+from cliffless.codegen.objects import ObjectFiles
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.catalogue import ALGORITHMS
@@ -27,8 +28,6 @@ from cliffless.runtime.program import Image, Json
 from cliffless.runtime.systems import system
 
 _FORMER_NAMES = {"swapped": "dots"}  # of algorithms, which programs may still disable by those
-_ROUTINES_PER_THREAD = 4
-_MOST_THREADS = 6  # past that many, the part under llvmlite's lock sets the pace
 
 
 @dataclass(frozen=True)
@@ -59,26 +58,35 @@ class CpuBackend:
     def launcher(self, driver: Function, registers: Pointer) -> Team:
         return Team(driver, registers)
 
-    def build(self, driver: Routine, kernels: Sequence[Code], progress: Callable[[int, int], None] | None) -> Image:
+    def build(
+        self,
+        driver: Routine,
+        kernels: Sequence[Code],
+        objects: ObjectFiles,
+        progress: Callable[[int, int], None] | None,
+    ) -> Image:
         routines = [kernel for kernel in kernels if isinstance(kernel, Routine)]
-        return build_image([driver, *routines], self.target, progress)
+        return build_image([driver, *routines], self.target, objects, progress)
 
-    def pool(self) -> Image:
-        return build_image([worker(self.target)], self.target)
+    def pool(self, objects: ObjectFiles | None = None) -> Image:
+        return build_image([worker(self.target)], self.target, objects)
 
     def describe(self) -> Json:
         return {"name": self.target.name, "cpu": self.target.cpu, "features": list(self.target.features)}
 
 
 def build_image(
-    routines: Iterable[Routine], target: Target, progress: Callable[[int, int], None] | None = None
+    routines: Iterable[Routine],
+    target: Target,
+    objects: ObjectFiles | None = None,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Image:
-    """Compiles each distinct routine once, and links them."""
+    """Compiles each distinct routine once, and links them. `objects` may have begun on them."""
     texts = [routine.text for routine in with_callees(routines)]
-    threads = max(min(len(texts) // _ROUTINES_PER_THREAD, _MOST_THREADS, system.usable_cores()), 1)
-    objects = []
-    for code in object_files(texts, target, threads):
-        objects.append(code)
-        if progress:
-            progress(len(objects), len(texts))
-    return Image(*link(objects, arm=target.is_arm))
+    files = []
+    with nullcontext(objects) if objects else ObjectFiles(target, system.usable_cores()) as compiler:
+        for code in compiler.finish(texts):
+            files.append(code)
+            if progress:
+                progress(len(files), len(texts))
+    return Image(*link(files, arm=target.is_arm))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from cliffless.codegen.function import Function, Routine
+from cliffless.codegen.objects import ObjectFiles
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.targets import Target
 from cliffless.cpu.backend import CpuBackend
@@ -65,12 +66,18 @@ class CudaBackend:
     def launcher(self, driver: Function, registers: Pointer) -> GpuLauncher:
         return GpuLauncher(driver, registers, overlaps=self.architecture.overlaps_launches)
 
-    def build(self, driver: Routine, kernels: Sequence[Code], progress: Callable[[int, int], None] | None) -> Image:
+    def build(
+        self,
+        driver: Routine,
+        kernels: Sequence[Code],
+        objects: ObjectFiles,
+        progress: Callable[[int, int], None] | None,
+    ) -> Image:
         sources = [kernel for kernel in kernels if isinstance(kernel, Source)]
-        return cubins.with_cubins(self.host.build(driver, kernels, None), sources, self.architecture, progress)
+        return cubins.with_cubins(self.host.build(driver, kernels, objects, None), sources, self.architecture, progress)
 
-    def pool(self) -> Image:
-        return self.host.pool()
+    def pool(self, objects: ObjectFiles) -> Image:
+        return self.host.pool(objects)
 
     def describe(self) -> Json:
         return {

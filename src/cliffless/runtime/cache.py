@@ -1,15 +1,16 @@
-"""The disk cache of compiled programs. Whatever goes wrong in it costs only the caching."""
+"""The disk cache of compiled programs and kernels. Whatever goes wrong in it costs only the caching."""
 
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import os
 import sys
 import time
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -26,7 +27,11 @@ from cliffless.version import __version__
 T = TypeVar("T")
 
 DEFAULT_LIMIT = 4 * 2**30
-_PROGRAM, _NOTE, _PARTIAL = ".cliff", ".note", ".partial"
+_PROGRAM, _NOTE, _OBJECT, _PARTIAL = ".cliff", ".note", ".object", ".partial"
+_PROGRAMS, _KERNELS = "programs", "kernels"  # folders
+# Kernels only shorten a compile, so they get a small share of the limit. Every store lists them, so they are few too.
+_KERNELS_SHARE = 1 / 16
+_MOST_KERNELS = 4096
 _ABANDONED_AFTER_S = 600
 # These only call the engine, as import-linter checks. Every other package is in the key, so a new one is too.
 _CALLERS = frozenset({"cli", "compat", "measure", "zoo"})
@@ -42,6 +47,10 @@ class Entry(NamedTuple):
     @property
     def is_program(self) -> bool:
         return self.path.endswith(_PROGRAM)
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.path.endswith(_OBJECT)
 
 
 def _source_files(folder: str, skipped: frozenset[str] = frozenset()) -> Iterator[str]:
@@ -91,7 +100,7 @@ def make_key(*parts: object) -> str:
 
 
 class Cache:
-    """Holds programs, and notes: small JSON objects that say what else a model's key must cover."""
+    """Holds programs, kernels' object files, and notes: small JSON objects that say what else a key must cover."""
 
     def __init__(self, *, enabled: bool = True):
         self.limit = whole_number("CLIFFLESS_CACHE_LIMIT", DEFAULT_LIMIT)
@@ -99,39 +108,28 @@ class Cache:
 
     @property
     def folder(self) -> str:
-        return os.path.join(cache_folder(), "programs")
+        return os.path.join(cache_folder(), _PROGRAMS)
+
+    @property
+    def kernel_folder(self) -> str:
+        return os.path.join(cache_folder(), _KERNELS)
 
     def problem(self) -> str | None:
-        """Why the folder cannot be trusted with machine code, if so."""
-        folder = self.folder
-        try:
-            with suppress(FileExistsError):
-                os.mkdir(folder, 0o700)
-            for path in os.path.dirname(folder), folder:
-                if not system.is_private(path):
-                    return f"other users can write to {path}"
-        except OSError as error:
-            return f"{folder}: {error.strerror}"
-        return None
+        """Why the programs' folder cannot be trusted with machine code, if so."""
+        return _problem(self.folder)
 
     def load_program(self, key: str, *, resident: bool = True) -> Program | None:
         return self._load(key + _PROGRAM, lambda descriptor: container.read(descriptor, key, resident=resident))
 
     def load_note(self, key: str) -> Json | None:
-        return self._load(key + _NOTE, _read_note)
+        text = self._load(key + _NOTE, _read_checked)
+        return dict(json.loads(text)) if text else None
 
     def _load(self, name: str, read: Callable[[int], T]) -> T | None:
-        if not self.enabled or self.problem():
+        if not self.enabled:
             return None
         try:
-            descriptor = system.open_private(os.path.join(self.folder, name))
-            if descriptor is None:
-                return None
-            try:
-                system.mark_used(descriptor)
-                return read(descriptor)
-            finally:
-                os.close(descriptor)
+            return _read_trusted(os.path.join(self.folder, name), read)
         except CliffError:  # a damaged entry, which the compile replaces
             return None
         except OSError as error:
@@ -139,14 +137,33 @@ class Cache:
             warnings.warn(message, RuntimeWarning, stacklevel=1)
             return None
 
+    def load_object(self, recipe: str) -> bytes | None:
+        """Kernels come and go without warnings, since their program's entry gives the same ones."""
+        if self.enabled:
+            with suppress(OSError):
+                return _read_trusted(self._object_path(recipe), _read_checked)
+        return None
+
+    def _object_path(self, recipe: str) -> str:
+        digest = hashlib.sha256(recipe.encode()).hexdigest()
+        return os.path.join(self.kernel_folder, make_key(digest) + _OBJECT)
+
+    def store_objects(self, objects: Mapping[str, bytes]) -> None:
+        if not self.enabled or _problem(self.kernel_folder):
+            return
+        with suppress(OSError):
+            for recipe, code in objects.items():
+                system.write_atomically(self._object_path(recipe), _checked(code), private=True)
+        with suppress(OSError):
+            self._evict(self.limit)
+
     def store_program(self, key: str, program: Program) -> None:
         if self.enabled:
             self._store(key + _PROGRAM, container.encode(program))
 
     def store_note(self, key: str, note: Json, *, quietly: bool = False) -> None:
         if self.enabled:
-            text = json.dumps(note).encode()
-            self._store(key + _NOTE, [memoryview(b"%08x%s" % (zlib.crc32(text), text))], quietly=quietly)
+            self._store(key + _NOTE, _checked(json.dumps(note).encode()), quietly=quietly)
 
     def _store(self, name: str, pieces: list[memoryview], *, quietly: bool = False) -> None:
         size, problem = sum(map(len, pieces)), self.problem()
@@ -164,31 +181,67 @@ class Cache:
 
     def entries(self) -> list[Entry]:
         """The files that the cache wrote, least recently used first."""
-        entries = []
-        with suppress(OSError), os.scandir(self.folder) as files:
-            for file in files:
-                if file.name.endswith((_PROGRAM, _NOTE, _PARTIAL)):
-                    with suppress(OSError):  # another process may have evicted it
-                        status = file.stat(follow_symlinks=False)
-                        entries.append(Entry(status.st_mtime, status.st_size, file.path))
-        return sorted(entries)
+        return sorted([*_entries_in(self.folder), *_entries_in(self.kernel_folder)])
 
     def _evict(self, room: int) -> None:
         entries = self.entries()
+        surplus = self._surplus_kernels(entries)
         total = sum(entry.size for entry in entries)
-        for entry in entries:
-            if total > room or (entry.path.endswith(_PARTIAL) and time.time() - entry.used > _ABANDONED_AFTER_S):
+        for entry in sorted(entries, key=lambda entry: entry not in surplus):
+            is_abandoned = entry.path.endswith(_PARTIAL) and time.time() - entry.used > _ABANDONED_AFTER_S
+            if total > room or is_abandoned or entry in surplus:
                 with suppress(FileNotFoundError):
                     system.delete(entry.path)
                 total -= entry.size
+
+    def _surplus_kernels(self, entries: list[Entry]) -> set[Entry]:
+        newest_first = [entry for entry in reversed(entries) if entry.is_kernel]
+        totals = itertools.accumulate(entry.size for entry in newest_first)
+        fitting = sum(total <= self.limit * _KERNELS_SHARE for total in totals)
+        return set(newest_first[min(fitting, _MOST_KERNELS) :])
 
     def clear(self) -> None:
         """Sessions that are open keep the programs that they have mapped."""
         self._evict(-1)
 
 
-def _read_note(descriptor: int) -> Json | None:
+def _problem(folder: str) -> str | None:
+    try:
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+        for path in os.path.dirname(folder), folder:
+            if not system.is_private(path):
+                return f"other users can write to {path}"
+    except OSError as error:
+        return f"{folder}: {error.strerror}"
+    return None
+
+
+def _entries_in(folder: str) -> Iterator[Entry]:
+    with suppress(OSError), os.scandir(folder) as files:
+        for file in files:
+            if file.name.endswith((_PROGRAM, _NOTE, _OBJECT, _PARTIAL)):
+                with suppress(OSError):  # another process may have evicted it
+                    status = file.stat(follow_symlinks=False)
+                    yield Entry(status.st_mtime, status.st_size, file.path)
+
+
+def _read_trusted(path: str, read: Callable[[int], T]) -> T | None:
+    if _problem(os.path.dirname(path)) or (descriptor := system.open_private(path)) is None:
+        return None
+    try:
+        system.mark_used(descriptor)
+        return read(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _checked(content: bytes) -> list[memoryview]:
+    return [memoryview(b"%08x%s" % (zlib.crc32(content), content))]
+
+
+def _read_checked(descriptor: int) -> bytes | None:
     with open(descriptor, "rb", buffering=0, closefd=False) as file:
-        content = file.read()
-    checksum, text = content[:8], content[8:]
-    return dict(json.loads(text)) if text and checksum == b"%08x" % zlib.crc32(text) else None
+        stored = file.read()
+    checksum, content = stored[:8], stored[8:]
+    return content if checksum == b"%08x" % zlib.crc32(content) else None

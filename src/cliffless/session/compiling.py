@@ -19,6 +19,7 @@ from cliffless.errors import CliffError, InputError, ModelError
 from cliffless.formats.reading import read_model
 from cliffless.formats.request import Request, VariantNeededError
 from cliffless.graph.model import Graph, Model
+from cliffless.runtime.cache import Cache
 from cliffless.runtime.container import MAGIC
 from cliffless.session.loading import NO_VARIANT, Need, Variant
 from cliffless.session.options import Settings
@@ -91,6 +92,7 @@ def compile_with_progress(
     source: Source,
     target: Target | None = None,
     dump: Callable[[str, Graph], None] | None = None,
+    cache: Cache | None = None,
 ) -> Compilation:
     """On a terminal, a compile that takes a while shows how far it is, and then leaves the line clean."""
     began, shown = time.monotonic(), False
@@ -105,7 +107,7 @@ def compile_with_progress(
 
     backend = _backend(model, settings, target or host_target())
     try:
-        return compile_model(model, backend, show if on_terminal else None, dump)
+        return compile_model(model, backend, show if on_terminal else None, dump, cache)
     except CliffError as error:
         if source.path and os.path.basename(source.path) not in str(error):
             error.args = (f"{source.path}: {error}",)

@@ -115,7 +115,7 @@ def _compile(key: str, source: Source, settings: Settings, cache: Cache, variant
         return _pinning_files(model, source, cache)
     digests = compiling.external_digests(model)
     source.pin(digests)
-    unfinished = compiling.compile_with_progress(model, settings, source).unfinished
+    unfinished = compiling.compile_with_progress(model, settings, source, cache=cache).unfinished
     del model  # so that each of its tensors is freed once it is packed
     program = unfinished.finish(frees_memory=True)
     if digests:
