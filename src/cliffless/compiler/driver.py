@@ -93,6 +93,8 @@ def driver(backend: Backend) -> Routine:
         with code.when(tracing):
             trace[2], registers[abi.TRACE] = system.nanoseconds(code), (trace + 3).address
             stop_if(registers[abi.TRACE] >= registers[abi.TRACE_END], abi.PAUSED)
+        with code.when(registers[abi.STOP] > 0):
+            stop_if(code.pointer_to(registers[abi.STOP], np.int64)[0] > 0, abi.PAUSED)
 
     cases: dict[int, Callable[[], None]] = {
         **{operation: partial(plain, compute) for operation, compute in _PLAIN.items()},

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,17 @@ from cliffless.graph.sizes import Dim, Shape
 NOMINAL_SIDE = 320
 NOMINAL_TOKENS = 64
 NOMINAL_SAMPLES = 16000  # a second of speech
+
+
+@dataclass(frozen=True)
+class ModelEdits:
+    """Changes to an ONNX model, which are made before it is read."""
+
+    named_sizes: Mapping[str, int] = field(default_factory=dict)  # of free axes
+    denoted_sizes: Mapping[str, int] = field(default_factory=dict)  # by a denotation in lower case
+    initializers: Mapping[str, tuple[int, Array]] = field(default_factory=dict)  # with TensorProto's type numbers
+    required: Set[str] = frozenset()  # the initializers that the model must have. Others may be for other models.
+    files: Mapping[str, Array] = field(default_factory=dict)  # the bytes of external data, by its location
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,7 @@ class Request:
     least_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     nominal_length: int = NOMINAL_TOKENS  # of a free axis that is neither the first nor an image's, and has no hint
     overridden: frozenset[str] = frozenset()  # inputs that are fed, though they have a default
+    edits: ModelEdits = field(default_factory=ModelEdits)
 
     def with_needs(self, error: VariantNeededError) -> tuple[list[str], list[str]]:
         """The inputs whose values, and those whose shapes, a variant must fix: this one's, and the error's."""

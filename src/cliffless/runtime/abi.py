@@ -14,11 +14,12 @@ TRACE = 7  # 0, or where to append (step, start, end) by the clock of `time.perf
 TRACE_END = 8
 HOST_WEIGHTS = 9  # where the CPU finds the weights, if WEIGHTS is on another device
 DEVICE = 10  # the address of what the launcher knows of that device
+STOP = 11  # 0, or the address of an int64 that another thread sets to pause the call after its current step
 FIXED_REGISTERS = 16
 
 # `cliffless_run(registers)` returns one of these, or the index of an event. Calling it again resumes.
 DONE = -1
-PAUSED = -2  # so that Ctrl-C works in a long loop, or because the trace is full
+PAUSED = -2  # so that Ctrl-C works in a long loop, or because the trace is full, or as STOP asks
 OVERFLOW = -3
 
 # A pool is zeroed int64 words: a header, then a record for each worker. `cliffless_worker(record)` never returns.

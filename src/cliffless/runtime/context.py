@@ -25,13 +25,13 @@ _TRACE_SPANS = 4096
 
 
 class Stop(Protocol):
-    """Another thread sets `terminate` to end a call at its next pause."""
+    """Another thread sets the flag, one int64, to end a call after its current step."""
 
-    terminate: bool
+    _stop_flag: Array
 
 
 def check_not_stopped(stop: Stop) -> None:
-    if stop.terminate:
+    if stop._stop_flag[0]:
         raise CliffError("the call was ended, since RunOptions.terminate is set")
 
 
@@ -101,6 +101,7 @@ class Context:
         for (pack, offset), array in zip(self._inputs, inputs):
             pack(registers, offset, id(array) + DATA_POINTER, *array.shape)
         registers[abi.POSITION] = registers[abi.TRACE] = blocks.array_bytes = 0
+        registers[abi.STOP] = 0 if stop is None else stop._stop_flag.ctypes.data
         outputs: list[Any] = [None] * self._output_count
         try:
             while (status := self._enter(self._address) if spans is None else self._trace(spans)) != abi.DONE:

@@ -10,6 +10,8 @@ import numpy as np
 from cliffless.errors import InputError
 from cliffless.runtime.native import borrow
 from cliffless.runtime.program import Array
+from cliffless.session import refusals
+from cliffless.session.refusals import Refused
 from cliffless.session.values import OrtValue, gpu_values, is_gpu, numpy_type
 
 
@@ -98,6 +100,8 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         """The last call's results, in the order in which they were bound."""
         return list(self._results)
+
+    get_outputs_as_ortvaluevector = Refused(refusals.NATIVE_OBJECTS)
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [result.numpy().copy() if result.has_value() else None for result in self._results]

@@ -16,8 +16,9 @@ from cliffless.compiler.pipeline import compile_model
 from cliffless.cpu.backend import CpuBackend
 from cliffless.cpu.targets import host_target
 from cliffless.errors import CliffError, InputError, ModelError
+from cliffless.formats.identifiers import is_for_tflite_reader
 from cliffless.formats.reading import read_model
-from cliffless.formats.request import Request, VariantNeededError
+from cliffless.formats.request import ModelEdits, Request, VariantNeededError
 from cliffless.graph.model import Graph, Model
 from cliffless.runtime.cache import Cache
 from cliffless.runtime.container import MAGIC
@@ -41,6 +42,9 @@ def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> M
             f"{source.name} holds compiled machine code, which is loaded only from a path that ends in .cliff."
             " If you trust it, give it such a name"
         )
+    edits = source.read_edits()
+    if edits.has_weights and is_for_tflite_reader(data):
+        raise InputError(f"initializers can be added only to an ONNX model, which {source.name} is not")
     request = Request(
         path=Path(source.path) if source.path else None,
         extra_outputs=settings.extra_outputs,
@@ -50,6 +54,7 @@ def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> M
         least_shapes=variant.least_shapes,
         subgraph=settings.subgraph,
         overridden=frozenset(settings.overridden),
+        edits=ModelEdits(*edits),
     )
     try:
         model = read_model(data, request)

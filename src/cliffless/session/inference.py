@@ -6,6 +6,7 @@ import copy
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from cliffless.errors import CliffError, InputError, ModelError
@@ -14,16 +15,23 @@ from cliffless.runtime.cache import Cache
 from cliffless.runtime.context import check_not_stopped
 from cliffless.runtime.cpu import host_target_name
 from cliffless.runtime.program import Array, Json
+from cliffless.session import refusals
 from cliffless.session.binding import IOBinding
+from cliffless.session.inputs import check_names
 from cliffless.session.opening import open_session
 from cliffless.session.options import RunOptions, SessionOptions, asks_for_shrinkage
 from cliffless.session.providers import CudaOptions, ProviderOptions, Providers, choose_provider, describe
+from cliffless.session.refusals import Refused
 from cliffless.session.runners import Overrides, Runner, Variants
 from cliffless.session.source import ModelArgument, Source
 from cliffless.session.values import ModelMetadata, NodeArg, OrtValue
 
 if TYPE_CHECKING:
+    from cliffless.session.background import Callback
     from cliffless.session.profiling import Profile
+
+# Private in onnxruntime too, but libraries built on it read them.
+_MIRRORED = ("_model_bytes", "_providers", "_provider_options", "_sess_options", "_inputs_meta", "_outputs_meta")
 
 
 class InferenceSession:
@@ -48,7 +56,13 @@ class InferenceSession:
         cuda = choose_provider(providers, provider_options)
         host_target_name()
         options = copy.copy(sess_options) or SessionOptions()
-        self.__open(Source.of(path_or_bytes, cache=Cache(enabled=options.enable_cache)), options, cuda)
+        source = Source.of(path_or_bytes, cache=Cache(enabled=options.enable_cache))
+        source.edit(options._edits)
+        self.__open(source, options, cuda)
+        if options.optimized_model_filepath:
+            from cliffless.session.saving import save_model
+
+            save_model(source, options)
 
     # Private names are mangled, since programs subclass this and add names of their own.
     def __open(
@@ -60,9 +74,9 @@ class InferenceSession:
         self.__source, self.__options = source, options
         self.__device = "gpu" if self.__cuda else "cpu"
         self.__keeps_arena = options.enable_cpu_mem_arena or self.__cuda is not None
-        self._model_path = source.path  # private in onnxruntime too, but libraries built on it read this
         self.__runner: Runner | Variants | None = runner
         self.__inputs, self.__outputs, self.__metadata = runner.inputs, runner.outputs, runner.metadata
+        self.__mirror_private_names()
         overridable = runner.metadata.get("overridable")
         self.__overrides = Overrides(overridable, open_runner) if overridable else None
         if not self.__keeps_arena:
@@ -76,11 +90,43 @@ class InferenceSession:
             self.__profile = Profile(options.profile_file_prefix)
             self.__write_profile = weakref.finalize(self, self.__profile.write)
 
+    def __mirror_private_names(self) -> None:
+        self._model_path = self.__source.path
+        self._model_bytes = None if self.__source.path else self.__source.data
+        self._provider_options = describe(self.__cuda)
+        self._providers = list(self._provider_options)
+        self._sess_options = copy.copy(self.__options)
+        self._inputs_meta = list(map(NodeArg, self.__inputs))
+        self._outputs_meta = list(map(NodeArg, self.__outputs))
+
     def run(
         self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
         """Returns the named outputs, or all of them for None, as new arrays. The inputs are left unchanged."""
         return self.__run(output_names, input_feed, run_options)
+
+    def run_async(
+        self,
+        output_names: Iterable[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Returns at once. Another thread runs the model, and then calls `callback(outputs, user_data, error)`.
+
+        `error` is "" on success, and otherwise the message. The input arrays must stay unchanged until then.
+        """
+        from cliffless.session import background
+
+        if not callable(callback):
+            raise InputError(f"callback must be a function of (outputs, user_data, error), got {callback!r}")
+        runner = self.__running()
+        defaults = [port["name"] for port in self.__metadata.get("overridable", ())]
+        feed = dict(input_feed)
+        check_names(runner.inputs, {name: value for name, value in feed.items() if name not in defaults})
+        names = [self.__outputs[position]["name"] for position in self.__positions_of(output_names or ())]
+        background.start(partial(self.__run, names, feed, run_options), callback, user_data)
 
     def __run(
         self,
@@ -162,6 +208,23 @@ class InferenceSession:
     def enable_fallback(self) -> None:
         """Has no effect, as `disable_fallback` has none."""
 
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """Has no effect: no graph is captured under a number."""
+
+    get_input_epdevices = Refused(refusals.DEVICES)
+    get_input_memory_infos = Refused(refusals.DEVICES)
+    get_output_memory_infos = Refused(refusals.DEVICES)
+    set_ep_dynamic_options = Refused(refusals.DEVICES)
+    get_provider_graph_assignment_info = Refused(refusals.KERNEL_CHOICES)
+    get_tuning_results = Refused(refusals.KERNEL_CHOICES)
+    set_tuning_results = Refused(refusals.KERNEL_CHOICES)
+    run_with_ortvaluevector = Refused(refusals.NATIVE_OBJECTS)
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: Any, device_type: str, device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
+
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
@@ -189,7 +252,7 @@ class InferenceSession:
         """Frees the code, the weights and the working memory, once the calls in progress have returned."""
         self.__runner = self.__overrides = None
         self.__source = copy.copy(self.__source)
-        self.__source.data = None
+        self.__source.data = self._model_bytes = None
         self.end_profiling()
 
     def __enter__(self) -> Self:
@@ -210,7 +273,11 @@ class InferenceSession:
                     source.data = source.read()
             if source.data is None:
                 compiled = b"".join(container.encode(runner.executor.program))
-        added = {name: value for name, value in vars(self).items() if not name.startswith("_InferenceSession__")}
+        added = {
+            name: value
+            for name, value in vars(self).items()
+            if not name.startswith("_InferenceSession__") and name not in _MIRRORED
+        }
         return {"source": source, "options": self.__options, "cuda": self.__cuda, "compiled": compiled, "added": added}
 
     def __setstate__(self, state: Json) -> None:

@@ -73,7 +73,7 @@ def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO
 
 def _find(source: Source, settings: Settings, cache: Cache, variant: Variant) -> Program | Need:
     values = {name: [array.dtype.str, array.shape, array.tobytes().hex()] for name, array in variant.values.items()}
-    key = make_key(source.digest, settings, values, variant.shapes, variant.least_shapes)
+    key = make_key(source.digest + source.edits_digest, settings, values, variant.shapes, variant.least_shapes)
     if found := _look_up(key, source, cache):
         return found
     with _compiling:

@@ -7,7 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cliffless.errors import InputError, UnsupportedError
+from cliffless.session import refusals
+from cliffless.session.edits import Edits
+from cliffless.session.refusals import Refused
+from cliffless.session.values import OrtValue
 
 PRECISIONS = ("float32", "float16")
 
@@ -42,11 +48,13 @@ class SessionOptions:
     - `enable_cache`: whether to use the disk cache.
     - `enable_cpu_mem_arena`: whether to keep a call's working memory for later calls.
     - `enable_profiling`, `profile_file_prefix`: see `InferenceSession.end_profiling`.
+    - `optimized_model_filepath`: where to write the model as ONNX, with these options' initializers and fixed axes.
 
     The other fields are onnxruntime's. They are accepted and have no effect.
     """
 
     __slots__ = (
+        "_edits",
         "_entries",
         "disabled_algorithms",
         "enable_cache",
@@ -91,6 +99,7 @@ class SessionOptions:
         self.optimized_model_filepath = ""
         self.use_deterministic_compute, self.use_per_session_threads = False, True
         self._entries: dict[str, str] = {}
+        self._edits = Edits.none()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SessionOptions.__slots__}
@@ -98,7 +107,7 @@ class SessionOptions:
     def __setstate__(self, state: dict[str, Any]) -> None:
         SessionOptions.__init__(self)
         for name, value in state.items():
-            setattr(self, name, value.copy() if isinstance(value, list | dict | set) else value)
+            setattr(self, name, value.copy() if isinstance(value, list | dict | set | Edits) else value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -109,23 +118,80 @@ class SessionOptions:
         return self._entries[key]
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Has no effect: a free axis costs nothing."""
+        """Fixes every axis of this name."""
+        self._edits.named_sizes[name] = _overriding_size(name, size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        """Has no effect: a free axis costs nothing."""
+        self._edits.denoted_sizes[denotation.lower()] = _overriding_size(denotation, size)
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Replaces the model's initializer of this name, if it has one."""
+        self._edits.add_initializer(name, value)
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Replaces initializers that the model must have. The files that held them are not read."""
+        if len(names) != len(values):
+            raise InputError(f"there are {len(names)} names and {len(values)} values; give one for each")
+        for name, value in zip(names, values):
+            self._edits.add_initializer(name, value)
+            self._edits.required.add(name)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Gives the content of the files that the model's external data names."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise InputError(f"there are {len(names)} names, {len(buffers)} buffers and {len(lengths)} lengths")
+        for name, buffer, length in zip(names, buffers, lengths):
+            content = np.frombuffer(buffer, np.uint8)
+            if not 0 <= length <= content.size:
+                raise InputError(f"the buffer for {name!r} has {content.size} bytes, not {length}")
+            self._edits.files[name] = content[:length]
+
+    def has_providers(self) -> bool:
+        """Providers are given to the session, never to its options."""
+        return False
 
     def register_custom_ops_library(self, path: str) -> None:
         raise UnsupportedError(f"cannot load {path}: libraries of custom operators run only in onnxruntime")
 
+    add_provider = Refused(refusals.DEVICES)
+    add_provider_for_devices = Refused(refusals.DEVICES)
+    set_provider_selection_policy = Refused(refusals.DEVICES)
+    set_provider_selection_policy_delegate = Refused(refusals.DEVICES)
+    set_ep_context_data_read_func = Refused(refusals.COMPILED_MODELS)
+    clear_ep_context_data_read_func = Refused(refusals.COMPILED_MODELS)
+    set_load_cancellation_flag = Refused(refusals.LOAD_CANCELLATION)
+
+
+def _overriding_size(name: str, size: int) -> int:
+    if not name or not isinstance(size, int | np.integer) or not 0 <= size < 2**63:
+        raise InputError(f"an override needs an axis's name and a whole number from 0 up, got {name!r} and {size!r}")
+    return int(size)
+
 
 class RunOptions:
-    """Settings for one call. Setting `terminate` refuses new calls, and ends a running `Loop`."""
+    """Settings for one call. Setting `terminate` refuses new calls, and ends running ones after their step."""
 
     def __init__(self) -> None:
-        self.terminate = False
+        self._stop_flag = np.zeros(1, np.int64)  # the driver reads it after each step
         self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
         self.only_execute_path_to_fetches = False
         self._entries: dict[str, str] = {}
+
+    @property
+    def terminate(self) -> bool:
+        return bool(self._stop_flag[0])
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._stop_flag[0] = bool(value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy has a flag of its own."""
+        vars(self).update(state, _stop_flag=state["_stop_flag"].copy())
+
+    add_active_adapter = Refused(refusals.ADAPTERS)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -13,6 +13,7 @@ from typing import TypeAlias
 from cliffless.errors import CliffError, InputError, ModelError
 from cliffless.runtime.cache import Cache
 from cliffless.session.digests import digest_of
+from cliffless.session.edits import Edits
 
 ModelArgument: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
@@ -62,6 +63,8 @@ class Source:
         self.path, self.data = path, data
         self.name = path or "the model"
         self._pinned: dict[str, str] = {}
+        self._edits = Edits.none()
+        self.edits_digest = ""
         if self.is_compiled:
             self.digest = ""
         else:
@@ -96,6 +99,18 @@ class Source:
         if hashlib.sha256(data).hexdigest() != self.digest:
             raise ModelError(f"{self.name} changed after it was opened; open it again")
         return data
+
+    def edit(self, edits: Edits) -> None:
+        if edits.has_weights and self.is_compiled:
+            raise InputError(f"initializers cannot be added to {self.name}, which is compiled; open its source")
+        self._edits = edits
+        self.edits_digest = edits.digest()
+
+    def read_edits(self) -> Edits:
+        """The edits that `edits_digest` stands for."""
+        if self._edits.digest() != self.edits_digest:
+            raise InputError("an initializer in the SessionOptions changed after the session was made; make a new one")
+        return self._edits
 
     def forget_if_on_disk(self) -> None:
         """Drops the bytes if the file still has them."""

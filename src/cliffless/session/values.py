@@ -9,17 +9,29 @@ import numpy as np
 
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.runtime.program import Array, Json
+from cliffless.session import refusals
+from cliffless.session.refusals import Refused
 
 if TYPE_CHECKING:
     from cliffless.session.gpu import GpuValue
 
 _DLPACK_CUDA = 2
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+# The types that ml_dtypes adds to NumPy, by TensorProto's numbers.
+_NARROW_FLOATS = {
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+}
+_NUMPY_NAMES |= {name.replace("_", ""): name for name in _NARROW_FLOATS.values()}
 _ONNX_NAMES = {numpy: onnx for onnx, numpy in _NUMPY_NAMES.items()}
 # TensorProto's numbers, which onnxruntime takes wherever it takes a NumPy type.
 _ONNX_NUMBERS = dict(
     enumerate("float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64".split(), 1)  # noqa: SIM905
 )
+_ONNX_NUMBERS |= _NARROW_FLOATS
 
 
 def numpy_type(element: Any) -> np.dtype[Any]:
@@ -28,6 +40,10 @@ def numpy_type(element: Any) -> np.dtype[Any]:
         element = _NUMPY_NAMES.get(element[7:-1], element[7:-1])
     elif isinstance(element, int) and element in _ONNX_NUMBERS:
         element = _ONNX_NUMBERS[element]
+    if isinstance(element, str) and element in _NARROW_FLOATS.values():
+        import ml_dtypes  # slow, and only these types need it
+
+        element = getattr(ml_dtypes, element)
     try:
         dtype: np.dtype[Any] = np.dtype(element)
     except TypeError as error:
@@ -90,6 +106,15 @@ class OrtValue:
         return gpu_values().holding(array, device_id) if is_gpu(device_type) else cls(array)
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
+        """Takes the array's bits for elements of another type of the same size, such as bfloat16."""
+        array = cls.ortvalue_from_numpy(data).numpy()
+        dtype = numpy_type(onnx_element_type)
+        if dtype.itemsize != array.itemsize or dtype.hasobject or array.dtype.hasobject:
+            raise InputError(f"the bits of {array.dtype} cannot be taken for {dtype}: both must be numbers of one size")
+        return cls(array.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> OrtValue:
@@ -150,6 +175,9 @@ class OrtValue:
 
     def is_sparse_tensor(self) -> bool:
         return False
+
+    as_sparse_tensor = Refused(refusals.SPARSE_TENSORS)
+    ort_value_from_sparse_tensor = Refused(refusals.SPARSE_TENSORS)
 
     def update_inplace(self, data: Any) -> None:
         array = np.asarray(data)

@@ -66,21 +66,17 @@ class ExternalData:
         self.digests: dict[str, str] = {}  # SHA-256, by the path from the model's folder
 
     def read(self, tensor: messages.TensorProto, length: int) -> Array:
-        entries = _entries(tensor)
-        location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
-        if int(entries.get("length") or length) != length:
-            raise ValueError(f"expected {length} bytes, but its external data has {entries['length']}")
-        name = _normalised(location)
+        name, offset = extent_of(tensor, length)
         if name not in self._contents:
             try:
                 content = _Content(self._beside_model(name), self._offsets[name])
             except (OSError, RuntimeError, MemoryError) as error:  # a loop of links is a RuntimeError
-                raise ValueError(f"cannot read its external data in {location!r}: {error}") from error
+                raise ValueError(f"cannot read its external data in {name!r}: {error}") from error
             self._contents[name] = content
             self.digests[name] = content.digest
         data = self._contents[name]
         if not 0 <= offset <= data.size - length:
-            where = f"past the end of {location!r}, which has {data.size}"
+            where = f"past the end of {name!r}, which has {data.size}"
             raise ValueError(f"its {length} bytes at offset {offset} lie {where}: download that file again")
         return data.at(offset, length)
 
@@ -95,6 +91,14 @@ class ExternalData:
         if not file.is_file():
             raise ValueError(f"its external data file {name!r} is missing: put it beside the model")
         return file
+
+
+def extent_of(tensor: messages.TensorProto, length: int) -> tuple[str, int]:
+    """The file and the offset of a tensor that must have this many bytes."""
+    entries = _entries(tensor)
+    if int(entries.get("length") or length) != length:
+        raise ValueError(f"expected {length} bytes, but its external data has {entries['length']}")
+    return _normalised(entries.get("location", "")), int(entries.get("offset") or 0)
 
 
 def external_files(tensors: Iterable[messages.TensorProto]) -> list[str]:

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from cliffless.errors import CliffError, InputError, ModelError
 from cliffless.formats.onnx import messages
 from cliffless.formats.onnx.context import Context
+from cliffless.formats.onnx.editing import apply_edits
 from cliffless.formats.onnx.external import external_files
 from cliffless.formats.onnx.importer import Frame, Importer, Scope
 from cliffless.formats.onnx.kinds import Kind, declared_kind, declared_shape, text
@@ -31,7 +32,7 @@ from cliffless.graph.recorder import MOST_AXES, constant
 
 
 def read(data: bytes, request: Request) -> Model:
-    proto = _parse(data)
+    proto = parse(data, request)
     declared = {text(value.name): value.type for value in (*proto.graph.value_info, *proto.graph.output)}
     own_outputs = [text(value.name) for value in proto.graph.output]
     extra = [name for name in dict.fromkeys(request.extra_outputs) if name not in own_outputs]
@@ -62,7 +63,7 @@ def read(data: bytes, request: Request) -> Model:
     return Model(graph, ports, tuple(outputs), _metadata(proto, tensors), b.weight_bytes)
 
 
-def _parse(data: bytes) -> messages.ModelProto:
+def parse(data: bytes, request: Request) -> messages.ModelProto:
     try:
         proto: messages.ModelProto = messages.ModelProto.FromString(data)
     except DecodeError as error:
@@ -73,6 +74,7 @@ def _parse(data: bytes) -> messages.ModelProto:
         raise ModelError("no graph with outputs was found: the file is cut off, or is not an ONNX model")
     if not proto.opset_import:
         raise ModelError("the model names no operator set: the file is cut off, or is not an ONNX model")
+    apply_edits(proto, request.edits)
     return proto
 
 

@@ -44,6 +44,16 @@ def _stored_type(tensor: messages.TensorProto, kind: Kind) -> DType:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
 
 
+def _stored_bits(tensor: messages.TensorProto, kind: Kind) -> int:
+    bits = next((n for n in (2, 4, 6) if kind.name.removeprefix("u").startswith((f"int{n}", f"float{n}e"))), None)
+    return 8 * _stored_type(tensor, kind).itemsize if bits is None or kind.is_native else bits
+
+
+def stored_length(tensor: messages.TensorProto) -> int:
+    """The bytes that a tensor of numbers takes as raw data."""
+    return (math.prod(tensor.dims) * _stored_bits(tensor, element_kind(tensor.data_type)) + 7) // 8
+
+
 def _unpacked(tensor: messages.TensorProto) -> Array:
     import onnx
 
@@ -115,9 +125,8 @@ class TensorReader:
         if kind == STRING:
             return np.array([text(item) for item in tensor.string_data], object).reshape(shape), kind
         stored = _stored_type(tensor, kind)
-        bits = next((n for n in (2, 4, 6) if kind.name.removeprefix("u").startswith((f"int{n}", f"float{n}e"))), None)
-        bits = 8 * stored.itemsize if bits is None or kind.is_native else bits
-        length = (math.prod(shape) * bits + 7) // 8
+        bits = _stored_bits(tensor, kind)
+        length = stored_length(tensor)
         raw = self._raw(tensor, length)
         if raw is None:
             array = _listed(tensor, kind, None if bits >= 8 else length)

@@ -4,8 +4,8 @@ Stored programs call them by name, so a name and its meaning never change. A ste
 position and its attributes by keyword; one that handles strings, sequences, optionals or maps first takes
 `objects`, the list that the call's int64 handles point into. Inputs may lie in memory that is reused later.
 
-A step that has a table or a pattern comes in two parts. Its function takes the attributes, at load, and returns what
-takes the inputs.
+A step that has a table, a pattern or a generator comes in two parts. Its function takes the attributes, at load, and
+returns what takes the inputs.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _WITH_OBJECTS = {
     "text": "strings string_equal string_concat string_split regex_match format_numbers parse_numbers unique tokenize",
     "tables": "strings_at look_up vectorize_map string_normalize count_ngrams",
 }
-_PREPARED = {*_WITH_OBJECTS["tables"].split(), "regex_match", "tokenize"}
+_PREPARED = {*_WITH_OBJECTS["tables"].split(), "regex_match", "tokenize", "random_uniform", "random_normal"}
 _MISFITS = (ValueError, TypeError, LookupError, OverflowError, AttributeError)
 _MODULES = {name: module for module, names in (_PLAIN | _WITH_OBJECTS).items() for name in names.split()}
 
