@@ -7,19 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from cliffless.errors import InputError
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import Array, Formula
-from cliffless.graph.sizes import Dim, Shape, Size, nominal
+from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.plan.choices import Alternative, exclusive, is_least, worth_keeping
 from cliffless.plan.steps import Condition, Step
 from cliffless.plan.views import View
 
 T = TypeVar("T", bound="Task")
-Cost: TypeAlias = Dim | float  # in cycles
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Algorithm(Generic[T]):
 
     name: str
     primitive: type[p.Primitive]
-    cost: Callable[[T], Cost | None]  # None where it does not apply
+    cost: Callable[[T], Dim | None]  # in cycles, or None where it does not apply
     emit: Callable[[T], None]
     writes_anywhere: bool  # otherwise its output has evenly spaced, contiguous pixels
     suits: str = ""  # for a standby, the sizes that it is for, in words
@@ -104,24 +103,23 @@ class Task(ABC):
     def constant(self, array: Array) -> View:
         return View.of_constant(array)
 
-    def _costs(self) -> list[tuple[Cost, Algorithm[Self]]]:
+    def _costs(self) -> list[tuple[Dim, Algorithm[Self]]]:
         """Of the algorithms that can do this task. The cheapest at the nominal shape is first, and ties go by name."""
         offered = [each for each in self.algorithms() if isinstance(self.primitive, each.primitive)]
         costs = [(each.cost(self), each) for each in offered if each.name not in self.disabled]
         applying = [(cost, each) for cost, each in costs if cost is not None]
-        return sorted(applying, key=lambda pair: (_at_nominal(pair[0]), pair[1].name))
+        return sorted(applying, key=lambda pair: (nominal(pair[0]), pair[1].name))
 
-    def candidates(self) -> list[tuple[float, Algorithm[Self]]]:
+    def candidates(self) -> list[tuple[int, Algorithm[Self]]]:
         """The algorithms that can do this task, each with its cycles at the nominal shape, the best first."""
-        return [(_at_nominal(cost), algorithm) for cost, algorithm in self._costs()]
+        return [(nominal(cost), algorithm) for cost, algorithm in self._costs()]
 
     def cycles(self, name: str) -> Dim | None:
         """The estimate of the algorithm of this name, if it is enabled and can do this task."""
         offered = (
             each for each in self.algorithms() if each.name == name and isinstance(self.primitive, each.primitive)
         )
-        cost = None if name in self.disabled else next((each.cost(self) for each in offered), None)
-        return cost if cost is None or isinstance(cost, Size) else int(min(cost, 2**62))
+        return None if name in self.disabled else next((each.cost(self) for each in offered), None)
 
     def choose(self, *alternatives: Alternative[Self]) -> None:
         """Adds the steps of each alternative. A run takes the first whose condition holds; the last one's is 1."""
@@ -150,7 +148,7 @@ class Task(ABC):
             raise InputError(f"every algorithm for {type(self.primitive).__name__} is disabled; enable one")
         ordinary = next((algorithm for _, algorithm in offers if not algorithm.suits), None)
         offers = [(cost, algorithm) for cost, algorithm in offers if algorithm.suits or algorithm is ordinary]
-        costs = [cost if isinstance(cost, Size) else int(min(cost, 2**62)) for cost, _ in offers]
+        costs = [cost for cost, _ in offers]
         counts = [view.count for view in (*self.inputs, self.output)]
         kept = worth_keeping(costs, counts)[::-1]  # so that a tie goes to the nominal shape's choice
         alternatives = []
@@ -160,10 +158,6 @@ class Task(ABC):
             when = f"{algorithm.name} is estimated cheapest (for {algorithm.suits or 'usual sizes'})"
             alternatives.append(Alternative(when, condition, partial(type(self).emit, algorithm=algorithm)))
         return alternatives
-
-
-def _at_nominal(cost: Cost) -> float:
-    return nominal(cost) if isinstance(cost, Size) else cost
 
 
 def _unfused(primitive: p.Primitive, inputs: Sequence[View], output: View) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph.sizes import Dim
 from cliffless.plan.steps import Step
-from cliffless.plan.task import Algorithm, Cost, Task
+from cliffless.plan.task import Algorithm, Task
 from cliffless.plan.views import View
 
 
@@ -58,7 +58,7 @@ Generator = TypeVar("Generator", bound=Callable[[CpuTask], None])
 def algorithm(
     name: str,
     primitive: type[p.Primitive],
-    cost: Callable[[CpuTask], Cost | None] = lambda _: 0,
+    cost: Callable[[CpuTask], Dim | None],
     *,
     writes_anywhere: bool = False,
     suits: str = "",
