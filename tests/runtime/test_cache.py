@@ -64,7 +64,7 @@ def test_the_key_covers_the_options_that_change_the_program(compiles):
 def test_the_key_covers_the_cpu(compiles, monkeypatch):
     assert compiles()
     monkeypatch.setattr(cache, "cpu_flags", lambda: frozenset({"other"}))
-    monkeypatch.setattr(cache, "_toolchain", cache._toolchain.__wrapped__)
+    monkeypatch.setattr(cache, "toolchain", cache.toolchain.__wrapped__)
     assert compiles()
 
 
@@ -72,7 +72,7 @@ def test_the_key_covers_every_package_that_a_compile_imports_and_any_new_one(tmp
     root, copy = Path(cliffless.__file__).parent, tmp_path / "copy"
     shutil.copytree(root, copy, ignore=shutil.ignore_patterns("__pycache__"))
     digests = [cache.source_digest(str(copy))]
-    assert digests[0] in cache._toolchain()
+    assert digests[0] in cache.toolchain()
     script = """
         before = set(sys.modules)
         cliffless.InferenceSession(sys.argv[1])
@@ -139,7 +139,9 @@ def test_the_cache_is_private_and_an_entry_that_others_can_write_is_ignored(comp
 @pytest.mark.parametrize("opened", ["programs", "parent", "owner"])
 def test_a_folder_that_others_can_write_is_ignored(compiles, folder, monkeypatch, opened):
     assert compiles()
-    if opened == "owner":
+    if opened == "owner" and os.geteuid() == 0:
+        os.chown(folder, 1, -1)
+    elif opened == "owner":
         monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     else:
         (folder if opened == "programs" else folder.parent).chmod(0o770)
@@ -194,6 +196,7 @@ def test_sessions_hold_no_descriptor_and_their_mapping_ends_with_them(folder, tm
     InferenceSession(source)
     (entry,) = folder.iterdir()
     file = shutil.copy(entry, tmp_path / "model.cliff")
+    file.chmod(0o400)
     before = len(os.listdir("/proc/self/fd"))
     sessions = [InferenceSession(source), InferenceSession(file)]
     assert len(os.listdir("/proc/self/fd")) == before

@@ -177,7 +177,9 @@ def resident_bytes_of(path):
 
 
 def test_loading_leaves_spare_weights_out_of_memory(program, tmp_path):
-    session = open_as(tmp_path, content(with_spare_weights(program, 2**25 + 64)))
+    (tmp_path / "model.cliff").write_bytes(content(with_spare_weights(program, 2**25 + 64)))
+    (tmp_path / "model.cliff").chmod(0o444)
+    session = InferenceSession(tmp_path / "model.cliff")
     session.run(None, {"x": noise(1, 3, 8, 8)})
     assert 0 < resident_bytes_of(tmp_path / "model.cliff") < 2**23
 

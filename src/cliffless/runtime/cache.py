@@ -53,6 +53,12 @@ class Entry(NamedTuple):
         return self.path.endswith(_OBJECT)
 
 
+class Listing(NamedTuple):
+    entry: Entry
+    target: Json
+    origin: Json  # as it was given to `store_program`
+
+
 def _source_files(folder: str, skipped: frozenset[str] = frozenset()) -> Iterator[str]:
     with os.scandir(folder) as found:
         entries = {entry.name: entry for entry in found}
@@ -68,7 +74,7 @@ def source_digest(root: str) -> str:
     """Covers the code under `root` that can decide what a compiled program holds."""
     digest = hashlib.sha256()
     for path in _source_files(root, _CALLERS):
-        digest.update(os.fsencode(path.removeprefix(root)) + b"\0")
+        digest.update(os.fsencode(path.removeprefix(root).replace(os.sep, "/")) + b"\0")
         descriptor = os.open(path, _READ_BYTES)  # every start reads them all, and `open` takes twice the system calls
         try:
             while piece := os.read(descriptor, 2**16):
@@ -79,7 +85,8 @@ def source_digest(root: str) -> str:
 
 
 @cache
-def _toolchain() -> list[object]:
+def toolchain() -> list[object]:
+    """The digest of the compiler's source, its libraries, and this CPU's flags."""
     # The libraries' versions come from the names of their metadata folders: importing them takes too long.
     libraries = []
     for folder in sys.path:
@@ -96,7 +103,12 @@ def _toolchain() -> list[object]:
 
 def make_key(*parts: object) -> str:
     """Names the result of compiling `parts`, which are JSON, with this compiler for this CPU."""
-    return hashlib.sha256(json.dumps([_toolchain(), parts], sort_keys=True).encode()).hexdigest()[:40]
+    return portable_key(toolchain(), parts)
+
+
+def portable_key(*parts: object) -> str:
+    """A key that is the same wherever this cliffless is installed, on any CPU and with or without LLVM."""
+    return hashlib.sha256(json.dumps([toolchain()[0], parts], sort_keys=True).encode()).hexdigest()[:40]
 
 
 class Cache:
@@ -157,9 +169,9 @@ class Cache:
         with suppress(OSError):
             self._evict(self.limit)
 
-    def store_program(self, key: str, program: Program) -> None:
+    def store_program(self, key: str, program: Program, origin: Json | None = None) -> None:
         if self.enabled:
-            self._store(key + _PROGRAM, container.encode(program))
+            self._store(key + _PROGRAM, container.encode(program, origin))
 
     def store_note(self, key: str, note: Json, *, quietly: bool = False) -> None:
         if self.enabled:
@@ -182,6 +194,15 @@ class Cache:
     def entries(self) -> list[Entry]:
         """The files that the cache wrote, least recently used first."""
         return sorted([*_entries_in(self.folder), *_entries_in(self.kernel_folder)])
+
+    def listings(self) -> list[Listing]:
+        """The programs that can be read, the last used first. Listing one does not count as using it."""
+        listings = []
+        for entry in reversed(self.entries()):
+            with suppress(OSError, ValueError, LookupError, TypeError):  # a damaged one
+                if entry.is_program and (found := _read_trusted(entry.path, container.read_labels, is_use=False)):
+                    listings.append(Listing(entry, *found))
+        return listings
 
     def _evict(self, room: int) -> None:
         entries = self.entries()
@@ -226,11 +247,12 @@ def _entries_in(folder: str) -> Iterator[Entry]:
                     yield Entry(status.st_mtime, status.st_size, file.path)
 
 
-def _read_trusted(path: str, read: Callable[[int], T]) -> T | None:
+def _read_trusted(path: str, read: Callable[[int], T], *, is_use: bool = True) -> T | None:
     if _problem(os.path.dirname(path)) or (descriptor := system.open_private(path)) is None:
         return None
     try:
-        system.mark_used(descriptor)
+        if is_use:
+            system.mark_used(descriptor)
         return read(descriptor)
     finally:
         os.close(descriptor)

@@ -15,13 +15,17 @@ import os
 import struct
 
 import numpy as np
-from zlib_ng.zlib_ng import crc32  # as fast as memory, where zlib's takes most of a large model's start
 
 from cliffless.errors import ModelError, UnsupportedError
 from cliffless.runtime import abi
 from cliffless.runtime.program import Image, Json, Program
 from cliffless.runtime.systems import system
 from cliffless.version import __version__
+
+try:
+    from zlib_ng.zlib_ng import crc32  # as fast as memory, where zlib's takes most of a large model's start
+except ModuleNotFoundError:  # an install with NumPy alone
+    from zlib import crc32
 
 MAGIC = b"\x89CLIFF\r\n"
 FORMAT_VERSION = 1
@@ -37,8 +41,8 @@ _PIECE_BYTES = 2**18  # read at a time, so that they are checked while they are 
 _MAPPED_FROM = system.HUGE_PAGE // 4  # a smaller file is not worth sharing, so it is copied
 
 
-def encode(program: Program) -> list[memoryview]:
-    """The file's content, in pieces, so that the weights are not copied."""
+def encode(program: Program, origin: Json | None = None) -> list[memoryview]:
+    """The file's content, in pieces, so that the weights are not copied. The cache notes an entry's `origin`."""
     sections = {
         "weights": memoryview(program.weights),
         "image": memoryview(program.image.code),
@@ -56,6 +60,8 @@ def encode(program: Program) -> list[memoryview]:
         "image": {"symbols": program.image.symbols, "imports": program.image.imports},
         "pool": {"symbols": program.pool.symbols, "imports": program.pool.imports},
     }
+    if origin:
+        description["origin"] = origin
     text = json.dumps(description, separators=(",", ":")).encode()
     body = [*(section.cast("B") for section in sections.values() if section.nbytes), memoryview(text)]
     checksum = crc32(_PREFIX.pack(MAGIC, 0, FORMAT_VERSION, end + len(text), end)[_CHECKED_FROM:])
@@ -72,8 +78,27 @@ def read(descriptor: int, name: str, *, resident: bool = True) -> Program:
     size = os.fstat(descriptor).st_size
     if size >= _MAPPED_FROM:
         return _decode(system.map_file(descriptor, size), name, descriptor, resident)
-    with open(descriptor, "rb", buffering=0, closefd=False) as file:
-        return from_bytes(file.read(), name)
+    return read_copy(descriptor, name)
+
+
+def read_copy(descriptor: int, name: str) -> Program:
+    """Reads a file that was just opened into this process's own memory, where no later write to it can reach."""
+    size = os.fstat(descriptor).st_size
+    memory = memoryview(system.private_memory(size, huge_pages=True))
+    with open(descriptor, "rb", closefd=False) as file:
+        return _decode(memory[: file.readinto(memory[:size])], name)
+
+
+def read_labels(descriptor: int) -> tuple[Json, Json]:
+    """A file's target and its origin, unchecked. The weights are not read."""
+    with open(descriptor, "rb", closefd=False) as file:
+        *_, start = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))
+        file.seek(start)
+        description = json.load(file)
+    target = description["target"]
+    return {"name": str(target["name"]), "features": list(map(str, target["features"]))}, dict(
+        description.get("origin", {})
+    )
 
 
 def make_resident(program: Program) -> None:

@@ -148,6 +148,16 @@ def host_features() -> tuple[str, ...]:
     return tuple(name for name in useful if _FEATURE_FLAGS[name] in cpu_flags())
 
 
+def runnable_targets() -> list[Json]:
+    """The name and the features of each target that this CPU can run, the best first."""
+    targets = []
+    for name, flags in SYSTEM_TARGETS[system.NAME].items():
+        dot_products = _DOT_PRODUCTS.get(flags, [])
+        choices = dict.fromkeys([(*dot_products, "lse"), tuple(dot_products), ()])
+        targets += [{"name": name, "features": list(features)} for features in choices]
+    return [target for target in targets if required_flags(target) <= cpu_flags()]
+
+
 def require_target(target: Json, name: str, prefix: str = "") -> None:
     """Refuses code that this CPU would trap on. `prefix` is the GPU's part of the target's name."""
     host = host_target_name()

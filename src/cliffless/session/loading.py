@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import os
+import stat
+import sys
 from _thread import RLock
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from cliffless.errors import InputError
+from cliffless.errors import InputError, UnsupportedError
 from cliffless.runtime import container
-from cliffless.runtime.cache import Cache, make_key
+from cliffless.runtime.cache import Cache, portable_key
 from cliffless.runtime.device import require_runnable
+from cliffless.runtime.environment import is_on
 from cliffless.runtime.program import Array, Json, Program
+from cliffless.session.entries import Wanted, why_missed
 from cliffless.session.options import Settings
 from cliffless.session.source import Source, open_model
+
+if TYPE_CHECKING:
+    from cliffless.codegen.targets import Target
+
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 # A fork waits for a compile to end, or the child would inherit LLVM and the import system half-way through.
 _compiling = RLock()
@@ -45,7 +54,10 @@ NO_VARIANT = Variant({}, {}, {})
 
 
 def read_compiled(source: Source) -> Program:
+    """A mapping would follow a file that is written over, so processes share only one that is read-only."""
     with open_model(source.name) as file:
+        if os.fstat(file.fileno()).st_mode & _WRITABLE:
+            return container.read_copy(file.fileno(), source.name)
         return container.read(file.fileno(), source.name)
 
 
@@ -71,18 +83,62 @@ def load(source: Source, settings: Settings, cache: Cache, variant: Variant = NO
     return found._replace(device_id=settings.device_id) if isinstance(found, Program) else found
 
 
-def _find(source: Source, settings: Settings, cache: Cache, variant: Variant) -> Program | Need:
+def _wanted(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> Wanted:
     values = {name: [array.dtype.str, array.shape, array.tobytes().hex()] for name, array in variant.values.items()}
-    key = make_key(source.digest + source.edits_digest, settings, values, variant.shapes, variant.least_shapes)
-    if found := _look_up(key, source, cache):
-        return found
+    return Wanted(source, settings, [values, variant.shapes, variant.least_shapes])
+
+
+def _find(source: Source, settings: Settings, cache: Cache, variant: Variant) -> Program | Need:
+    wanted = _wanted(source, settings, variant)
+    for key in wanted.usable_keys():
+        if found := _look_up(key, source, cache):
+            return found
+    key = wanted.own_key()
     with _compiling:
         if found := _look_up(key, source, cache):  # another thread may have been compiling the same model
             return found
-        found = _compile(key, source, settings, cache, variant)
+        if is_on("CLIFFLESS_EXPLAIN_MISSES"):
+            _explain_miss(wanted, cache)
+        try:
+            found = _compile(key, wanted, cache, variant)
+        except ModuleNotFoundError as error:
+            raise _cannot_compile(wanted, cache, error) from error
     if isinstance(found, Program):
         container.make_resident(found)  # only now that the compiler's copy of the weights is gone
     return found
+
+
+def _explain_miss(wanted: Wanted, cache: Cache) -> None:
+    from cliffless.escaping import printable
+
+    print(printable(f"cliffless: compiling {wanted.source.name}: {why_missed(wanted, cache)}"), file=sys.stderr)
+
+
+def _cannot_compile(wanted: Wanted, cache: Cache, error: ModuleNotFoundError) -> UnsupportedError:
+    module = (error.name or "").partition(".")[0]
+    package = {"google": "protobuf"}.get(module, module)
+    return UnsupportedError(
+        f"compiling {wanted.source.name} needs the package {package}, which `pip install cliffless` brings."
+        f" It must be compiled because {why_missed(wanted, cache)}"
+    )
+
+
+def fill(source: Source, settings: Settings, cache: Cache, target: Target) -> None:
+    """Compiles a model into the cache for every machine that can run `target`, unless it is there."""
+    if source.is_compiled:
+        raise InputError(f"{source.name} is already compiled, and needs no cache")
+    if not is_filled(source, settings, cache, target):
+        wanted = _wanted(source, settings)
+        with _compiling:
+            _compile(_filled_key(wanted, target), wanted, cache, NO_VARIANT, target)
+
+
+def is_filled(source: Source, settings: Settings, cache: Cache, target: Target) -> bool:
+    return _look_up(_filled_key(_wanted(source, settings), target), source, cache) is not None
+
+
+def _filled_key(wanted: Wanted, target: Target) -> str:
+    return wanted.filled_key({"name": target.name, "features": target.features})
 
 
 def _look_up(key: str, source: Source, cache: Cache) -> Program | Need | None:
@@ -93,7 +149,7 @@ def _look_up(key: str, source: Source, cache: Cache) -> Program | Need | None:
     if "need" in note:
         return _pinning_files(Need(*note["need"]), source, cache)
     digests = source.external_digests(note["external_files"], cache)
-    if digests and (program := cache.load_program(make_key(key, digests))):
+    if digests and (program := cache.load_program(portable_key(key, digests))):
         source.pin(digests)
     return program
 
@@ -106,22 +162,26 @@ def _pinning_files(need: Need, source: Source, cache: Cache) -> Need:
     return need
 
 
-def _compile(key: str, source: Source, settings: Settings, cache: Cache, variant: Variant) -> Program | Need:
+def _compile(key: str, wanted: Wanted, cache: Cache, variant: Variant, target: Target | None = None) -> Program | Need:
+    """With a `target`, this fills the cache for other machines."""
     from cliffless.session import compiling
 
+    source, settings, _ = wanted
     model = compiling.read(source, settings, variant)
     if isinstance(model, Need):
+        if target:
+            raise UnsupportedError(f"{source.name} cannot be compiled ahead of time: {model.reason}")
         cache.store_note(key, {"need": model})
         return _pinning_files(model, source, cache)
     digests = compiling.external_digests(model)
     source.pin(digests)
-    unfinished = compiling.compile_with_progress(model, settings, source, cache=cache).unfinished
+    unfinished = compiling.compile_with_progress(model, settings, source, target, cache=cache).unfinished
     del model  # so that each of its tensors is freed once it is packed
     program = unfinished.finish(frees_memory=True)
     if digests:
         cache.store_note(key, {"external_files": list(digests)})
-        key = make_key(key, digests)
-    cache.store_program(key, program)
+        key = portable_key(key, digests)
+    cache.store_program(key, program, wanted.origin(filled=target is not None))
     source.remember_digests(digests, cache)
     # The mapped copy is the one that other processes share.
     return cache.load_program(key, resident=False) or program

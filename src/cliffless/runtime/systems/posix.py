@@ -81,9 +81,9 @@ def delete(path: str) -> None:
 
 
 def is_private(file: str | int) -> bool:
-    """Whether this user alone can write to a path or an open file."""
+    """Whether only this user and root can write to a path or an open file. Root could change our code anyway."""
     status = os.stat(file)
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def open_private(path: str) -> int | None:
