@@ -1,4 +1,4 @@
-"""Tells the files of the TFLite reader from others, without importing it."""
+"""Tells the formats of files apart, without importing their readers."""
 
 import os
 
@@ -8,6 +8,10 @@ MANIFEST = "metadata/MANIFEST"  # of a package of Samsung's ONE
 
 def is_flatbuffer(data: bytes) -> bool:
     return data[4:8] in (TFLITE, CIRCLE)
+
+
+def is_ort_format(data: bytes) -> bool:
+    return data[4:8] == b"ORTM"
 
 
 def is_zipped_package(data: bytes) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from cliffless.errors import ModelError, UnsupportedError
-from cliffless.formats.identifiers import is_for_tflite_reader
+from cliffless.formats.identifiers import is_for_tflite_reader, is_ort_format
 from cliffless.formats.request import NOMINAL_SAMPLES, Request
 from cliffless.graph import primitives as p
 from cliffless.graph.model import Model
@@ -28,7 +28,7 @@ _SIGNATURES = (
 def read_model(data: bytes, request: Request) -> Model:
     """The model in a file of any format that we read. Errors name the file, where the request has its path."""
     is_tflite = is_for_tflite_reader(data)
-    if not is_tflite and (other := _other_kind(data)) is not None:
+    if not is_tflite and not is_ort_format(data) and (other := _other_kind(data)) is not None:
         raise ModelError(f"{request.path or 'the model'} is {other}")
     # Each reader is imported on demand: `onnx` alone takes longer to import than a small model takes to compile.
     reader = import_module("cliffless.formats.tflite" if is_tflite else "cliffless.formats.onnx.reader")
@@ -67,8 +67,6 @@ def _other_kind(data: bytes) -> str | None:
         return "a PyTorch checkpoint or another pickle: load it in PyTorch and export it with `torch.onnx.export`"
     if is_zip:
         return f"a ZIP archive, such as a PyTorch checkpoint or a Keras model: unpack it, or {_EXPORT}"
-    if head[4:8] == b"ORTM":
-        return "in ONNX Runtime's own .ort format: give the .onnx file that it was converted from"
     if head[4:10] == b'\0\0\0\0{"':
         return f"a safetensors checkpoint, which holds weights but no graph: {_EXPORT}"
     if text.startswith((b'{"', b"{\n", b"{\r")):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cliffless.errors import InputError
-from cliffless.formats.identifiers import is_for_tflite_reader
+from cliffless.formats.identifiers import is_for_tflite_reader, is_ort_format
 from cliffless.formats.onnx.writer import DataFile, serialise
 from cliffless.formats.request import ModelEdits, Request
 from cliffless.session.options import SessionOptions
@@ -34,7 +34,7 @@ def save_model(source: Source, options: SessionOptions) -> None:
 
 
 def _obstacle(source: Source, options: SessionOptions, path: Path) -> str | None:
-    if source.is_compiled or is_for_tflite_reader(source.read()):
+    if source.is_compiled or is_for_tflite_reader(data := source.read()) or is_ort_format(data):
         return f"{source.name} is not an ONNX model"
     if options._entries.get(_FORMAT, path.suffix[1:]).lower() == "ort":
         return "only ONNX Runtime writes its .ort format"

@@ -9,7 +9,8 @@ import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from cliffless.errors import CliffError, InputError, ModelError
-from cliffless.formats.onnx import messages
+from cliffless.formats.identifiers import is_ort_format
+from cliffless.formats.onnx import messages, ort_format
 from cliffless.formats.onnx.context import Context
 from cliffless.formats.onnx.editing import apply_edits
 from cliffless.formats.onnx.external import external_files
@@ -65,7 +66,7 @@ def read(data: bytes, request: Request) -> Model:
 
 def parse(data: bytes, request: Request) -> messages.ModelProto:
     try:
-        proto: messages.ModelProto = messages.ModelProto.FromString(data)
+        proto = ort_format.parse(data) if is_ort_format(data) else messages.ModelProto.FromString(data)
     except DecodeError as error:
         if data[:1] == b"\x08":  # how every ONNX file starts
             raise ModelError(f"this ONNX file is cut off or damaged at {len(data)} bytes: download it again") from error

@@ -11,9 +11,9 @@ from functools import cache
 import numpy as np
 
 from cliffless.errors import CliffError, ModelError, UnsupportedError
+from cliffless.formats.flatbuffer import flexible_numbers
 from cliffless.formats.layers.movement import along
 from cliffless.formats.tflite import ggml, tensors
-from cliffless.formats.tflite.flatbuffer import flexible_numbers
 from cliffless.formats.tflite.registry import DEFINITIONS
 from cliffless.formats.tflite.schema import File, Operator, Subgraph, Tensor, at
 from cliffless.formats.variants import VariantBuilder

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cliffless.errors import ModelError, UnsupportedError
+from cliffless.formats.flatbuffer import Table
 from cliffless.formats.identifiers import is_flatbuffer
 from cliffless.formats.package import Package, texts_in
 from cliffless.formats.tflite import tensors
-from cliffless.formats.tflite.flatbuffer import Table
 from cliffless.formats.tflite.schema import File, Operator, Subgraph, Tensor, at, parse
 
 

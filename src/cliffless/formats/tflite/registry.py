@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
-from cliffless.formats.tflite.flatbuffer import Table
+from cliffless.formats.flatbuffer import Table
 from cliffless.graph.model import Value
 
 Byte: TypeAlias = int

@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cliffless.errors import ModelError, UnsupportedError
+from cliffless.formats.flatbuffer import Table
 from cliffless.formats.identifiers import CIRCLE
-from cliffless.formats.tflite.flatbuffer import Table
 from cliffless.formats.tflite.names import CIRCLE_OPERATORS, CIRCLE_TYPES, OPERATORS, TYPES
 from cliffless.graph.formula import Array
 from cliffless.graph.recorder import MOST_AXES

@@ -12,13 +12,14 @@ from cliffless.errors import ModelError
 from cliffless.graph.formula import Array
 
 _ADVICE = "the file is cut off or damaged, so download or convert it again"
+_USUAL_READINGS = 4  # how many times over a file may be read
 
 
 class Bytes:
     """A buffer that refuses reads outside it, and the far more reading than its size that shared offsets can cause."""
 
-    def __init__(self, data: bytes):
-        self.data, self._allowance = data, 4 * len(data) + 2**16
+    def __init__(self, data: bytes, readings: int = _USUAL_READINGS):
+        self.data, self._allowance = data, readings * len(data) + 2**16
 
     def spend(self, amount: int) -> None:
         self._allowance -= amount
@@ -49,8 +50,8 @@ class Table:
             self._slots = source.number("H", self._directory) // 2 - 2
 
     @staticmethod
-    def root(data: bytes) -> Table:
-        source = Bytes(data)
+    def root(data: bytes, readings: int = _USUAL_READINGS) -> Table:
+        source = Bytes(data, readings)
         return Table(source, source.number("I", 0))
 
     def __bool__(self) -> bool:
@@ -88,13 +89,30 @@ class Table:
     def integers(self, slot: int) -> tuple[int, ...]:
         return tuple(self._spent(slot, "<i4").tolist())
 
+    def numbers(self, slot: int, dtype: DTypeLike) -> list[Any]:
+        return list(self._spent(slot, dtype).tolist())
+
+    def content(self, slot: int) -> bytes:
+        return self._spent(slot, np.uint8).tobytes()
+
     def text(self, slot: int) -> str:
-        return self._spent(slot, np.uint8).tobytes().decode(errors="replace")
+        return self.content(slot).decode(errors="replace")
+
+    def _elements(self, slot: int) -> list[int]:
+        """Where each element of a vector of tables or strings starts."""
+        first = (self._target(slot) or 0) + 4
+        return [first + 4 * index + offset for index, offset in enumerate(self.numbers(slot, "<u4"))]
 
     def tables(self, slot: int) -> list[Table]:
-        first = (self._target(slot) or 0) + 4
-        offsets = self._spent(slot, "<u4").tolist()
-        return [Table(self.source, first + 4 * index + offset) for index, offset in enumerate(offsets)]
+        return [Table(self.source, start) for start in self._elements(slot)]
+
+    def strings(self, slot: int) -> list[bytes]:
+        strings = []
+        for start in self._elements(slot):
+            length = self.source.number("I", start)
+            strings.append(self.source.array(np.uint8, start + 4, length).tobytes())
+            self.source.spend(length)
+        return strings
 
 
 _UNSIGNED = {1: "B", 2: "H", 4: "I", 8: "Q"}
