@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cliffless.cli import bench, bisect, cache, compare, compile, execute, explain, profile, run
+from cliffless.cli import bench, bisect, cache, check, compare, compile, execute, explain, profile, run
 from cliffless.cli.printing import say
 from cliffless.errors import CliffError
 from cliffless.escaping import printable_lines
@@ -41,6 +41,7 @@ app.command()(run.run)
 app.command()(explain.explain)
 app.command("compile")(compile.compile_ahead)
 app.command("exec", context_settings={"allow_interspersed_args": False})(execute.execute)
+app.command()(check.check)
 app.add_typer(cache.app, name="cache")
 app.command()(bench.bench)
 app.command()(profile.profile)

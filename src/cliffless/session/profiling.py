@@ -75,6 +75,7 @@ class Profile:
                 "flops": call.trace.registers[step["flops"]],
                 "live_bytes": call.trace.registers[step["live_bytes"]],
                 "host": step["host"],
+                "slow": step["slow"],
             }
             if "when" in step:
                 arguments["alternative"] = ", and ".join(step["when"])

@@ -21,8 +21,10 @@ class Agreement:
     difference: float | None = None
 
 
-def check_outputs(old: Sequence[Array], new: Sequence[Array], names: Sequence[str] = ()) -> Agreement:
-    """Compare outputs in order. Floats agree within 0.1% of the largest magnitude, and bytes within two steps."""
+def check_outputs(
+    old: Sequence[Array], new: Sequence[Array], names: Sequence[str] = (), tolerance: float = _FLOAT_TOLERANCE
+) -> Agreement:
+    """Compare outputs in order. `tolerance` is a share of the largest magnitude. Bytes may be two steps apart."""
     if not old or not new:
         return Agreement(None, "not checked: an engine returns none")
     if len(old) != len(new):
@@ -42,7 +44,7 @@ def check_outputs(old: Sequence[Array], new: Sequence[Array], names: Sequence[st
         gap = float(np.abs(expected[finite] - actual[finite]).max(initial=0))
         scale = float(np.abs(expected[finite]).max(initial=_LEAST_SCALE))
         worst = max(worst, gap / scale)
-        if gap > _tolerance(before, scale):
+        if gap > _allowed_gap(before, tolerance * scale):
             differing[name] = max(gap / scale, differing.get(name, 0))
     if differing:
         return Agreement(False, _difference(differing), worst)
@@ -56,7 +58,7 @@ def _difference(differing: dict[str, float]) -> str:
     return f"differ: in {name}, the largest difference is {differing[name]:.1e} of the largest value{others}"
 
 
-def _tolerance(output: Array, scale: float) -> float:
+def _allowed_gap(output: Array, for_floats: float) -> float:
     if output.dtype.kind == "f":
-        return _FLOAT_TOLERANCE * scale
-    return _BYTE_TOLERANCE if output.dtype.name.endswith("int8") else 0
+        return for_floats
+    return max(_BYTE_TOLERANCE, for_floats) if output.dtype.name.endswith("int8") else 0
