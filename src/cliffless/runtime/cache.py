@@ -16,7 +16,7 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from cliffless.errors import CliffError
-from cliffless.folders import cache_folder
+from cliffless.folders import cache_folder_name
 from cliffless.runtime import container
 from cliffless.runtime.cpu import cpu_flags
 from cliffless.runtime.environment import is_on, whole_number
@@ -120,11 +120,11 @@ class Cache:
 
     @property
     def folder(self) -> str:
-        return os.path.join(cache_folder(), _PROGRAMS)
+        return os.path.join(cache_folder_name(), _PROGRAMS)
 
     @property
     def kernel_folder(self) -> str:
-        return os.path.join(cache_folder(), _KERNELS)
+        return os.path.join(cache_folder_name(), _KERNELS)
 
     def problem(self) -> str | None:
         """Why the programs' folder cannot be trusted with machine code, if so."""
