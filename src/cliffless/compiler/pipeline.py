@@ -20,6 +20,7 @@ from cliffless.passes.constants import Budget, compute_constants
 from cliffless.passes.rewriting import everywhere
 from cliffless.passes.vocabularies import look_up_at_inputs
 from cliffless.plan.lowering import Lowering, external
+from cliffless.plan.repeats import once_for_repeats
 from cliffless.plan.schedule import Schedule, updated_inputs
 from cliffless.plan.sequencer import Sequencer
 from cliffless.plan.steps import Step
@@ -111,6 +112,8 @@ def compile_model(
         objects.start(routine.text for routine in routines)  # LLVM works while later nodes are lowered
         return task.steps
 
+    # Another device's tasks mark the buffers that the CPU must reach, and a caller's `choose` must see every task.
+    shares_steps = backend.device == "cpu" and choose is Task.emit
     with _one_at_a_time:
         for transform in backend.passes():
             if transform is compute_constants:
@@ -121,7 +124,7 @@ def compile_model(
                 dump(transform.__name__, graph)
         inputs = list(map(external, graph.inputs))
         with objects:
-            schedule = Lowering(graph, inputs, steps_for).run()
+            schedule = Lowering(graph, inputs, once_for_repeats(steps_for) if shares_steps else steps_for).run()
             sequencer = Sequencer(backend.alignment)
             ports = [_input_port(sequencer, port, value) for port, value in zip(model.inputs, graph.inputs)]
             _sequence(sequencer, schedule, inputs, ports)

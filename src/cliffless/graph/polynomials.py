@@ -147,6 +147,10 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     return Size(tuple(sorted(kept, key=lambda term: (-len(term[0]), [atom.serial for atom in term[0]]))))
 
 
+def sum_of_products(terms: Iterable[tuple[Iterable[Atom], int]]) -> Dim:
+    return _collect((tuple(sorted(atoms, key=_serial)), coefficient) for atoms, coefficient in terms)
+
+
 def _expand(first: Dim, second: Dim) -> Dim:
     theirs = terms_of(second)
     return _collect((tuple(sorted(m + n, key=_serial)), a * b) for m, a in terms_of(first) for n, b in theirs)

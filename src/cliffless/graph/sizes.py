@@ -15,7 +15,7 @@ from cliffless.graph.polynomials import Atom as Atom
 from cliffless.graph.polynomials import Dim as Dim
 from cliffless.graph.polynomials import Shape as Shape
 from cliffless.graph.polynomials import Size as Size
-from cliffless.graph.polynomials import apply_atom, make_atom
+from cliffless.graph.polynomials import apply_atom, make_atom, sum_of_products
 from cliffless.graph.polynomials import as_atom as as_atom
 from cliffless.graph.polynomials import bounds as bounds
 from cliffless.graph.polynomials import exact_quotient as exact_quotient
@@ -131,6 +131,29 @@ def predates(dim: Dim, mark: Size) -> bool:
             seen.add(atom)
             pending += [inner for argument in atom.arguments for inner in atoms_of(argument)]
     return True
+
+
+class Renaming:
+    """Puts atoms in the place of others that have the same bounds and hints, so that no simplification is undone."""
+
+    def __init__(self, atoms: Mapping[Atom, Atom]):
+        self._atoms = dict(atoms)
+        self._sizes: dict[Size, Dim] = {}
+
+    def __call__(self, dim: Dim) -> Dim:
+        if not isinstance(dim, Size):
+            return dim
+        if dim not in self._sizes:
+            self._sizes[dim] = sum_of_products((map(self._atom, atoms), scale) for atoms, scale in dim.terms)
+        return self._sizes[dim]
+
+    def _atom(self, atom: Atom) -> Atom:
+        if atom not in self._atoms and atom.arguments:
+            arguments = list(map(self, atom.arguments))
+            if atom.kind in ("min", "max", "equal", "broadcast"):
+                arguments.sort(key=_order)
+            (self._atoms[atom],) = atoms_of(make_atom(atom.kind, tuple(arguments), atom.low, atom.high))
+        return self._atoms.get(atom, atom)
 
 
 def evaluate(dim: Dim, symbols: Mapping[Size, int]) -> int:
