@@ -12,7 +12,7 @@ from cliffless.errors import InputError
 from cliffless.formats.identifiers import is_for_tflite_reader, is_ort_format
 from cliffless.formats.onnx.writer import DataFile, serialise
 from cliffless.formats.request import ModelEdits, Request
-from cliffless.session.options import SessionOptions
+from cliffless.session.options import GraphOptimizationLevel, SessionOptions
 from cliffless.session.source import Source
 
 _DATA_FILE = "session.optimized_model_external_initializers_file_name"
@@ -27,7 +27,8 @@ def save_model(source: Source, options: SessionOptions) -> None:
         return
     data_file = _data_file(options, path)
     request = Request(path=Path(source.path) if source.path else None, edits=ModelEdits(*source.read_edits()))
-    model, pieces = serialise(source.read(), request, data_file)
+    simplified = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
+    model, pieces = serialise(source.read(), request, data_file, simplified=simplified)
     if pieces:
         _replace_file(path.parent / data_file.name, pieces)
     _replace_file(path, [model])

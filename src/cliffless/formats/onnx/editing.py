@@ -22,7 +22,7 @@ def apply_edits(proto: messages.ModelProto, edits: ModelEdits) -> None:
         _read_from_memory(proto, edits.files)
 
 
-def _graphs(proto: messages.ModelProto) -> list[messages.GraphProto | messages.FunctionProto]:
+def all_graphs(proto: messages.ModelProto) -> list[messages.GraphProto | messages.FunctionProto]:
     """The main graph, the functions, and all their subgraphs."""
     found: list[messages.GraphProto | messages.FunctionProto] = [proto.graph, *proto.functions]
     for graph in found:  # which grows meanwhile
@@ -32,13 +32,13 @@ def _graphs(proto: messages.ModelProto) -> list[messages.GraphProto | messages.F
 
 def _initializers(proto: messages.ModelProto) -> list[messages.TensorProto]:
     return [
-        tensor for graph in _graphs(proto) if isinstance(graph, messages.GraphProto) for tensor in graph.initializer
+        tensor for graph in all_graphs(proto) if isinstance(graph, messages.GraphProto) for tensor in graph.initializer
     ]
 
 
 def all_tensors(proto: messages.ModelProto) -> Iterator[messages.TensorProto]:
     yield from _initializers(proto)
-    for graph in _graphs(proto):
+    for graph in all_graphs(proto):
         attributes = [attribute for node in graph.node for attribute in node.attribute]
         yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
         sparse = [attribute.sparse_tensor for attribute in attributes if attribute.HasField("sparse_tensor")]

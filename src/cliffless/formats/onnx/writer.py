@@ -10,6 +10,7 @@ from cliffless.formats.onnx.editing import all_tensors, is_external, store_insid
 from cliffless.formats.onnx.external import ExternalData
 from cliffless.formats.onnx.kinds import text
 from cliffless.formats.onnx.reader import parse
+from cliffless.formats.onnx.simplifying import simplify
 from cliffless.formats.onnx.tensors import stored_length
 from cliffless.formats.request import Request
 
@@ -24,8 +25,9 @@ class DataFile(NamedTuple):
     is_wanted: bool
 
 
-def serialise(data: bytes, request: Request, data_file: DataFile) -> tuple[bytes, list[bytes]]:
+def serialise(data: bytes, request: Request, data_file: DataFile, *, simplified: bool) -> tuple[bytes, list[bytes]]:
     """The model, and the pieces of its data file, if it has one."""
+    name = request.path or "the model"
     proto = parse(data, request)
     tensors = list(all_tensors(proto))
     external = ExternalData(request.path, tensors)
@@ -33,8 +35,13 @@ def serialise(data: bytes, request: Request, data_file: DataFile) -> tuple[bytes
         try:
             store_inside(tensor, external.read(tensor, stored_length(tensor)).tobytes())
         except ValueError as error:
-            raise ModelError(f"{request.path or 'the model'}: tensor {text(tensor.name)!r}: {error}") from error
-    raw = [tensor for tensor in tensors if tensor.HasField("raw_data")]
+            raise ModelError(f"{name}: tensor {text(tensor.name)!r}: {error}") from error
+    if simplified:
+        try:
+            simplify(proto)
+        except (ValueError, TypeError, LookupError) as error:  # the reader skips nodes that no output needs
+            raise ModelError(f"{name} cannot be written: a node is malformed ({error})") from error
+    raw = [tensor for tensor in all_tensors(proto) if tensor.HasField("raw_data")]
     pieces = []
     if data_file.is_wanted or sum(map(stored_length, raw)) > _MOST_BYTES_INSIDE:
         pieces = _move_outside([tensor for tensor in raw if stored_length(tensor) >= data_file.least_bytes], data_file)
