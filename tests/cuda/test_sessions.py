@@ -95,6 +95,12 @@ def test_without_a_usable_gpu_it_warns_with_the_cause_and_falls_back(stand_in, m
     assert_falls_back(cause, provider)
 
 
+def test_a_plain_install_offers_no_gpu_to_a_program_that_takes_any_provider(stand_in, monkeypatch):
+    stand_in()
+    monkeypatch.setitem(sys.modules, "triton", None)
+    assert cliffless.get_available_providers() == [CPU]
+
+
 def test_without_the_driver_it_falls_back(stand_in, monkeypatch):
     stand_in()
     monkeypatch.setattr(api, "open_library", lambda: api.ctypes.CDLL("libcliffless-absent.so.1"))

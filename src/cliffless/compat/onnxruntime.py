@@ -4,10 +4,15 @@ from cliffless.session.providers import CPU_PROVIDER, CUDA_PROVIDER
 
 
 def get_available_providers() -> list[str]:
-    """CUDA is listed where NVIDIA's driver is installed. The driver is not started, so the process may still fork."""
+    """Programs pass this list to their sessions, so it has CUDA only where a model can be compiled and run there.
+
+    The driver is not started, so the process may still fork.
+    """
+    from importlib.util import find_spec
+
     from cliffless.runtime.cuda.api import is_installed
 
-    return get_all_providers() if is_installed() else [CPU_PROVIDER]
+    return get_all_providers() if find_spec("triton") and is_installed() else [CPU_PROVIDER]
 
 
 def get_all_providers() -> list[str]:
