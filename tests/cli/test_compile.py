@@ -52,12 +52,11 @@ def test_every_stage_is_written_for_the_model_or_one_step(tmp_path):
         module.verify()
         return {function.name for function in module.functions if not function.is_declaration}
 
-    whole, (first,) = (
-        functions(llvm.parse_assembly(emit("llvm").decode())),
-        functions(llvm.parse_bitcode(emit("bitcode", "--step", 0))),
-    )
-    assert {first, "cliffless_run"} < whole
-    assert "f32" in first
+    whole = functions(llvm.parse_assembly(emit("llvm").decode()))
+    of_step = functions(llvm.parse_bitcode(emit("bitcode", "--step", 0)))  # its kernel, and the routines that it calls
+    (first,) = (name for name in of_step if "_f32_" in name)
+    assert "cliffless_run" in whole - of_step
+    assert of_step < whole
     assert f"\n{first}:" in emit("asm", "--step", 0).decode()
     assert struct.unpack_from("<4s14xH", emit("object")) == (b"\x7fELF", 183)
     graph, step = emit("graph").decode(), emit("graph", "--step", 0).decode()

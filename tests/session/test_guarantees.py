@@ -176,4 +176,4 @@ def test_a_cache_hit_imports_neither_onnx_nor_the_compiler(tmp_path):
     modules = run_python(script, *files).split()
     assert not {"onnx", "llvmlite", "typer", "rich", "dataclasses", "subprocess", "logging"} & set(modules)
     ours = {name.split(".")[1] for name in modules if name.startswith("cliffless.")}
-    assert ours == {"compat", "errors", "folders", "runtime", "session", "version"}
+    assert ours == {"compat", "cpu_speeds", "errors", "folders", "runtime", "session", "version"}
