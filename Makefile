@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-cpus test-platforms test-cuda bench lint wheel clean
+.PHONY: demo test test-cpus test-platforms test-cuda bench programs lint wheel clean
 
 demo: $(VENV)/installed
 	$(BIN)/cliffless run zoo:mobilenetv2
@@ -41,6 +41,11 @@ bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/peers.py $(if $(TRAINED),--trained $(TRAINED))
 	$(BIN)/python benchmarks/language.py
 
+# Runs published libraries on ONNX Runtime and on cliffless. It installs PyTorch, and downloads models.
+LIBRARIES := build/libraries
+programs: $(LIBRARIES)/installed
+	$(LIBRARIES)/bin/python benchmarks/programs.py
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -62,6 +67,12 @@ $(VENV)/installed: pyproject.toml
 $(VENV)/installed-dev: $(VENV)/installed requirements-dev.txt requirements-programs.txt
 	$(PIP) --requirement requirements-dev.txt
 	$(PIP) --no-deps --requirement requirements-programs.txt
+	touch $@
+
+$(LIBRARIES)/installed: pyproject.toml benchmarks/requirements-libraries.txt
+	$(PYTHON) -m venv $(LIBRARIES)
+	$(LIBRARIES)/bin/python -m pip install --quiet --editable . --requirement benchmarks/requirements-libraries.txt
+	$(LIBRARIES)/bin/python -m pip install --quiet --no-deps insightface==2.1
 	touch $@
 
 $(VENV)/installed-platforms: $(VENV)/installed-dev $(addprefix tests/platforms/,prepare.py requirements.txt macos/lib_system.c)
