@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from cliffless.codegen.objects import ObjectFiles
 from cliffless.cpu import backend
 from cliffless.runtime.program import Image
 
@@ -15,4 +16,5 @@ def no_machine_code():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend, "build_image", no_image)
+        patch.setattr(ObjectFiles, "start", lambda *_: None)
         yield

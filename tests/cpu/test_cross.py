@@ -75,7 +75,10 @@ def test_an_older_arm_cpu_refuses_a_library_for_a_newer_one(tmp_path):
 def product_loops(source, target):
     """The inner loops of the kernels that are built on the matrix tile."""
     unlinked = Image(b"", defaultdict(lambda: [0, 0]), {})  # or LLVM would compile each kernel twice
-    with mock.patch("cliffless.cpu.backend.build_image", return_value=unlinked):
+    with (
+        mock.patch("cliffless.cpu.backend.build_image", return_value=unlinked),
+        mock.patch("cliffless.codegen.objects.ObjectFiles.start"),
+    ):
         loops = list(inner_loops(command("compile", source, "--emit", "asm", "--target", target)))
     # A Winograd transform works on 36 to 81 vectors at once, which no CPU has the registers for.
     loops = [(name, loop) for name, loop in loops if not re.match(r"winograd(_input|\d)", name)]
