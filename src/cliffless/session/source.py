@@ -70,6 +70,10 @@ class Source:
         else:
             self.digest = _model_digest(self.name, cache) if data is None else hashlib.sha256(data).hexdigest()
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A session's pickle holds one of these, under this class's name. The first release wrote fewer fields."""
+        vars(self).update({"_pinned": {}, "_edits": Edits.none(), "edits_digest": "", **state})
+
     @classmethod
     def of(cls, model: ModelArgument, *, keep: bool = False, cache: Cache | None = None) -> Source:
         """With `keep`, a model's file is read now, so that it may be changed or deleted afterwards."""
