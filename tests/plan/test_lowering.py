@@ -4,7 +4,7 @@ import pytest
 from cliffless.errors import InputError
 from cliffless.formats.layers.movement import pad_by_copying
 from cliffless.graph.builder import Builder
-from cliffless.graph.model import Source
+from cliffless.graph.model import SourceNode
 from cliffless.graph.recorder import constant
 from tests.building import BATCH, HEIGHT, WIDTH, compiled, kernels_of, run, tensor, weights, window
 from tests.passes.checking import agrees
@@ -31,7 +31,7 @@ def test_a_value_may_be_several_outputs_and_several_parts():
 def test_a_size_from_data_is_checked_before_any_step_uses_it():
     b, x, count = Builder(), tensor(6, 4), tensor(dtype=np.int64)
     doubled = b.multiply(x, 2)
-    b.sources = (Source("head", "Slice"),)
+    b.sources = (SourceNode("head", "Slice"),)
     part = b.slice(doubled, 0, 0, b.read_sizes(count)[0])
     graph, data = b.finish([x, count], [b.concat([doubled, b.matmul(part, weights(4, 4))], 0)]), np.ones((6, 4), "f4")
     for rows in (0, 5):

@@ -14,7 +14,7 @@ from cliffless.compiler.driver import driver
 from cliffless.compiler.unfinished import Unfinished
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.model import Graph, Model, Port, Source, Value
+from cliffless.graph.model import Graph, Model, Port, SourceNode, Value
 from cliffless.graph.sizes import Size
 from cliffless.passes.constants import Budget, compute_constants
 from cliffless.passes.rewriting import everywhere
@@ -81,9 +81,9 @@ def _run_once(backend: Backend, store: ObjectStore | None, graph: Graph, most_by
     return Executor(program, threads=1, limit=most_bytes).run([], [])
 
 
-def _mark_left_to_run(steps: Sequence[Json], reasons: Mapping[Source, str]) -> None:
+def _mark_left_to_run(steps: Sequence[Json], reasons: Mapping[SourceNode, str]) -> None:
     for step in steps:
-        for source in map(Source._make, step["nodes"]):
+        for source in map(SourceNode._make, step["nodes"]):
             if source in reasons:
                 reason = f"each run repeats work on constants for {source}, since {reasons[source]}"
                 step |= {"slow": True, "reason": reason}

@@ -12,7 +12,7 @@ from cliffless.codegen.targets import Target
 from cliffless.cpu.backend import CpuBackend
 from cliffless.cuda import cubins
 from cliffless.cuda.kernels.catalogue import GpuTask
-from cliffless.cuda.kernels.writer import Source
+from cliffless.cuda.kernels.writer import TritonKernel
 from cliffless.cuda.launcher import GpuLauncher
 from cliffless.cuda.passes.pipeline import passes_for
 from cliffless.cuda.passes.storage import is_half_model
@@ -73,7 +73,7 @@ class CudaBackend:
         objects: ObjectFiles,
         progress: Callable[[int, int], None] | None,
     ) -> Image:
-        sources = [kernel for kernel in kernels if isinstance(kernel, Source)]
+        sources = [kernel for kernel in kernels if isinstance(kernel, TritonKernel)]
         return cubins.with_cubins(self.host.build(driver, kernels, objects, None), sources, self.architecture, progress)
 
     def pool(self, objects: ObjectFiles) -> Image:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cliffless.cuda.kernels.writer import Source
+from cliffless.cuda.kernels.writer import TritonKernel
 from cliffless.cuda.targets import Architecture
 from cliffless.runtime.cuda import layout
 from cliffless.runtime.device import NoGpuError
@@ -38,7 +38,7 @@ def require_triton() -> None:
         raise NoGpuError(f"compiling for a GPU needs Triton {_TRITON}x, and this is {triton.__version__}; {_ADVICE}")
 
 
-def load_function(source: Source, folder: Path) -> Any:
+def load_function(source: TritonKernel, folder: Path) -> Any:
     """Triton reads a function's text from its file."""
     file = folder / f"{source.name}.py"
     file.write_text(source.text)
@@ -49,7 +49,7 @@ def load_function(source: Source, folder: Path) -> Any:
     return getattr(module, source.name)
 
 
-def run_triton(source: Source, architecture: Architecture, folder: Path) -> Any:
+def run_triton(source: TritonKernel, architecture: Architecture, folder: Path) -> Any:
     """Triton's result, with the deepest pipeline that fits in shared memory."""
     import triton
     from triton.backends.compiler import GPUTarget
@@ -71,7 +71,7 @@ def run_triton(source: Source, architecture: Architecture, folder: Path) -> Any:
     return compiled
 
 
-def compile_kernel(source: Source, architecture: Architecture, folder: Path) -> Cubin:
+def compile_kernel(source: TritonKernel, architecture: Architecture, folder: Path) -> Cubin:
     try:
         compiled = run_triton(source, architecture, folder)
     except Exception as error:  # its own, those of its native passes, and the system's about its cache folder
@@ -80,7 +80,10 @@ def compile_kernel(source: Source, architecture: Architecture, folder: Path) -> 
 
 
 def with_cubins(
-    image: Image, sources: Sequence[Source], architecture: Architecture, progress: Callable[[int, int], None] | None
+    image: Image,
+    sources: Sequence[TritonKernel],
+    architecture: Architecture,
+    progress: Callable[[int, int], None] | None,
 ) -> Image:
     """Each cubin follows a header, to which its symbol points."""
     code = bytearray(image.code)

@@ -35,7 +35,7 @@ class Value:
         return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
 
 
-class Source(NamedTuple):
+class SourceNode(NamedTuple):
     """A node of the user's model, for errors and profiles."""
 
     name: str
@@ -50,7 +50,7 @@ class Node:
     primitive: Primitive
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
-    sources: tuple[Source, ...] = ()  # the main one first
+    sources: tuple[SourceNode, ...] = ()  # the main one first
 
     @property
     def output(self) -> Value:

@@ -14,7 +14,7 @@ from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.folding import MOST_SYMBOLIC_ELEMENTS, elements, fold_constants, fold_sizes, nominal_elements
 from cliffless.graph.formula import INT64, DType
-from cliffless.graph.model import Graph, Node, Source, Value
+from cliffless.graph.model import Graph, Node, SourceNode, Value
 from cliffless.graph.ratios import Ratios
 from cliffless.graph.sizes import Dim, Shape, Size
 
@@ -48,7 +48,7 @@ def live_nodes(nodes: Sequence[Node], outputs: Iterable[Value]) -> tuple[Node, .
 class Recorder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self.sources: tuple[Source, ...] = ()  # the model's nodes that new nodes come from
+        self.sources: tuple[SourceNode, ...] = ()  # the model's nodes that new nodes come from
         self.folding_allowance = FOLDING_BYTES  # a reader adds to it in proportion to a model's weights
         # What is known at this point of the graph, in the order learnt, so that leaving a scope can forget it.
         self._required: dict[Dim, None] = {}

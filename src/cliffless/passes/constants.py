@@ -13,7 +13,7 @@ from cliffless.errors import CliffError
 from cliffless.graph import primitives as p
 from cliffless.graph.folding import fold_constants
 from cliffless.graph.formula import Array
-from cliffless.graph.model import Graph, Node, Source, Value
+from cliffless.graph.model import Graph, Node, SourceNode, Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import nominal
 from cliffless.graph.work import is_repeatable, subgraphs, work_of
@@ -33,7 +33,7 @@ class Budget:
 
     memory: float = _BYTES
     work: float = _WORK
-    left_to_run: dict[Source, str] = field(default_factory=dict)  # with the reason
+    left_to_run: dict[SourceNode, str] = field(default_factory=dict)  # with the reason
 
     @classmethod
     def for_weights(cls, size: int) -> Budget:
@@ -49,7 +49,7 @@ def _bytes(value: Value) -> int:
     return nominal(value.count) * value.dtype.itemsize
 
 
-def _sources(node: Node) -> Iterator[Source]:
+def _sources(node: Node) -> Iterator[SourceNode]:
     yield from node.sources
     for graph in subgraphs(node):
         for inner in graph.nodes:

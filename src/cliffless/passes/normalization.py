@@ -6,7 +6,7 @@ import math
 from itertools import product
 
 from cliffless.graph import primitives as p
-from cliffless.graph.model import Graph, Node, Source, Value
+from cliffless.graph.model import Graph, Node, SourceNode, Value
 from cliffless.passes.matching import arguments, arguments_of, multiple, number
 from cliffless.passes.rewriting import Rewriter, merged, rewrite
 
@@ -49,7 +49,7 @@ def _centered_from(builder: Rewriter, deviation: Value) -> tuple[Value, ...] | N
     return next((pair for pair in arguments(builder, deviation, "sub") if _averaged(builder, pair[1]) is pair[0]), None)
 
 
-def _sources(builder: Rewriter, value: Value, start: Value, depth: int = 12) -> tuple[Source, ...]:
+def _sources(builder: Rewriter, value: Value, start: Value, depth: int = 12) -> tuple[SourceNode, ...]:
     """The model's nodes on the way from `start` to `value`."""
     node = builder.producer(value)
     if value is start or node is None or not depth or not isinstance(node.primitive, p.Map | p.Reduce):

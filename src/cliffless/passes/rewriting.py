@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from cliffless.graph import primitives as p
 from cliffless.graph.builder import Builder
-from cliffless.graph.model import Graph, Node, Source, Value
+from cliffless.graph.model import Graph, Node, SourceNode, Value
 
 Pass = Callable[[Graph], Graph]
 P = TypeVar("P", bound=p.Primitive)
@@ -39,7 +39,7 @@ class Rewriter(Builder):
         return node.primitive, node
 
 
-def merged(*groups: tuple[Source, ...]) -> tuple[Source, ...]:
+def merged(*groups: tuple[SourceNode, ...]) -> tuple[SourceNode, ...]:
     return tuple(dict.fromkeys(itertools.chain(*groups)))
 
 

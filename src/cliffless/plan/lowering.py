@@ -9,7 +9,7 @@ from cliffless.graph import formula, sizes
 from cliffless.graph import primitives as p
 from cliffless.graph.folding import elements
 from cliffless.graph.formula import INT64
-from cliffless.graph.model import Graph, Node, Source, Value
+from cliffless.graph.model import Graph, Node, SourceNode, Value
 from cliffless.graph.sizes import Dim, Shape
 from cliffless.graph.tensors import only_renames
 from cliffless.plan.placement import concat_parts, homes
@@ -51,7 +51,7 @@ class Lowering:
         self.schedule = Schedule(stages, list(map(external, graph.outputs)), [[] for _ in range(stages.last + 1)])
         self._homes = homes(graph, self.schedule.results, stages)
         self._actions: list[Action] = self.schedule.actions[0]  # of the stage that is being written
-        self._sources: tuple[Source, ...] = ()  # of the node that is being lowered
+        self._sources: tuple[SourceNode, ...] = ()  # of the node that is being lowered
         self._required: set[Dim] = set()  # the conditions that have been checked so far
 
     def run(self) -> Schedule:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from cliffless.graph import primitives as p
-from cliffless.graph.model import Source
+from cliffless.graph.model import SourceNode
 from cliffless.graph.sizes import Dim
 from cliffless.plan.stages import Stages
 from cliffless.plan.steps import Step
@@ -18,7 +18,7 @@ from cliffless.plan.views import View
 @dataclass(eq=False)
 class Check:
     requirement: p.Require
-    sources: tuple[Source, ...]
+    sources: tuple[SourceNode, ...]
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class HostCall:
     primitive: p.Host
     inputs: list[View]
     outputs: list[View]
-    sources: tuple[Source, ...]
+    sources: tuple[SourceNode, ...]
 
 
 @dataclass(eq=False)
@@ -67,7 +67,7 @@ class Repeat:
     carried: list[View]
     inputs: list[View]
     outputs: list[View]
-    sources: tuple[Source, ...]
+    sources: tuple[SourceNode, ...]
 
 
 Action: TypeAlias = Step | Choice | Check | Read | HostCall | Branch | Repeat

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cliffless.graph import sizes
-from cliffless.graph.model import Source
+from cliffless.graph.model import SourceNode
 from cliffless.plan import arena
 from cliffless.plan.assembler import Assembler
 from cliffless.plan.instructions import Operation
@@ -38,7 +38,7 @@ class _Start(NamedTuple):
     results: list[int]
 
 
-def _where(sources: Sequence[Source]) -> str:
+def _where(sources: Sequence[SourceNode]) -> str:
     return f"{sources[0]}: ".replace("{}", "{ }") if sources else ""
 
 
@@ -90,7 +90,7 @@ class Sequencer(Assembler):
         self.event_unless(fits, kind="memory", pointer=block.pointer, capacity=block.capacity, needed=needed, **where)
         return self.copy(block.pointer)
 
-    def _require(self, condition: int, sources: Sequence[Source], message: str, values: Sequence[int]) -> None:
+    def _require(self, condition: int, sources: Sequence[SourceNode], message: str, values: Sequence[int]) -> None:
         self.event_unless(condition, kind="failure", message=_where(sources) + message, values=list(values))
 
     def _check(self, check: Check) -> None:

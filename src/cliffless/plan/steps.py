@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 from cliffless.graph import sizes
-from cliffless.graph.model import Source
+from cliffless.graph.model import SourceNode
 from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
@@ -56,7 +56,7 @@ class Step:
     flops: Dim = 0
     slow: bool = False
     may_overwrite: list[View] = field(default_factory=list)  # inputs whose every element is read before it is written
-    sources: tuple[Source, ...] = ()
+    sources: tuple[SourceNode, ...] = ()
     conditions: tuple[Condition, ...] = ()  # the outermost first
     updates: View | None = None  # an input that may be the output itself, to which the step then adds only what is new
 

@@ -9,12 +9,12 @@ from functools import cache
 
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.model import Graph, Node, Source, Value
+from cliffless.graph.model import Graph, Node, SourceNode, Value
 from cliffless.graph.sizes import Atom, Dim, Size
 from cliffless.plan.schedule import Repeat, Schedule, steps_of
 
 
-def with_trip_as_size(body: Graph, trip: Size, sources: tuple[Source, ...]) -> tuple[Node, ...]:
+def with_trip_as_size(body: Graph, trip: Size, sources: tuple[SourceNode, ...]) -> tuple[Node, ...]:
     """The body's nodes, which no longer need its first input. Picking a trip's item is then a view, not a step."""
     number = body.inputs[0]
     nodes = tuple(new for node in body.nodes for new in _without_gather(node, number, trip))

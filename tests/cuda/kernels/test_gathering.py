@@ -3,7 +3,7 @@ import pytest
 
 from cliffless.errors import InputError
 from cliffless.graph.builder import Builder
-from cliffless.graph.model import Source
+from cliffless.graph.model import SourceNode
 from tests.building import HEIGHT, WIDTH, tensor
 from tests.cuda.harness import OnGpu
 from tests.formats.onnx.support import floats, whole
@@ -39,9 +39,9 @@ def test_resampling(axis):
 def test_an_index_out_of_range_fails_that_call_alone_and_names_the_first_node(stray):
     b = Builder()
     x, picks = tensor(HEIGHT, 2), tensor(3, dtype=np.int64)
-    b.sources = (Source("first", "Gather"),)
+    b.sources = (SourceNode("first", "Gather"),)
     rows = b.gather(x, picks, 0)
-    b.sources = (Source("second", "Gather"),)
+    b.sources = (SourceNode("second", "Gather"),)
     compiled = OnGpu(b, [x, picks], b.gather(rows, picks, 0))
     with pytest.raises(InputError, match=f"'first'.*index {stray} is out of range for an axis of 7"):
         compiled.run(floats(7, 2), np.array([0, stray, 1]))

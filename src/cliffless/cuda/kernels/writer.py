@@ -38,7 +38,7 @@ _CONTEXT = (Parameter("counters", "*i32", WIDEST_LOAD), Parameter("report", "*i6
 
 
 @dataclass(frozen=True)
-class Source:
+class TritonKernel:
     """A finished kernel. Equal code gets an equal name, and so is compiled once."""
 
     name: str
@@ -166,7 +166,7 @@ class Kernel:
         address = " + ".join([self.pointer(name, view), *(offset for offset, _ in offsets)])
         return loaded(address, mask_of(*(span for _, span in offsets)), view.dtype)
 
-    def finish(self, warps: int, stages: int) -> Source:
+    def finish(self, warps: int, stages: int) -> TritonKernel:
         if len(self.arguments) > MOST_ARGUMENTS:
             raise NoGpuError(f"a {self.name} kernel would need over {MOST_ARGUMENTS} arguments")
         parameters = (*self._parameters, *_CONTEXT)
@@ -174,7 +174,7 @@ class Kernel:
         digest = hashlib.sha256(repr((body, parameters, warps, stages)).encode()).hexdigest()[:12]
         name = f"{self.name}_{digest}"
         header = f"def {name}({', '.join(parameter.name for parameter in parameters)}):"
-        return Source(name, f"{_IMPORTS}\n\n@triton.jit\n{header}\n{body}\n", parameters, warps, stages)
+        return TritonKernel(name, f"{_IMPORTS}\n\n@triton.jit\n{header}\n{body}\n", parameters, warps, stages)
 
 
 def mask_of(*spans: Span) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.model import Graph, Node, Source
+from cliffless.graph.model import Graph, Node, SourceNode
 from cliffless.graph.sizes import Dim
 
 MOST_ELEMENTS = 2**31 - 2**16  # which leaves room for the end of a block
@@ -14,7 +14,7 @@ _MESSAGE = f"a tensor of {{}} elements is past the GPU's limit of {MOST_ELEMENTS
 
 
 def limit_tensors(graph: Graph) -> Graph:
-    counts: dict[Dim, tuple[Source, ...]] = {}
+    counts: dict[Dim, tuple[SourceNode, ...]] = {}
     for node in graph.nodes:
         for value in (*node.inputs, *node.outputs):
             counts.setdefault(value.count, node.sources)

@@ -18,7 +18,7 @@ from cliffless.formats.onnx.registry import DEFINITIONS, find_schema
 from cliffless.formats.onnx.structure import MOST_NESTING, MOST_OPERATIONS, Attribute, Body, Function, Operation
 from cliffless.formats.onnx.tensors import TensorReader
 from cliffless.graph.builder import Branch
-from cliffless.graph.model import Source, Value
+from cliffless.graph.model import SourceNode, Value
 from cliffless.graph.stored import StoredMatrix
 
 MOST_FORKS = 32
@@ -34,7 +34,7 @@ class Frame:
     opsets: Mapping[str, int]
     attributes: Mapping[str, Attribute] = field(default_factory=dict)  # the caller's
     prefix: str = ""
-    source: Source | None = None  # set within ONNX's own functions, whose nodes the user never saw
+    source: SourceNode | None = None  # set within ONNX's own functions, whose nodes the user never saw
     depth: int = 0
 
 
@@ -93,7 +93,7 @@ class Importer:
     def _reading(self, operation: Operation, frame: Frame) -> Iterator[None]:
         b = self.b
         outer = b.sources, b.version, b.wanted
-        source = frame.source or Source(frame.prefix + operation.name, operation.operator)
+        source = frame.source or SourceNode(frame.prefix + operation.name, operation.operator)
         b.sources, b.wanted = (source,), tuple(map(bool, operation.outputs))
         b.version = frame.opsets.get(operation.domain, 1)
         self._readings_left -= frame.source is None

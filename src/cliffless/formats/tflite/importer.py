@@ -19,7 +19,7 @@ from cliffless.formats.tflite.schema import File, Operator, Subgraph, Tensor, at
 from cliffless.formats.variants import VariantBuilder
 from cliffless.graph.folding import MOST_SYMBOLIC_ELEMENTS, elements
 from cliffless.graph.formula import INT64
-from cliffless.graph.model import Source, Value
+from cliffless.graph.model import SourceNode, Value
 from cliffless.graph.recorder import constant
 from cliffless.graph.sizes import Shape
 
@@ -103,7 +103,7 @@ class Importer(VariantBuilder):
         if self._built > MOST_OPERATORS:
             raise ModelError(f"the model is past the limit of {MOST_OPERATORS} operators")
         for index, operator in enumerate(subgraph.operators):
-            self.operator, self.sources = operator, (Source(f"{operator.kind}_{index}", operator.kind),)
+            self.operator, self.sources = operator, (SourceNode(f"{operator.kind}_{index}", operator.kind),)
             for tensor, value in zip(operator.outputs, self._apply(operator, values)):
                 if tensor.is_variable and tensor not in values:
                     self.assign(tensor, value)
