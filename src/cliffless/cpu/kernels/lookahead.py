@@ -54,6 +54,11 @@ class Lookahead:
         return table, len(self._streams)
 
 
+def tick_count(items: Register, run: int) -> Register:
+    """The runs that cover some items. Rounded down it could be 0, and each tick would then fetch a whole share."""
+    return (items + (run - 1)) // run
+
+
 def tick_stored(table: Pointer, streams: int) -> None:
     for index in range(streams):
         cursor = table.function.pointer_to(table[2 * index], np.uint8)

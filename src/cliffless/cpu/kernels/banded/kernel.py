@@ -20,7 +20,7 @@ from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.depthwise import DepthwiseRow, run_length
 from cliffless.cpu.kernels.convolutions.images import Span, Sweep, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
-from cliffless.cpu.kernels.lookahead import Lookahead
+from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.pools.channels import PoolRow
 from cliffless.cpu.kernels.products.packing import pack
@@ -157,9 +157,10 @@ def banded(task: CpuTask) -> None:
     if block.project:
         depth, outputs = channels_of(block.project)
         projection_tile = choose_tile(task.target, FLOAT32, nominal(banding.pixels), outputs, depth)
-        lookahead = Lookahead(kernel, band.pixels // projection_tile.rows * math.ceil(outputs / projection_tile.width))
+        ticks = tick_count(band.pixels, projection_tile.rows) * math.ceil(outputs / projection_tile.width)
+        lookahead = Lookahead(kernel, ticks)
     else:
-        ticks = (last - first) * (band.pixels // run_length(across)) * max(width // layer.lanes, 1)
+        ticks = (last - first) * tick_count(band.pixels, run_length(across)) * max(width // layer.lanes, 1)
         lookahead = Lookahead(kernel, ticks, (first, last, panel_count))
         row = replace(row, tick=lookahead.tick)
     band.fetch_next(lookahead, task)

@@ -16,7 +16,7 @@ from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.images import Span, Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
-from cliffless.cpu.kernels.lookahead import Lookahead
+from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import runs, tall_count, vectors, widths
 from cliffless.cpu.kernels.products.microkernel import rows_of_tile
 from cliffless.cpu.kernels.products.packing import pack
@@ -244,7 +244,7 @@ def _fetch_next_row(
     down, across = row.down, row.across
     left, right = strip
     strides = across.stride * down.stride
-    lookahead = Lookahead(kernel, (right - left) // run_length(across) * (row.channels // row.lanes))
+    lookahead = Lookahead(kernel, tick_count(right - left, run_length(across)) * (row.channels // row.lanes))
     below = sample * row.height + y * down.stride - row.top_pad + down.span
     lookahead.add(image, below * row.width + left * strides, (right - left) * strides)
     lookahead.add(task.output, (line + 1) * kernel.argument(across.positions) + left, right - left)

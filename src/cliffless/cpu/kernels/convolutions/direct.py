@@ -18,7 +18,7 @@ from cliffless.cpu.kernels.convolutions.gemm import ImplicitGemm
 from cliffless.cpu.kernels.convolutions.images import Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.convolutions.staging import MOST_PLANES, Extent, stage, staged_length
 from cliffless.cpu.kernels.epilogue import Epilogue
-from cliffless.cpu.kernels.lookahead import Lookahead
+from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
 from cliffless.cpu.kernels.task import CpuTask, algorithm
@@ -164,7 +164,7 @@ def _multiply(
     segments = block.segments()
     first_pixel = block.first_pixel()
     low, high = kernel.span(block.part, blocking.part_panels, gemm.panels)
-    tiles = (high - low) * (block.pixels() // tile.rows)
+    tiles = (high - low) * tick_count(block.pixels(), tile.rows)
     lookahead = Lookahead(kernel, tiles, (low, high, max(gemm.panels, 1)))
     block.fetch_next_input(lookahead)
     for view in (task.output, *task.operands):

@@ -108,7 +108,7 @@ def total_cycles(task: CpuTask, cycles_of_a_matrix: Dim, *, by_columns: bool) ->
     item = left.dtype.itemsize
     memory = costs.traffic((left.count + right.count + task.output.count) * item, task.target)
     total = costs.overlapped(Problem.of(task).matrices * (cycles_of_a_matrix + MATRIX_CYCLES), memory)
-    turning = costs.STEP_CYCLES + right.count + costs.traffic(right.count * item, task.target)
+    turning = costs.copying(right) + costs.traffic(right.count * item, task.target)
     total += sizes.select(is_contiguous(_lines(task, by_columns)), 0, turning)
     if work := arithmetic.instructions(task.epilogue):
         total += costs.STEP_CYCLES + costs.times(task.output.count, (work + 4) / task.lanes)

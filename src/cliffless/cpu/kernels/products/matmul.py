@@ -10,7 +10,7 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
-from cliffless.cpu.kernels.lookahead import Lookahead
+from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.products.fed import Problem, gathering_cycles, is_fed
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
@@ -126,6 +126,9 @@ def _cost(task: CpuTask) -> Dim:
     if right.buffer.constant is not None:
         return total
     total += gathering_cycles(task)
+    # Panel by panel, the rows of a large output are written in short pieces, which the hardware does not prefetch.
+    output_bytes = task.output.count * task.output.dtype.itemsize
+    total += sizes.less(task.target.l2_bytes, output_bytes) * sizes.less(8 * tile.width, columns) * (output_bytes // 16)
     turning = 0 if right.strides[-1] == 1 else packed_bytes // 8
     return total + costs.STEP_CYCLES + turning + costs.traffic(packed_bytes, task.target)
 
@@ -163,7 +166,7 @@ def matrix_product(task: CpuTask) -> None:
     epilogue = Epilogue.of(task, kernel).at(matrix * kernel.argument(rows) + start, 0)
 
     first, last = kernel.span(group, cut.group_panels, cut.panels)
-    tiles = (last - first) * ((stop - start) // tile.rows)
+    tiles = (last - first) * tick_count(stop - start, tile.rows)
     lookahead = Lookahead(kernel, tiles, (first, last, kernel.argument(cut.panels)))
     for view in (left, task.output, *task.operands):
         lookahead.add(view, matrix * kernel.argument(rows) + stop, stop - start)

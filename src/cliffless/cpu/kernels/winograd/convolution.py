@@ -18,7 +18,7 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.chunks import even_blocks
 from cliffless.cpu.kernels.convolutions.images import Span, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
-from cliffless.cpu.kernels.lookahead import Lookahead, tick_stored
+from cliffless.cpu.kernels.lookahead import Lookahead, tick_count, tick_stored
 from cliffless.cpu.kernels.loops import vectors
 from cliffless.cpu.kernels.products.microkernel import Microkernel, prefetches_for
 from cliffless.cpu.kernels.products.packing import pack_array
@@ -174,7 +174,7 @@ def _next_rows(
     task: CpuTask, kernel: Kernel, plan: Plan, first: Register, last: Register, group: Register
 ) -> Lookahead:
     """Each block fetches its share of the rows that the next row of patches will read and write."""
-    tiles = (last - first + (plan.tile.rows - 1)) // plan.tile.rows
+    tiles = tick_count(last - first, plan.tile.rows)
     share = group, group + 1, plan.groups
     lookahead = Lookahead(kernel, tiles * (plan.positions * plan.group_panels), share)
     if plan.slices > 1:  # which each take only a part of every pixel
