@@ -84,7 +84,7 @@ def test_indices_may_be_smaller_than_the_data_along_other_axes():
 
 def test_a_write_past_the_end_of_a_cache_fails():
     model, feeds = single("TensorScatter", floats(2, 2, 4, 3), floats(2, 2, 2, 3), [0, 3], fed=(0, 1, 2), opset=24)
-    with pytest.raises(InputError, match="index 4 is out of range"):
+    with pytest.raises(InputError, match="write_indices is out of range in row 1"):
         run(model, feeds)
 
 

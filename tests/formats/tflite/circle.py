@@ -88,7 +88,7 @@ CASES = {
     "ROPE": op("ROPE", [fed(1, 2, 3, 8), fed(1, 1, 3, 8), fed(1, 1, 3, 8, high=1)], None, "RoPE"),
     "GRU": gru(fed(5, 1, 4), fixed(1, 4), shaped(1, 1, 4)),
     "ATTENTION": attention(fed(1, 6, 2, 4), fed(1, 6, 2, 4, high=1)),
-    "GGML": op("FULLY_CONNECTED", [fed(3, 64), ggml("Q4_0", 4, 64)[0], None], shaped(3, 4), "FullyConnected"),
+    "GGML": op("FULLY_CONNECTED", [fed(3, 64), ggml("Q4_0", 9, 64)[0], None], shaped(3, 9), "FullyConnected"),
 }
 
 

@@ -9,7 +9,7 @@ from tests.measure.support import write_model
 OTHER_RELEASE = """
 class SessionOptions: pass
 class InferenceSession:
-    def __init__(self, model, options): pass
+    def __init__(self, model, options, providers=None): pass
 """
 
 

@@ -4,6 +4,7 @@ import pytest
 from cliffless.cpu.targets import AVX2
 from cliffless.graph import sizes
 from cliffless.graph.builder import Builder
+from cliffless.plan.steps import THREADS
 from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor
 from tests.cpu.kernels.harness import Compiled, every_target, on_host
 
@@ -50,8 +51,8 @@ def test_nan_wins_and_so_does_the_first_of_equals(target, operation, length):
 @every_target
 def test_tall_columns_go_by_blocks_of_rows_that_threads_can_share(target, operation):
     b = Builder()
-    kernel = Compiled(fused_node(b, b.reduce(operation, tensor(1, 20_000, 23), [1])), "reduce", target, gap=1)
-    assert sizes.nominal(kernel.steps[0].chunks) >= 25
+    kernel = Compiled(fused_node(b, b.reduce(operation, tensor(1, 50_000, 23), [1])), "reduce", target, gap=1)
+    assert sizes.evaluate(kernel.steps[0].chunks, {THREADS: 16}) >= 25
     kernel.check()
 
 
