@@ -10,6 +10,7 @@ OTHER_RELEASE = """
 class SessionOptions: pass
 class InferenceSession:
     def __init__(self, model, options, providers=None): pass
+    def get_providers(self): return ["CPUExecutionProvider"]
 """
 
 
