@@ -152,7 +152,7 @@ def test_the_kernels_know_every_field_of_their_primitives():
     fields = {each.primitive: {field.name for field in dataclasses.fields(each.primitive)} for each in ALGORITHMS}
     assert fields == {
         p.Convolution: {"window", "groups"},
-        p.Gather: {"axis"},
+        p.Gather: {"axis", "copies_up_to"},  # a promise, which a kernel need not use
         p.GatherElements: {"axis"},
         p.Iota: set(),
         p.Map: {"formula"},
@@ -160,7 +160,7 @@ def test_the_kernels_know_every_field_of_their_primitives():
         p.Normalize: {"epsilon", "centered", "axis"},
         p.Pool: {"operation", "window", "counts_padding"},
         p.Reduce: {"operation", "axes"},
-        p.Resample: {"axis"},
+        p.Resample: {"axis", "copies_up_to"},
         p.SizeTensor: {"elements"},
         p.Softmax: {"axis", "logarithmic"},
     }
