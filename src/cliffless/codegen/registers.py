@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 DType: TypeAlias = np.dtype[Any]
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
+BFLOAT16: DType = np.dtype("V2")  # only ever bits, so its constants are bits too
 
 
 @cache

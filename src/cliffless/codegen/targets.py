@@ -26,6 +26,10 @@ class Target:
         return self.triple.startswith("aarch64")
 
     @property
+    def has_bfloat16(self) -> bool:
+        return "avx512bf16" in self.features or "bf16" in self.features
+
+    @property
     def reorders_instructions(self) -> bool:
         """Whether LLVM's scheduler runs. Given 32 registers, it hoists a tile's loads until the sums spill."""
         return self.registers < 32

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cliffless.codegen.targets import Target
 from cliffless.errors import InputError
-from cliffless.runtime.cpu import host_features, host_target_name
+from cliffless.runtime.cpu import bfloat16_feature, host_features, host_has_bfloat16, host_target_name
 
 KIB = 1024
 _X86 = "x86_64-unknown-linux-gnu"
@@ -77,11 +77,22 @@ _WITH_DOT_PRODUCT = (
     " neoverse-v1 neoverse-v2 neoverse-v3 ampere1 apple-m1 apple-m2 apple-m3 apple-m4"
 )
 ARM_CPUS = dict.fromkeys(_ARMV8_0.split(), ()) | dict.fromkeys(_WITH_DOT_PRODUCT.split(), ("dotprod", "lse"))
+_WITH_BFLOAT16 = (
+    "cortex-a510 cortex-a520 cortex-a710 cortex-a715 cortex-a720 cortex-x2 cortex-x3 cortex-x4 neoverse-n2 neoverse-n3"
+    " neoverse-v1 neoverse-v2 neoverse-v3 ampere1 apple-m2 apple-m3 apple-m4"
+)
 
 
-def host_target() -> Target:
+def _with_bfloat16(target: Target) -> Target:
+    feature = bfloat16_feature(target.name)
+    return replace(target, features=(*target.features, feature)) if feature else target
+
+
+def host_target(*, bfloat16: bool = False) -> Target:
+    """With `bfloat16`, the target has those instructions too if this CPU does."""
     target = _BY_NAME[host_target_name()]
-    return replace(target, features=target.features or host_features())
+    target = replace(target, features=target.features or host_features())
+    return _with_bfloat16(target) if bfloat16 and host_has_bfloat16() else target
 
 
 def baseline_of(target: Target) -> Target:
@@ -91,13 +102,20 @@ def baseline_of(target: Target) -> Target:
     return _on_windows(BASELINE) if target.system == "windows" else BASELINE
 
 
-def find_target(text: str) -> Target:
-    """`host`, a target's name, or `aarch64-linux:CPU`."""
+def find_target(text: str, *, bfloat16: bool = False) -> Target:
+    """`host`, a target's name, or `aarch64-linux:CPU`.
+
+    `bfloat16` adds those instructions to x86-64-v4, and to a host or a named Arm CPU that has them.
+    """
     name, _, cpu = text.lower().partition(":")
     if name == NEON.name and cpu:
         if cpu not in ARM_CPUS:
             raise InputError(f"there is no Arm CPU {cpu!r} here; choose the nearest of {', '.join(ARM_CPUS)}")
-        return replace(NEON, features=ARM_CPUS[cpu])
+        target = replace(NEON, features=ARM_CPUS[cpu])
+        return _with_bfloat16(target) if bfloat16 and cpu in _WITH_BFLOAT16.split() else target
     if cpu or name not in ("host", *_BY_NAME):
         raise InputError(f"there is no target {text!r}; choose host, {', '.join(_BY_NAME)} or {NEON.name}:CPU")
-    return host_target() if name == "host" else _BY_NAME[name]
+    if name == "host":
+        return host_target(bfloat16=bfloat16)
+    target = _BY_NAME[name]
+    return _with_bfloat16(target) if bfloat16 and not target.is_arm else target

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cliffless.graph import bfloats
 from cliffless.graph import primitives as p
-from cliffless.graph.formula import Array, DType, Formula
+from cliffless.graph.formula import BFLOAT16, Array, DType, Formula
 from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.graph.stored import Coding, StoredMatrix
 
@@ -55,6 +56,10 @@ def evaluate_formula(formula: Formula, operands: Sequence[Array]) -> Array:
                 return operands[int(term.number)]
             case "literal":
                 return np.array(term.number, term.dtype)
+            case "cast" if term.dtype == BFLOAT16:
+                return bfloats.narrowed(arguments[0])
+            case "cast" if arguments[0].dtype == BFLOAT16:
+                return bfloats.widened(arguments[0]).astype(term.dtype, copy=False)
             case "bitcast":
                 return np.array(arguments[0]).view(term.dtype)
         function = _FUNCTIONS.get(term.operation) or getattr(np, term.operation)
@@ -261,6 +266,9 @@ def _append(lengths: str, past: Array, fresh: Array, starts: Array, shape: tuple
 
 
 def _widened(inputs: Sequence[Array]) -> tuple[Array, Array]:
+    if inputs[1].dtype == BFLOAT16:  # which the other operand is rounded to
+        left = inputs[0] if inputs[0].dtype == BFLOAT16 else bfloats.narrowed(inputs[0])
+        inputs = bfloats.widened(left), bfloats.widened(inputs[1])
     wide = float if inputs[0].dtype.kind == "f" else np.int64
     a, b = inputs[0].astype(wide), inputs[1].astype(wide)
     return (a - inputs[2], b - inputs[3]) if len(inputs) == 4 else (a, b)

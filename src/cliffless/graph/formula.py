@@ -17,8 +17,10 @@ BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
+# Opaque bits, which `graph.bfloats` converts. NumPy has no such type, and ml_dtypes takes a second to import.
+BFLOAT16: DType = np.dtype("V2")
 
-# Each operation's arity, and the NumPy kinds that it takes. float16 is for storage: only `cast` computes on it.
+# Each operation's arity, and the NumPy kinds that it takes. Only `cast` computes on float16 and bfloat16.
 # Integer `div` and `rem` truncate, and give 0 for a zero divisor. `round` is half to even. `min` and `max`
 # propagate NaN. A shift by the type's width or more gives 0, or -1 for `shift_right` of a negative number.
 OPERATIONS: dict[str, tuple[int, str]] = {
@@ -99,9 +101,13 @@ class Formula:
                 names[term] = f"x{term.number}" if term.operation == "operand" else f"{term.number:g}"
                 continue
             names[term] = f"t{len(lines)}"
-            operation = term.dtype.name if term.operation == "cast" else term.operation
+            operation = type_name(term.dtype) if term.operation == "cast" else term.operation
             lines.append(f"{names[term]}={operation}({', '.join(names[part] for part in term.arguments)})")
         return "; ".join(lines) or names[self]
+
+
+def type_name(dtype: DType) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else dtype.name
 
 
 def operand(index: int, dtype: DType) -> Formula:

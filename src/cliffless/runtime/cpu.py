@@ -29,8 +29,17 @@ SYSTEM_TARGETS = {
 TARGET_FLAGS = {name: flags for targets in SYSTEM_TARGETS.values() for name, flags in targets.items()}
 # The dot-product instructions for bytes that a CPU may add to each set of flags, by LLVM's names.
 _DOT_PRODUCTS = {_V4: ["avx512vnni"], _V3: ["avxvnni"], _ARMV8: ["dotprod"]}
-# Where Linux and LLVM spell a feature differently.
-_FEATURE_FLAGS = {"avxvnni": "avx_vnni", "avx512vnni": "avx512_vnni", "dotprod": "asimddp", "lse": "atomics"}
+# The instructions for bfloat16. Only a program that was compiled for that precision lists them.
+_BFLOAT16 = {_V4: "avx512bf16", _ARMV8: "bf16"}
+# How Linux spells each of LLVM's features.
+_FEATURE_FLAGS = {
+    "avxvnni": "avx_vnni",
+    "avx512vnni": "avx512_vnni",
+    "avx512bf16": "avx512_bf16",
+    "dotprod": "asimddp",
+    "lse": "atomics",
+    "bf16": "bf16",
+}
 
 
 class CpuidBit(NamedTuple):
@@ -64,9 +73,10 @@ X86_FLAGS = {
     "avx512vl": CpuidBit(7, 0, _EBX, 31, _ZMM),
     "avx512_vnni": CpuidBit(7, 0, _ECX, 11, _ZMM),
     "avx_vnni": CpuidBit(7, 1, _EAX, 4, _YMM),
+    "avx512_bf16": CpuidBit(7, 1, _EAX, 5, _ZMM),
     "abm": CpuidBit(0x80000001, 0, _ECX, 5),
 }
-ARM_FLAGS = {"asimd": 1, "atomics": 8, "asimddp": 20}  # bits of AT_HWCAP
+ARM_FLAGS = {"asimd": 1, "atomics": 8, "asimddp": 20, "bf16": 64 + 14}  # bits of AT_HWCAP, and then of AT_HWCAP2
 
 # These two are written out, since a cached start has no compiler.
 _CPUID_CODE = bytes.fromhex(
@@ -148,12 +158,24 @@ def host_features() -> tuple[str, ...]:
     return tuple(name for name in useful if _FEATURE_FLAGS[name] in cpu_flags())
 
 
+def bfloat16_feature(target_name: str) -> str | None:
+    """LLVM's name for the bfloat16 instructions that a CPU of this target may have."""
+    return _BFLOAT16.get(TARGET_FLAGS[target_name])
+
+
+def host_has_bfloat16() -> bool:
+    feature = bfloat16_feature(host_target_name())
+    return feature is not None and _FEATURE_FLAGS[feature] in cpu_flags()
+
+
 def runnable_targets() -> list[Json]:
     """The name and the features of each target that this CPU can run, the best first."""
     targets = []
     for name, flags in SYSTEM_TARGETS[system.NAME].items():
         dot_products = _DOT_PRODUCTS.get(flags, [])
-        choices = dict.fromkeys([(*dot_products, "lse"), tuple(dot_products), ()])
+        choices = list(dict.fromkeys([(*dot_products, "lse"), tuple(dot_products), ()]))
+        if feature := bfloat16_feature(name):
+            choices = [(*features, feature) for features in choices] + choices
         targets += [{"name": name, "features": list(features)} for features in choices]
     return [target for target in targets if required_flags(target) <= cpu_flags()]
 

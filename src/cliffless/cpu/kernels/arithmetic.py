@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from cliffless.codegen import doubles, halves, integers, mathematics, trigonometry
+from cliffless.codegen import bfloats, doubles, halves, integers, mathematics, trigonometry
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.registers import Register
-from cliffless.graph.formula import DType, Formula
+from cliffless.graph.formula import BFLOAT16, DType, Formula
 
 # Each function of the C library that has a vector form for float32, with about how many instructions that takes.
 _VECTORISED: dict[str, tuple[Callable[..., Register], int]] = {
@@ -51,7 +51,7 @@ def calls_library(term: Formula) -> bool:
 
 def lane_bytes(term: Formula) -> int:
     """How wide a lane this one operation works in. Narrow integers are divided as floats."""
-    needs_floats = term.dtype.kind == "f" or term.operation in ("div", "rem")
+    needs_floats = term.dtype.kind == "f" or term.dtype == BFLOAT16 or term.operation in ("div", "rem")
     return max(term.dtype.itemsize, 4 if needs_floats else 1)
 
 
@@ -67,9 +67,15 @@ def _function(name: str, x: Register, *others: Register) -> Register:
     return _VECTORISED_DOUBLES[name](x) if name in _VECTORISED_DOUBLES else mathematics.library(name, x, *others)
 
 
-def _convert(x: Register, dtype: DType) -> Register:
+def convert(x: Register, dtype: DType) -> Register:
+    if x.dtype == dtype:
+        return x
     if x.dtype == np.float16:
         x = halves.widen(x)
+    elif x.dtype == BFLOAT16:
+        x = bfloats.widen(x)
+    if dtype == BFLOAT16:
+        return bfloats.narrow(x.to(np.float32))
     return halves.narrow(x.to(np.float32)) if dtype == np.float16 else x.to(dtype)
 
 
@@ -175,7 +181,7 @@ def compute(code: Function, formula: Formula, operands: Sequence[Register], lane
             case "cast" if (found := _saturation(term)) and integers.packs_to_bytes(known[found[0]]):
                 return integers.saturated_bytes(known[found[0]], found[1], term.dtype)
             case "cast":
-                return _convert(arguments[0], term.dtype)
+                return convert(arguments[0], term.dtype)
             case "bitcast":
                 return arguments[0].bitcast(term.dtype)
             case "min" | "max":

@@ -9,6 +9,7 @@ from typing import TypeVar
 from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
+from cliffless.graph.formula import BFLOAT16
 from cliffless.graph.sizes import Dim
 from cliffless.plan.steps import Step
 from cliffless.plan.task import Algorithm, Task
@@ -29,7 +30,9 @@ class CpuTask(Task):
     def kernel(self, *variant: object) -> Kernel:
         """A new kernel, named by the grammar algorithm_type_variant."""
         dtype = (self.inputs[0] if self.inputs else self.output).dtype
-        parts = [self.algorithm, f"{dtype.kind}{dtype.itemsize * 8}", *map(str, variant)]
+        multiplies_bfloat16 = isinstance(self.primitive, p.Convolution | p.MatMul) and self.inputs[1].dtype == BFLOAT16
+        type_name = "bf16" if dtype == BFLOAT16 or multiplies_bfloat16 else f"{dtype.kind}{dtype.itemsize * 8}"
+        parts = [self.algorithm, type_name, *map(str, variant)]
         return Kernel("_".join(parts), self.target)
 
     def add(

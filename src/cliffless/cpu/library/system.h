@@ -13,7 +13,7 @@ static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static int has_flag(const struct flag *flag) {
 #ifdef __aarch64__
-    return getauxval(AT_HWCAP) >> flag->bit & 1;
+    return getauxval(flag->bit < 64 ? AT_HWCAP : AT_HWCAP2) >> flag->bit % 64 & 1;
 #else
     unsigned words[4], saved = 0, high;
     if (__get_cpuid(1, words, words + 1, words + 2, words + 3) && words[2] & bit_OSXSAVE)

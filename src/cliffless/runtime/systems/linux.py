@@ -19,7 +19,7 @@ from cliffless.runtime.systems import portable, posix
 NAME = "linux"  # as a program records it
 HUGE_PAGE = portable.HUGE_PAGE
 SLOW_PERCENT = 60  # of the fastest core's speed. Arm's middle cores lie above that, and its little ones below.
-_AT_HWCAP = 16
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
 # The files that hold each controller's limit, in versions 1 and 2 of cgroups. The CPU's is a quota over a period.
 CGROUP_FILES = {
     "cpu": (["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"]),
@@ -102,10 +102,11 @@ def architecture() -> str | None:
 
 
 def arm_capabilities() -> int:
-    """The features of an Arm CPU that this process may use, as the bits of AT_HWCAP."""
+    """The features of an Arm CPU that this process may use, as the 64 bits of AT_HWCAP and then those of AT_HWCAP2."""
     auxiliary_value = posix.c_library().getauxval
     auxiliary_value.restype = ctypes.c_ulong
-    return int(auxiliary_value(ctypes.c_ulong(_AT_HWCAP)))
+    first, second = (int(auxiliary_value(ctypes.c_ulong(key))) for key in (_AT_HWCAP, _AT_HWCAP2))
+    return first | second << 64
 
 
 def _read(path: str) -> str:
