@@ -53,7 +53,7 @@ class Sequencer(Assembler):
         self.arenas: list[list[arena.Slot]] = []
         self.addresses: dict[Buffer, int] = {}
         self._recorded: dict[Action, Json] = {}
-        self._spare_start: int | None = None  # the register for where the spare weights begin
+        self._offsets_of_weights: dict[Buffer, int] = {}  # registers, which `finish` sets
         self.bind(THREADS, abi.THREADS)
 
     def address(self, view: View) -> int:
@@ -61,19 +61,17 @@ class Sequencer(Assembler):
         offset = view.offset * view.dtype.itemsize
         if buffer.constant is None:
             return self.compute(Operation.ADD, self.addresses[buffer], self.size(offset))
-        section = self.weights.section_of(buffer)
-        start = abi.HOST_WEIGHTS if buffer.on_host else abi.WEIGHTS
-        address = self.compute(Operation.ADD, start, self.size(offset + section.offset_of(buffer)))
-        if section is self.weights.usual:
-            return address
-        if self._spare_start is None:
-            self._spare_start = self.new()
-        return self.compute(Operation.ADD, address, self._spare_start)
+        if buffer not in self._offsets_of_weights:
+            self.weights.add(buffer)
+            self._offsets_of_weights[buffer] = self.new()
+        weights = abi.HOST_WEIGHTS if buffer.on_host else abi.WEIGHTS
+        start = self.compute(Operation.ADD, weights, self._offsets_of_weights[buffer])
+        return self.compute(Operation.ADD, start, self.size(offset))
 
     def finish(self) -> None:
         self.emit(Operation.FINISH)
-        if self._spare_start is not None:
-            self.registers[self._spare_start] = self.weights.usual.size
+        for buffer, register in self._offsets_of_weights.items():
+            self.registers[register] = self.weights.settle(buffer, register)
 
     def dereference(self, buffer: Buffer, holder: int) -> None:
         """The buffer's address is the word that `holder` points to."""

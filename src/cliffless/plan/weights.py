@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from cliffless.graph import sizes
 from cliffless.plan.schedule import Choice
 from cliffless.plan.views import Buffer
 
 _LEAST_SPARE_TABLE_BYTES = 2**23
+
+
+class Place(NamedTuple):
+    """A program finds a constant only through its register, so changing that register moves the constant."""
+
+    register: int
+    offset: int
+    size: int  # with its padding
+    is_spare: bool
 
 
 class Section:
@@ -19,13 +29,14 @@ class Section:
         self.offsets: dict[Buffer, int] = {}
         self.size = 0
 
-    def offset_of(self, buffer: Buffer) -> int:
-        """Places the buffer if it is new."""
+    def padded_size(self, buffer: Buffer) -> int:
         assert buffer.constant is not None
+        return -(-buffer.constant.nbytes // self._alignment) * self._alignment
+
+    def add(self, buffer: Buffer) -> None:
         if buffer not in self.offsets:
             self.offsets[buffer] = self.size
-            self.size += -(-buffer.constant.nbytes // self._alignment) * self._alignment
-        return self.offsets[buffer]
+            self.size += self.padded_size(buffer)
 
 
 class Weights:
@@ -37,6 +48,7 @@ class Weights:
     def __init__(self, alignment: int):
         self.usual = Section(alignment)
         self.spare = Section(alignment)
+        self.places: list[Place] = []
 
     @property
     def size(self) -> int:
@@ -47,9 +59,20 @@ class Weights:
         read = {view.buffer for step in choice.steps if sizes.nominal(step.taken) for view in step.views}
         for buffer in (view.buffer for step in choice.steps for view in step.views):
             if buffer.constant is not None and buffer not in read and buffer not in self.usual.offsets:
-                self.spare.offset_of(buffer)
+                self.spare.add(buffer)
 
-    def section_of(self, buffer: Buffer) -> Section:
+    def add(self, buffer: Buffer) -> None:
+        self._section_of(buffer).add(buffer)
+
+    def settle(self, buffer: Buffer, register: int) -> int:
+        """The buffer's offset, for `register` to hold. It is known only once every constant has been added."""
+        section = self._section_of(buffer)
+        is_spare = section is self.spare
+        offset = section.offsets[buffer] + (self.usual.size if is_spare else 0)
+        self.places.append(Place(register, offset, section.padded_size(buffer), is_spare))
+        return offset
+
+    def _section_of(self, buffer: Buffer) -> Section:
         assert buffer.constant is not None
         is_large_table = buffer.is_table and buffer.constant.nbytes >= _LEAST_SPARE_TABLE_BYTES
         return self.spare if is_large_table or buffer in self.spare.offsets else self.usual
