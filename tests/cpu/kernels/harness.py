@@ -13,8 +13,9 @@ from cliffless.cpu.kernels.catalogue import ALGORITHMS
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.targets import TARGETS, host_target
 from cliffless.errors import InputError
-from cliffless.graph import sizes
+from cliffless.graph import bfloats, sizes
 from cliffless.graph.evaluate import evaluate
+from cliffless.graph.formula import BFLOAT16
 from cliffless.plan.steps import THREADS, Fault, Hint
 from cliffless.plan.views import View
 from cliffless.runtime.native import LoadedImage, address_of
@@ -24,15 +25,19 @@ from tests.hosts.selection import note_dependence
 KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)
 
 
-def on_host(target):
+def on_host(target, bfloat16=False):
     """The target's lanes and tiles, in this machine's instructions."""
-    host = host_target()
+    host = host_target(bfloat16=bfloat16)
     features = host.features if target.vector_bytes == host.vector_bytes else ()  # they come in the host's width
     name = f"{target.name} on the host"
     return replace(target, name=name, triple=host.triple, cpu=host.cpu, features=features, system=host.system)
 
 
 every_target = pytest.mark.parametrize("target", [on_host(target) for target in TARGETS.values()], ids=list(TARGETS))
+# Where the host lacks the instructions, in that width or at all, plain arithmetic stands in for them.
+every_bfloat16_target = pytest.mark.parametrize(
+    "target", [on_host(TARGETS[name], bfloat16=True) for name in ("x86-64-v4", "aarch64-linux")], ids=["x86", "arm"]
+)
 
 
 def guarded(size, at_end):
@@ -128,7 +133,7 @@ class Compiled:
         result = as_array(self.output).copy()
         as_array(self.output).view(f"u{result.itemsize}")[...] = 256**result.itemsize - 1
         assert (memory[self.output.buffer] == 0xFF).all(), "wrote between the output's pixels"
-        return result
+        return as_numbers(result)
 
     def check(self, symbols=None, tolerance=0.0, arrays=None, reference=None):
         """Compares with NumPy. The default data are small integers, so that sums are exact in any order."""
@@ -146,6 +151,7 @@ class Compiled:
             expected = reference(arrays, value)
         else:
             expected = evaluate(self.node.primitive, arrays, tuple(map(value, output.shape)), output.dtype, value)
+        expected = as_numbers(expected)
         result = self.run(arrays, symbols, 1, at_end=True)
         if tolerance:
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
@@ -156,5 +162,11 @@ class Compiled:
             np.testing.assert_array_equal(self.run(arrays, symbols, threads, at_end=False), result)
 
 
+def as_numbers(array):
+    return bfloats.widened(array) if array.dtype == BFLOAT16 else array
+
+
 def integers(random, shape, dtype=np.float32):
+    if dtype == BFLOAT16:
+        return bfloats.narrowed(integers(random, shape))
     return random.integers(0 if np.dtype(dtype).kind in "ub" else -4, 5, shape).astype(dtype)

@@ -173,7 +173,7 @@ def _multiply(
         kernel,
         tile,
         blocking.pixels,
-        gemm.weight_format.words(gemm.depth // gemm.runs),
+        gemm.depth // gemm.runs,
         segments,
         prefetches=prefetches_for(tile, nominal(blocking.pixels), gemm.weight_bytes, task.target),
         columns=gemm.columns * gemm.groups,

@@ -13,17 +13,18 @@ from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Register
 from cliffless.cpu.kernels import costs
+from cliffless.cpu.kernels.arithmetic import convert
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.depthwise import is_depthwise
 from cliffless.cpu.kernels.convolutions.images import Sweep, new_planes, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
 from cliffless.cpu.kernels.products.microkernel import Sums
 from cliffless.cpu.kernels.task import CpuTask, algorithm
-from cliffless.cpu.kernels.weights.operands import is_plain
+from cliffless.cpu.kernels.weights.operands import as_type, is_plain
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import INT32
+from cliffless.graph.formula import BFLOAT16, FLOAT32, INT32
 from cliffless.graph.sizes import Dim, Shape, nominal
 from cliffless.plan.views import View
 
@@ -128,7 +129,7 @@ class _Line:
     def _emit_tiles(self, x: Register, vectors: int, real: Register | None) -> None:
         """For all output channels."""
         kernel, layer = self._kernel, self._layer
-        zero = kernel.constant(0, self._image.dtype, layer.lanes)
+        zero = kernel.constant(0, self._weights.dtype, layer.lanes)
         with kernel.loop(0, layer.groups * layer.group_tiles) as tile:
             group, within = kernel.unravel(tile, [layer.group_tiles])
             sums = [[Variable(zero) for _ in range(vectors)] for _ in range(layer.tile_columns)]
@@ -168,6 +169,7 @@ class _Line:
         for offset in range(0, vectors * span, span):
             place = line + (start + offset)
             vector = place.load(span) if is_inside else place.load_where(self._inside(start, offset, span))
+            vector = convert(vector, self._weights.dtype)
             loaded.append(vector if stride == 1 else vector.shuffle(range(0, span, stride)))
         return loaded
 
@@ -228,6 +230,8 @@ def _cost(task: CpuTask) -> Dim | None:
 @algorithm("planar", p.Convolution, _cost, writes_anywhere=True, suits="long lines of few channels")
 def planar(task: CpuTask) -> None:
     image, weights = task.inputs
+    if weights.dtype == BFLOAT16:  # there are no pairs of channels in planes
+        weights = as_type(task, weights, FLOAT32)
     planes = task.output if _has_planes(task.output) else new_planes(task.output)
     operands = [_in_planes(task, view) for view in task.operands]
     in_planes = replace(task, inputs=[_in_planes(task, image), task.dense(weights)], output=planes, operands=operands)

@@ -174,7 +174,7 @@ def matrix_product(task: CpuTask) -> None:
         kernel,
         tile,
         sizes.minimum(cut.block_rows, rows),
-        weight_format.words(depth),
+        depth,
         prefetches=_prefetches(task, cut),
         columns=nominal(columns),
         tick=lookahead.tick,

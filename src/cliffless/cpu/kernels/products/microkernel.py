@@ -65,6 +65,7 @@ class Microkernel:
     word: DType | None = None  # of the rows, where it is not the panel's type
     extra: Callable[[], Iterable[tuple[Register, Pointer]]] = tuple  # emits a loop over more (word, weights) to add
     may_have_few_rows: bool = False  # which is worth the code of one more tile
+    ends_in_half_word: bool = False  # each segment does, and what follows it must not be read
 
     @property
     def panel_size(self) -> Index:
@@ -156,12 +157,12 @@ class Microkernel:
         pace: Index,
     ) -> None:
         code = panel.function
-        depth = self.depth
+        depth = self.depth - self.ends_in_half_word  # in whole words
         width = self.tile.width
         for word, extra in self.extra():
             self.steps(sums, [self._at_word(row, word) for row in rows], extra, 1)
         with self._segments(code) as (offset, segment):
-            weights = panel + segment * (depth * width)
+            weights = panel + segment * (self.depth * width)
 
             def steps(first: Index, count: int) -> None:
                 words = [(row + offset).as_type(self.word or panel.dtype) + first for row in rows]
@@ -180,6 +181,9 @@ class Microkernel:
             else:
                 with code.loop(unrolled, depth) as first:
                     steps(first, 1)
+            if self.ends_in_half_word:
+                ends = [(row + offset).as_type(self.word or panel.dtype) + depth for row in rows]
+                self.half_step(sums, ends, weights + depth * width)
 
     def _at_word(self, row: Pointer, word: Register) -> Pointer:
         """A row's word by its number in the whole depth."""
@@ -208,6 +212,15 @@ class Microkernel:
         for variables, values in zip(sums, totals):
             for variable, value in zip(variables, values):
                 variable.value = value
+
+    def half_step(self, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
+        """As one step, with zeros for the upper 16 bits of each row's word."""
+        lanes = self.tile.lanes
+        right = [(weights + vector * lanes).load(lanes) for vector in range(len(sums[0]))]
+        for row, totals in zip(rows, sums):
+            left = row.as_type("u2").load().splat(2 * lanes).bitcast(row.dtype) & 0xFFFF
+            for total, vector in zip(totals, right):
+                total.value = self.update(total.value, left, vector)
 
 
 def partial_sums(kernel: Kernel, tile: Tile, rows: Dim, depth: Dim, dtype: DType) -> Pointer | None:

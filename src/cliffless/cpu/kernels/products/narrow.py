@@ -15,14 +15,15 @@ from cliffless.cpu.kernels.products.microkernel import Microkernel, Sums, rows_o
 
 @dataclass(frozen=True)
 class NarrowMicrokernel(Microkernel):
-    """Its one panel has the shape (columns, all depth)."""
+    """Its one panel has the shape (columns, all depth). Its depth counts in elements, not in words."""
 
     def emit(
         self, count: Register, row_at: Callable[[Index], Pointer], panel: Pointer, columns: Index, epilogue: Epilogue
     ) -> None:
         code = panel.function
         tile = self.tile
-        nothing = code.constant(0, panel.dtype, tile.lanes)
+        dtype = self.sums or panel.dtype
+        nothing = code.constant(0, dtype, tile.lanes)
         whole_depth = self.panel_size // tile.width
         for start, height, overshoots in runs(code, count, tile.rows, tile.last_rows):
             rows = rows_of_tile(count, start, height, overshoots)
@@ -31,12 +32,12 @@ class NarrowMicrokernel(Microkernel):
             self._add_dot_products(sums, [row_at(start + row) for row in rows], panel, whole_depth)
             here = epilogue.at(start, 0)
             finished = [_side_by_side([total.value for total in totals]) for totals in sums]
-            bias = here.initial(panel.dtype, finished[0].lanes, 0, tile.width)
+            bias = here.initial(dtype, finished[0].lanes, 0, tile.width)
             here.store([Sum(vector + bias, row, 0, tile.width) for row, vector in zip(rows, finished)])
 
     def _add_dot_products(self, sums: Sums, rows: list[Pointer], panel: Pointer, column_stride: Index) -> None:
         code = panel.function
-        lanes = self.tile.lanes
+        lanes = self.tile.lanes * (self.sums or panel.dtype).itemsize // panel.dtype.itemsize
         with self._segments(code) as (offset, segment):
             for first, real in vectors(code, self.depth, lanes):
                 weights = panel + (first + segment * self.depth)
@@ -44,7 +45,7 @@ class NarrowMicrokernel(Microkernel):
                 for row, totals in zip(rows, sums):
                     left = (row + (first + offset)).load(lanes, real)
                     for total, right in zip(totals, columns):
-                        total.value = left.multiply_add(right, total.value)
+                        total.value = self.update(total.value, left, right)
 
 
 def _side_by_side(parts: Sequence[Register]) -> Register:

@@ -231,7 +231,7 @@ def tapwise(task: CpuTask) -> None:
     block = _Block(kernel, task, image, number, block_pixels)
     sums = kernel.scratch(block_pixels * tile.width, weight_format.sums)
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False, generic=True)
-    routine = product_routine(task.target, tile, weight_format, excess is not None)
+    routine = product_routine(task.target, tile, weight_format, channels, excess is not None)
     taps, words = kernel.argument(gemm.runs), kernel.argument(weight_format.words(channels))
     block.locate_windows()
     with kernel.loop(*kernel.span(part, part_panels, gemm.panels)) as panel:

@@ -46,14 +46,19 @@ class Arithmetic(NamedTuple):
     sums: DType
     update: Callable[[Register, Register, Register], Register]
     has_excess: bool
+    ends_in_half_word: bool
 
 
 def lowest_tile(tile: Tile) -> int:
     return min(math.ceil(_SUMS_IN_FLIGHT / tile.vectors), tile.rows)
 
 
-def product_routine(target: Target, tile: Tile, weight_format: WeightFormat, has_excess: bool) -> Routine:
-    return _routine(target, tile, Arithmetic(weight_format.word, weight_format.sums, weight_format.update, has_excess))
+def product_routine(
+    target: Target, tile: Tile, weight_format: WeightFormat, channels: int, has_excess: bool
+) -> Routine:
+    half_word = weight_format.ends_in_half_word(channels)
+    arithmetic = Arithmetic(weight_format.word, weight_format.sums, weight_format.update, has_excess, half_word)
+    return _routine(target, tile, arithmetic)
 
 
 @cache
@@ -118,9 +123,12 @@ class _Product:
     def _accumulate(self, sums: Sums, rows: list[Pointer]) -> None:
         tap, tile = self._tap, self._tile
         microkernel = Microkernel(tile, tap.words, update=self._arithmetic.update)
-        for start, stop, count in widths(tap.words, (_UNROLL, 1)):
+        whole = tap.words - int(self._arithmetic.ends_in_half_word)
+        for start, stop, count in widths(whole, (_UNROLL, 1)):
             with self._code.loop(start, stop, count) as first:
                 microkernel.steps(sums, [row + first for row in rows], tap.weights + first * tile.width, count)
                 for _ in range(math.ceil(count * tile.width * tap.weights.dtype.itemsize / CACHE_LINE)):
                     self._ahead.value.prefetch(level=2)
                     self._ahead.value += self._pace
+        if self._arithmetic.ends_in_half_word:
+            microkernel.half_step(sums, [row + whole for row in rows], tap.weights + whole * tile.width)

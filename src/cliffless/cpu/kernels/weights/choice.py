@@ -5,6 +5,7 @@ from __future__ import annotations
 from cliffless.codegen import integers
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.weights import outliers
+from cliffless.cpu.kernels.weights.bfloat import BfloatPairs
 from cliffless.cpu.kernels.weights.format import WeightFormat
 from cliffless.cpu.kernels.weights.operands import has_fixed_weights, is_plain, weight_range
 from cliffless.cpu.kernels.weights.plain import Plain
@@ -12,6 +13,7 @@ from cliffless.cpu.kernels.weights.quads import ClippedQuads, Quads, UncenteredQ
 from cliffless.cpu.kernels.weights.widened import BytePairs, Pairs, Singles
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
+from cliffless.graph.formula import BFLOAT16
 
 _FEW_ROWS = 8  # with no more, the time goes into reading the weights
 _MOST_EXTRA_SHARE = 0.2  # of steps for outliers, from which `Pairs` are as fast
@@ -19,8 +21,9 @@ _MOST_EXTRA_SHARE = 0.2  # of steps for outliers, from which `Pairs` are as fast
 
 def choose_format(task: CpuTask) -> WeightFormat:
     """The fastest format that gives the exact sums."""
+    left, right = task.inputs[:2]
     if is_plain(task):
-        return Plain(task.inputs[0].dtype)
+        return BfloatPairs(left.dtype) if right.dtype == BFLOAT16 else Plain(right.dtype, left.dtype)
     zero = task.inputs[2]
     low, high = weight_range(task)
     fits_bytes = low >= -128 and high <= 127

@@ -1,6 +1,6 @@
 """What a product asks of the format of its weights.
 
-The microkernel multiplies words. A word holds one element or, for 8-bit products, several that are neighbours in depth.
+The microkernel multiplies words. A word holds one element or, for narrow types, several that are neighbours in depth.
 A format says how the weights are packed into words, how the other operand is staged to match, and which instructions
 multiply the two.
 """
@@ -58,7 +58,7 @@ class WeightFormat(ABC):
     word: DType
     sums: DType
     slowdown: float = 1  # the time of an `update`, over that of a fused multiply-add
-    converts_rows: ClassVar[bool]  # whether the left operand must be staged even where it could be read in place
+    converts_rows: bool  # whether the left operand must be staged even where it could be read in place
     holds_products: ClassVar[bool] = False  # whether products wait in registers to be added
     goes_in_slices: ClassVar[bool] = True  # whether a deep panel may be taken a slice at a time
 
@@ -93,6 +93,10 @@ class WeightFormat(ABC):
     def words(self, elements: Dim) -> Dim:
         return sizes.ceil_divide(elements, self.per_word)
 
+    def ends_in_half_word(self, run: Dim) -> bool:
+        """Whether a tile must leave the second half of a run's last word unread."""
+        return False
+
     def fitted(self, target: Target) -> Target:
         """The target, with tiles low enough to leave the registers that `update` needs."""
         if not self.holds_products:
@@ -111,16 +115,18 @@ class WeightFormat(ABC):
         kernel: Kernel,
         tile: Tile,
         rows: Dim,
-        words: Dim,
+        run: Dim,
         segments: Segments = (),
         *,
         prefetches: int,
         columns: int,
         tick: Callable[[], None],
     ) -> Microkernel:
-        """The loops for up to `rows` at a time, with `words` in each segment of the depth and `columns` in all."""
+        """The loops for up to `rows` at a time, with a `run` of elements in each segment and `columns` in all."""
+        words = self.words(run)
+        half_word = self.ends_in_half_word(run)
         depth = words * math.prod(count for count, _ in segments)
-        partial = partial_sums(kernel, tile, rows, depth, self.sums) if self.goes_in_slices else None
+        partial = partial_sums(kernel, tile, rows, depth, self.sums) if self.goes_in_slices and not half_word else None
         return Microkernel(
             tile,
             kernel.size(words),
@@ -132,4 +138,5 @@ class WeightFormat(ABC):
             tick=tick,
             partial=partial,
             word=self.word,
+            ends_in_half_word=half_word,
         )

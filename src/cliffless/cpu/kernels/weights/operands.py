@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cliffless.cpu.kernels.task import CpuTask
-from cliffless.graph import formula
+from cliffless.graph import bfloats, formula
 from cliffless.graph import primitives as p
 from cliffless.graph.evaluate import evaluate_formula
 from cliffless.graph.formula import Array, DType, Formula
@@ -41,9 +41,11 @@ def weight_range(task: CpuTask) -> tuple[int, int]:
 
 
 def centered_weights(task: CpuTask) -> Array:
-    """The constant weights, less their zero points if they have any."""
+    """The constant weights, less their zero points if they have any, in a type that NumPy computes on."""
     weights, *zeros = (view.array for view in task.inputs[1::2])
     assert weights is not None
+    if weights.dtype == formula.BFLOAT16:
+        return bfloats.widened(weights)
     return weights.astype(INT16) - zeros[0] if zeros else weights
 
 
@@ -66,6 +68,10 @@ def mapped(task: CpuTask, term: Formula, views: Sequence[View]) -> View:
         return task.constant(np.ascontiguousarray(evaluate_formula(term, arrays)))
     shape = views[0].shape
     return task.perform(p.Map(term), [with_rank(view, len(shape)) for view in views], View.new(shape, term.dtype))
+
+
+def as_type(task: CpuTask, view: View, dtype: DType) -> View:
+    return view if view.dtype == dtype else mapped(task, formula.cast(formula.operand(0, view.dtype), dtype), [view])
 
 
 def difference(stored: DType, dtype: DType) -> Formula:

@@ -1,55 +1,64 @@
-"""Weights in the type of the arithmetic, which is usually float32."""
+"""Weights without zero points. `Plain` ones have the type of the arithmetic, which is usually float32."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from cliffless.codegen.registers import Register
 from cliffless.codegen.targets import Target
+from cliffless.cpu.kernels.arithmetic import convert
 from cliffless.cpu.kernels.products.microkernel import Microkernel, multiply_add
 from cliffless.cpu.kernels.products.narrow import NarrowMicrokernel
 from cliffless.cpu.kernels.products.packing import pack, pack_columns
 from cliffless.cpu.kernels.products.tiles import NarrowTile, Tile, narrow_tile
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.weights.format import Arrange, Packed, Segments, Stager, WeightFormat
+from cliffless.cpu.kernels.weights.operands import as_type
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph.formula import DType
-from cliffless.graph.sizes import Dim
+from cliffless.graph.sizes import Dim, nominal
+from cliffless.plan.views import View
 
 
 class Plain(WeightFormat):
-    """The one format that also has narrow tiles, for fewer columns than lanes."""
+    """It also has narrow tiles, for fewer columns than lanes. A left operand of another type is converted."""
 
-    converts_rows = False
-
-    def __init__(self, dtype: DType):
+    def __init__(self, dtype: DType, left: DType):
         self.element = self.word = self.sums = dtype
+        self.converts_rows = left != dtype
 
     @staticmethod
     def update(total: Register, left: Register, right: Register) -> Register:
         return multiply_add(total, left, right)
 
     def stager(self, kernel: Kernel) -> Stager:
-        return Stager(kernel, lambda vector: vector, kernel.constant(0, self.element))
+        return Stager(kernel, partial(convert, dtype=self.element), kernel.constant(0, self.element))
+
+    def staged(self, task: CpuTask, left: View) -> View:
+        return task.channels_last(as_type(task, left, self.element))
 
     def pack(self, task: CpuTask, arrange: Arrange, runs: int, tile: Tile) -> Packed:
         matrices = arrange(task.inputs[1])
         if isinstance(tile, NarrowTile):
             return Packed(pack_columns(task, matrices))
-        return Packed(pack(task, matrices, tile.width))
+        return Packed(self._panels(task, matrices, runs, tile.width))
+
+    def _panels(self, task: CpuTask, matrices: View, runs: int, width: int) -> View:
+        return pack(task, matrices, width)
 
     def tile(self, target: Target, rows: int, columns: Dim, depth: int, runs: int = 1) -> Tile:
         wide = super().tile(target, rows, columns, depth)
         if not isinstance(columns, int) or not (narrow := narrow_tile(target, self.sums, columns, runs)):
             return wide
-        return min(wide, narrow, key=lambda tile: tile.cycles(rows, columns, depth))
+        return min(wide, narrow, key=lambda tile: tile.cycles(rows, columns, nominal(self.words(depth))))
 
     def microkernel(
         self,
         kernel: Kernel,
         tile: Tile,
         rows: Dim,
-        words: Dim,
+        run: Dim,
         segments: Segments = (),
         *,
         prefetches: int,
@@ -57,7 +66,5 @@ class Plain(WeightFormat):
         tick: Callable[[], None],
     ) -> Microkernel:
         if isinstance(tile, NarrowTile):
-            return NarrowMicrokernel(tile, kernel.size(words), segments, tick=tick)
-        return super().microkernel(
-            kernel, tile, rows, words, segments, prefetches=prefetches, columns=columns, tick=tick
-        )
+            return NarrowMicrokernel(tile, kernel.size(run), segments, update=self.update, sums=self.sums, tick=tick)
+        return super().microkernel(kernel, tile, rows, run, segments, prefetches=prefetches, columns=columns, tick=tick)

@@ -15,6 +15,7 @@ import numpy as np
 from cliffless.codegen.function import Function, Routine
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
+from cliffless.cpu.kernels.arithmetic import convert
 from cliffless.cpu.kernels.chunks import even_blocks
 from cliffless.cpu.kernels.convolutions.images import Span, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
@@ -23,12 +24,13 @@ from cliffless.cpu.kernels.loops import vectors
 from cliffless.cpu.kernels.products.microkernel import Microkernel, prefetches_for
 from cliffless.cpu.kernels.products.packing import pack_array
 from cliffless.cpu.kernels.task import CpuTask, algorithm
-from cliffless.cpu.kernels.weights.operands import centered_weights, padding_pixel
+from cliffless.cpu.kernels.weights.operands import centered_weights, is_plain, padding_pixel
 from cliffless.cpu.kernels.winograd.matrices import transform_inputs, transform_outputs, without_gain
 from cliffless.cpu.kernels.winograd.patches import Plan, best_plan
 from cliffless.cpu.kernels.writer import Kernel
+from cliffless.graph import bfloats
 from cliffless.graph import primitives as p
-from cliffless.graph.formula import INT64, Array
+from cliffless.graph.formula import BFLOAT16, FLOAT32, INT64, Array
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.views import View
 
@@ -45,7 +47,10 @@ def _transform_weights(plan: Plan, weights: Array, packed: Array) -> None:
     # Transformed integers are small enough for float32 to hold them exactly.
     for group, matrices in zip(np.split(taps, len(packed), axis=1), packed.view(plan.weight_format.element)):
         flat = group.reshape(len(taps), -1).astype(np.float32, copy=False)
-        np.matmul(both, flat, out=matrices.reshape(len(both), -1), casting="unsafe")
+        if matrices.dtype == BFLOAT16:
+            matrices[...] = bfloats.narrowed(both @ flat).reshape(-1)
+        else:
+            np.matmul(both, flat, out=matrices.reshape(len(both), -1), casting="unsafe")
 
 
 def _input_routine(task: CpuTask, plan: Plan) -> Routine:
@@ -55,17 +60,18 @@ def _input_routine(task: CpuTask, plan: Plan) -> Routine:
     stored = task.inputs[0].dtype
     element = plan.weight_format.element
     table, destination, padding = map(code.pointer_to, code.parameters, (INT64, element, stored))
-    lanes = task.target.vector_bytes // element.itemsize
-    zero = padding.load().to(element)
+    computed = FLOAT32 if is_plain(task) else element
+    lanes = task.target.vector_bytes // computed.itemsize
+    zero = None if is_plain(task) else padding.load().to(element)
     for channel, real in vectors(code, plan.channels, lanes):
         rows = []
         for y in range(height):
             pixels = [(code.pointer_to(table[y * width + x], stored) + channel).load(lanes, real) for x in range(width)]
-            pixels = pixels if stored == element else [pixel.to(element) - zero for pixel in pixels]
+            pixels = [convert(pixel, computed) if zero is None else pixel.to(element) - zero for pixel in pixels]
             rows.append(transform_inputs(plan.horizontal.inputs, pixels))
         for x, column in enumerate(zip(*rows)):
             for y, vector in enumerate(transform_inputs(plan.vertical.inputs, column)):
-                (destination + channel + (y * len(rows[0]) + x) * plan.input_strides[1]).store(vector)
+                (destination + channel + (y * len(rows[0]) + x) * plan.input_strides[1]).store(convert(vector, element))
     return code.finish()
 
 
@@ -83,7 +89,13 @@ def _product_routine(task: CpuTask, plan: Plan, streams: int) -> Routine:
     streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
     prefetches = prefetches_for(tile, rows, streamed, task.target)
     microkernel = Microkernel(
-        tile, plan.words, prefetches=prefetches, update=weight_format.update, sums=weight_format.sums, tick=tick
+        tile,
+        plan.words,
+        prefetches=prefetches,
+        update=weight_format.update,
+        sums=weight_format.sums,
+        tick=tick,
+        ends_in_half_word=weight_format.ends_in_half_word(plan.depth),
     )
 
     def row_at(row: Index) -> Pointer:

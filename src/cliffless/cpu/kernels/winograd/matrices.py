@@ -90,6 +90,14 @@ def growth(*matrices: Array) -> int:
     return math.ceil(math.prod(np.abs(matrix).sum(1).max() for matrix in matrices))
 
 
+def noise_gain(part: Filter) -> float:
+    """The variance that rounding its transformed operands gives an output, over that of a direct sum's rounding."""
+    input_variances = np.square(part.inputs).sum(1)
+    weight_variances = np.square(part.weights).sum(1)[list(part.weight_of)]
+    taps = part.weights.shape[1]
+    return float((np.square(part.outputs) @ (input_variances * weight_variances)).mean() / taps)
+
+
 def without_gain(scaled: Register, gain: int) -> Register:
     """Divides int32 exactly, even if it has wrapped around, as long as the quotient times `gain & -gain` would not."""
     twos = gain & -gain

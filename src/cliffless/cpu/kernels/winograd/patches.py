@@ -15,17 +15,19 @@ from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.weights.choice import choose_format
 from cliffless.cpu.kernels.weights.format import WeightFormat
 from cliffless.cpu.kernels.weights.operands import centered_weights, is_plain, weight_range
+from cliffless.cpu.kernels.weights.plain import Plain
 from cliffless.cpu.kernels.weights.widened import widened
-from cliffless.cpu.kernels.winograd.matrices import Filter, growth, minimal_filter
+from cliffless.cpu.kernels.winograd.matrices import Filter, growth, minimal_filter, noise_gain
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import FLOAT32, DType
+from cliffless.graph.formula import BFLOAT16, FLOAT32, DType
 from cliffless.graph.sizes import Dim, nominal
 
 _MOST_POSITIONS = 81
 _MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
 _GROUP_COLUMNS = 64
+_MOST_BFLOAT16_NOISE = 4  # in variance, so the error is at most twice that of a direct sum
 _AMPLE_WORK = 32 * 24 * _GROUP_COLUMNS  # patches times columns, of 32 chunks
 
 
@@ -162,6 +164,15 @@ def _is_exact(task: CpuTask, plan: Plan) -> bool:
     return bool(255 * heaviest * (plan.gain & -plan.gain) < 2**31)
 
 
+def _weight_format(task: CpuTask, vertical: Filter, horizontal: Filter) -> WeightFormat:
+    """Large patches magnify the rounding of their operands, so they multiply bfloat16 weights in float32."""
+    if not is_plain(task):
+        return widened(task)
+    if noise_gain(vertical) * noise_gain(horizontal) > _MOST_BFLOAT16_NOISE:
+        return Plain(FLOAT32, task.inputs[0].dtype)
+    return choose_format(task)
+
+
 def _filter_along(sweep: Sweep, outputs: int, is_whole: bool) -> Filter | None:
     if sweep.dilation > 1 and sweep.stride > 1:
         return None
@@ -183,7 +194,7 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
     is_whole = not is_plain(task)
     depth, columns = map(nominal, task.inputs[1].shape[-2:])
     has_constant_weights = all(view.array is not None for view in task.inputs[1::2])
-    if not (is_whole or image.dtype == FLOAT32) or not has_constant_weights:
+    if not (is_whole or image.dtype in (FLOAT32, BFLOAT16)) or not has_constant_weights:
         return None
     if down.taps * across.taps == 1 or not depth * columns:
         return None
@@ -191,7 +202,7 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
     horizontal = _filter_along(across, outputs, is_whole)
     if not vertical or not horizontal or len(vertical.inputs) * len(horizontal.inputs) > _MOST_POSITIONS:
         return None
-    weight_format = widened(task) if is_whole else choose_format(task)
+    weight_format = _weight_format(task, vertical, horizontal)
     fan_out = columns // task.primitive.groups
     geometry = down, across, vertical, horizontal, depth, columns, fan_out, weight_format
     grid = _patches_along(down, len(vertical.outputs)), _patches_along(across, len(horizontal.outputs))
