@@ -94,6 +94,20 @@ def test_folding_columns_keeps_an_infinity_to_its_own_pixel():
     assert_agrees(*single("Col2Im", x, [7, 5], [3, 2], pads=[1, 0, 1, 2], strides=[2, 1], dilations=[1, 2]))
 
 
+@pytest.mark.parametrize(("channels", "side", "is_scattered"), [(1, 3, False), (8, 3, True), (1, 9, True)])
+@pytest.mark.parametrize(("strides", "dilations"), [([1, 1], [1, 1]), ([4, 2], [1, 3]), ([2, 3], [2, 1])])
+def test_columns_of_few_planes_are_folded_without_a_scatter(channels, side, is_scattered, strides, dilations):
+    block = [2, side]
+    image = [9, 30]
+    spans = (np.array(block) - 1) * dilations + 1
+    positions = (np.add(image, [1, 5]) - spans) // strides + 1
+    x = floats(1, channels * 2 * side, positions.prod())
+    model, feeds = single("Col2Im", x, image, block, pads=[1, 2, 0, 3], strides=strides, dilations=dilations)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = x.shape[1]
+    assert any(isinstance(node.primitive, p.Scatter) for node in read(model).graph.nodes) == is_scattered
+    assert_agrees(model, feeds)
+
+
 def test_an_einstein_sum_of_dot_products_is_no_matrix_product():
     model, feeds = single("Einsum", floats(2, 5, 3, 4), floats(1, 4, 5, 3), fed=(0, 1), equation="bijk,bkij->ib")
     assert not any(isinstance(node.primitive, p.MatMul) for node in read(model).graph.nodes)

@@ -41,7 +41,7 @@ def covering(window: Window, image: Shape, counts: Shape) -> Window:
     )
 
 
-def _parts(window: Window, axes: slice) -> Window:
+def window_part(window: Window, axes: slice) -> Window:
     return Window(
         window.size[axes], window.strides[axes], window.dilations[axes], window.before[axes], window.after[axes]
     )
@@ -74,7 +74,7 @@ def _convolve_columns(b: Builder, x: Value, weights: Value, window: Window, grou
         x = b.slice(x, axis + 1, 0, positions[axis], window.strides[axis])
     rows = b.reshape(x, (*x.shape[:2], sizes.product(positions[1:]), x.shape[-1]))
     filters = b.reshape(weights, (window.size[0], 1, *weights.shape[-2:]))
-    down = replace(_parts(window, slice(2)), strides=(window.strides[0], 1))
+    down = replace(window_part(window, slice(2)), strides=(window.strides[0], 1))
     return b.reshape(b.convolve(rows, filters, down, groups, zeros), (x.shape[0], *positions, weights.shape[-1]))
 
 
@@ -98,7 +98,7 @@ def convolve(b: Builder, x: Value, weights: Value, window: Window, groups: int =
         filters = [b.reshape(move_axis(b, weights, 0, -3), (*window.size[1:], len(taps) * channels, outputs))]
     else:
         filters = [pick(b, weights, 0, tap) for tap in taps]
-    within = _parts(window, slice(1, None))
+    within = window_part(window, slice(1, None))
     terms = [convolve(b, _planes(b, volume), each, within, groups, zeros) for volume, each in zip(volumes, filters)]
     return b.reshape(reduce(b.add, terms), (x.shape[0], depth, *terms[0].shape[1:]))
 
@@ -121,27 +121,41 @@ def _pixels_to_blocks(b: Builder, x: Value, weights: Value, window: Window, grou
 
 
 def convolve_transposed(b: Builder, x: Value, weights: Value, window: Window, groups: int = 1) -> Value:
-    """`Builder.convolve_transposed`. Each plane of a volume's window adds to one phase of the stride."""
+    """`Builder.convolve_transposed`. A volume's window is taken apart into its planes."""
     if x.rank <= 4:
         return b.convolve_transposed(x, weights, window, groups)
     _check_planes(b, window)
     if window.size == window.strides == window.spans:
         return _pixels_to_blocks(b, x, weights, window, groups)
-    batch, depth = x.shape[:2]
-    stride = window.strides[0]
-    longest_shift = (window.spans[0] - 1) // stride
     planes = _planes(b, x)
+    within = window_part(window, slice(1, None))
+    terms = [convolve_transposed(b, planes, pick(b, weights, 0, tap), within, groups) for tap in range(window.size[0])]
+    volumes = [b.reshape(term, (*x.shape[:2], *term.shape[1:])) for term in terms]
+    reached = (x.shape[1] - 1) * window.strides[0] + window.spans[0]
+    depth = reached - window.before[0] - window.after[0]
+    return overlap_add(b, volumes, 1, window_part(window, slice(1)), depth)
+
+
+def overlap_add(b: Builder, taps: Sequence[Value], axis: int, window: Window, length: Dim) -> Value:
+    """Adds position m of tap t to position m * stride + t * dilation - before, along an axis of this `length`.
+
+    The taps that land on one phase of the stride are summed, and the phases are then interleaved.
+    """
+    [stride], [dilation], [before] = window.strides, window.dilations, window.before
+    shape = taps[0].shape
+    count = shape[axis]
+    longest_shift = (window.spans[0] - 1) // stride
     terms: dict[int, list[Value]] = defaultdict(list)  # by phase
-    for tap in range(window.size[0]):
-        shift, phase = divmod(tap * window.dilations[0], stride)
-        term = convolve_transposed(b, planes, pick(b, weights, 0, tap), _parts(window, slice(1, None)), groups)
-        term = b.reshape(term, (batch, depth, 1, *term.shape[1:]))
-        terms[phase].append(_pad_axis(b, term, 1, shift, longest_shift - shift))
-    phases = itertools.pairwise([*sorted(terms), stride])
-    parts = [_pad_axis(b, reduce(b.add, terms[phase]), 2, 0, following - phase - 1) for phase, following in phases]
-    whole = b.reshape(b.concat(parts, 2), (batch, (depth + longest_shift) * stride, *parts[0].shape[3:]))
-    unreached = (longest_shift + 1) * stride - window.spans[0]
-    return _pad_axis(b, whole, 1, -window.before[0], -window.after[0] - unreached)
+    for number, tap in enumerate(taps):
+        shift, phase = divmod(number * dilation, stride)
+        term = b.reshape(tap, replaced(shape, axis, count, 1))
+        terms[phase].append(_pad_axis(b, term, axis, shift, longest_shift - shift))
+    parts = [
+        _pad_axis(b, reduce(b.add, terms[phase]), axis + 1, 0, following - phase - 1)
+        for phase, following in itertools.pairwise([*sorted(terms), stride])
+    ]
+    whole = b.reshape(b.concat(parts, axis + 1), replaced(shape, axis, (count + longest_shift) * stride))
+    return _pad_axis(b, whole, axis, -before, before + length - whole.shape[axis])
 
 
 def pool(
@@ -151,9 +165,11 @@ def pool(
     pool_image = partial(b.pool, operation, ceil=ceil, counts_padding=counts_padding)
     if x.rank <= 4:
         return pool_image(x, window)
-    planes = pool(b, operation, _planes(b, x), _parts(window, slice(1, None)), ceil=ceil, counts_padding=counts_padding)
+    planes = pool(
+        b, operation, _planes(b, x), window_part(window, slice(1, None)), ceil=ceil, counts_padding=counts_padding
+    )
     rows = b.reshape(planes, (*x.shape[:2], sizes.product(planes.shape[1:-1]), x.shape[-1]))
-    first = _parts(window, slice(1))
+    first = window_part(window, slice(1))
     across = Window((*first.size, 1), (*first.strides, 1), (*first.dilations, 1), (*first.before, 0), (*first.after, 0))
     rows = pool_image(rows, across)
     return b.reshape(rows, (*rows.shape[:2], *planes.shape[1:]))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cliffless.formats.layers import arithmetic, windows
-from cliffless.formats.layers.movement import move_axis, positions
+from cliffless.formats.layers.folding import fold
+from cliffless.formats.layers.movement import move_axis
 from cliffless.formats.layers.pool_indices import places_of_maxima
 from cliffless.formats.onnx.context import Context, Ints
 from cliffless.formats.onnx.registry import operator
 from cliffless.graph import sizes
-from cliffless.graph.formula import BOOL, INT64
 from cliffless.graph.model import Value
 from cliffless.graph.primitives import Window
 from cliffless.graph.recorder import constant
@@ -195,22 +195,6 @@ def global_lp_pool(b: Context, x: Value, *, p: int = 2) -> Value:
 def columns_to_image(
     b: Context, x: Value, image_shape: Value, block: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
 ) -> Value:
-    """Adds each element of each column to its pixel of the padded image, for all channels at once."""
     image, size = b.dims(image_shape), b.integers(block, "the block's shape")
-    window, rank = make_window(b, image, size, strides, dilations, pads), len(size)
-    shape = (*size, *b.window_positions(image, window))
-    padded = [first + side + last for first, side, last in zip(window.before, image, window.after)]
-    places = constant(0, INT64)
-    for axis, (side, stride, dilation) in enumerate(zip(padded, window.strides, window.dilations)):
-        place = b.add(
-            b.multiply(positions(b, shape, axis), dilation), b.multiply(positions(b, shape, rank + axis), stride)
-        )
-        places = b.add(b.multiply(places, b.scalar(side)), place)
-    batch, channels = x.shape[0], x.shape[1] // sizes.product(size)
-    rows = b.transpose(b.reshape(x, (batch * channels, places.count)), (1, 0))
-    blank = b.broadcast(constant(0, x.dtype), (sizes.product(padded), batch * channels))
-    sums = b.scatter(blank, b.reshape(places, [places.count]), rows, "max" if x.dtype == BOOL else "add")
-    planes = b.reshape(b.transpose(sums, (1, 0)), (batch, channels, *padded))
-    for axis, (first, side) in enumerate(zip(window.before, image), 2):
-        planes = b.slice(planes, axis, first, side)
-    return planes
+    window = make_window(b, image, size, strides, dilations, pads)
+    return fold(b, x, image, window)
