@@ -147,7 +147,8 @@ class Function:
         self._enter(after, coming_from=f"br label %{after}")
 
     def switch(self, selector: Register, cases: Mapping[int, Callable[[], None]]) -> None:
-        labels, after = {number: self._label() for number in cases}, self._label()
+        labels = {number: self._label() for number in cases}
+        after = self._label()
         table = " ".join(f"i64 {int(number)}, label %{label}" for number, label in labels.items())
         jump = f"switch {selector}, label %{after} [{table}]"
         for number, emit_case in cases.items():

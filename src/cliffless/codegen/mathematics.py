@@ -181,7 +181,8 @@ def _log_of_twice(x: Register, less_one: Register) -> Register:
 
 
 def asinh(x: Register) -> Register:
-    size, square = x.intrinsic("fabs"), x * x
+    size = x.intrinsic("fabs")
+    square = x * x
     return _log_of_twice(size, size + square / ((square + 1).intrinsic("sqrt") + 1)).intrinsic("copysign", x)
 
 

@@ -74,7 +74,8 @@ def pass_writer(folder: Path) -> Callable[[str, Graph], None]:
 
 def _step_graph(graph: Graph, step: Json) -> str:
     """The nodes that come from the same nodes of the model as the step does."""
-    printer, sources = _Printer(), [tuple(source) for source in step["nodes"]]
+    printer = _Printer()
+    sources = [tuple(source) for source in step["nodes"]]
 
     def matching(graph: Graph) -> Iterator[Node]:
         for node in graph.nodes:

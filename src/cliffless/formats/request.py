@@ -80,6 +80,8 @@ class VariantNeededError(Exception):
         metadata: Mapping[str, object] | None = None,
     ):
         super().__init__(reason)
-        self.values, self.shapes, self.reason = tuple(values), tuple(shapes), reason
+        self.values = tuple(values)
+        self.shapes = tuple(shapes)
+        self.reason = reason
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.metadata = dict(metadata or {})

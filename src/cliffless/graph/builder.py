@@ -94,10 +94,12 @@ class Builder(TensorBuilder):
             column = self.matmul(a, self.reshape(b, (*b.shape, 1)), zeros)
             return self.reshape(column, column.shape[:-1])
         depth = self.same(a.shape[-1], b.shape[-2], "cannot multiply {} by {}", a.shape, b.shape)
-        a, b = self.assume_shape(a, (*a.shape[:-1], depth)), self.assume_shape(b, (*b.shape[:-2], depth, b.shape[-1]))
+        a = self.assume_shape(a, (*a.shape[:-1], depth))
+        b = self.assume_shape(b, (*b.shape[:-2], depth, b.shape[-1]))
         shape = (*self.broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         plain = all(dim == 1 for dim in b.shape[:-2])
-        a, b = self.with_rank(a, len(shape)), self.reshape(b, b.shape[-2:]) if plain else self.with_rank(b, len(shape))
+        a = self.with_rank(a, len(shape))
+        b = self.reshape(b, b.shape[-2:]) if plain else self.with_rank(b, len(shape))
         return self.emit(p.MatMul(), [a, b, *self._zero_points(a, b, zeros)], shape, INT32 if zeros else a.dtype)
 
     def widen(self, matrix: StoredMatrix, dtype: DType = FLOAT32) -> Value:

@@ -233,7 +233,8 @@ def _suppress(boxes: Array, scores: Array, overlap: Array, least: Array, shape: 
     kept = np.full(shape, -1)
     for image, label in np.ndindex(shape[:2]):
         lows, highs, row = boxes[image, :, :2], boxes[image, :, 2:], scores[image, label]
-        areas, left = (highs - lows).prod(-1), np.argsort(-row, kind="stable")[: np.count_nonzero(row > least)]
+        areas = (highs - lows).prod(-1)
+        left = np.argsort(-row, kind="stable")[: np.count_nonzero(row > least)]
         for place in range(shape[2]):
             if not left.size:
                 break

@@ -72,7 +72,8 @@ class Size:
         if isinstance(other, Size) and len(self.terms[0][0]) + len(other.terms[0][0]) > _MOST_FACTORS:
             return _unexpanded(self, other)
         (first, ours), (second, theirs) = _factors(self), _factors(other)
-        scale, sums = _expand(first, second), ours + theirs
+        scale = _expand(first, second)
+        sums = ours + theirs
         if len(sums) > 1 and math.prod(len(each.terms) for each in sums) > _MOST_TERMS:
             result = functools.reduce(_expand, [_unexpanded(each, 1) for each in sums], scale)
         else:

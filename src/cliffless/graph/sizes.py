@@ -122,7 +122,9 @@ def atoms_of(dim: Dim) -> list[Atom]:
 
 def predates(dim: Dim, mark: Size) -> bool:
     """Whether every symbol that `dim` depends on was made before the symbol `mark`."""
-    (marked,), seen, pending = atoms_of(mark), set(), atoms_of(dim)
+    (marked,) = atoms_of(mark)
+    seen: set[Atom] = set()
+    pending = atoms_of(dim)
     while pending:
         atom = pending.pop()
         if atom.serial >= marked.serial and atom not in seen:

@@ -67,7 +67,8 @@ def _sink_through_reshape(builder: Rewriter, x: Value, order: Order, shape: Shap
 
 def _in_stored_order(node: Node, order: Order) -> tuple[p.Primitive, int] | None:
     """The primitive for operands in memory order, and how many leading inputs are such operands."""
-    stored, last = _inverse(order), len(order) - 1
+    stored = _inverse(order)
+    last = len(order) - 1
     match primitive := node.primitive:
         case p.Map() | p.Broadcast() | p.Quantize() | p.Dequantize():
             return primitive, len(node.inputs)

@@ -66,7 +66,8 @@ def symbol_prefix(library: Path) -> str:
 def build(program: Program, library: Path, compiler: list[str]) -> Path:
     """Writes the library, and its header beside it. Returns the header's path."""
     _check_supported(program)
-    prefix, arm = symbol_prefix(library), program.target["name"] == NEON.name
+    prefix = symbol_prefix(library)
+    arm = program.target["name"] == NEON.name
     header = library.with_name((library.name.partition(".so")[0] or prefix) + ".h")
     # The library is made beside its place and then renamed, since a running program may have the old one mapped.
     with tempfile.TemporaryDirectory(dir=library.parent, prefix=".cliffless") as temporary:

@@ -26,6 +26,16 @@ from cliffless.passes.rewriting import Pass
 from cliffless.passes.widening import widen_weights
 from cliffless.passes.windows import absorb_padding
 
+# These rearrange layers and fuse them. The GPU back end runs them too.
+FUSING_PASSES: list[Pass] = [
+    sum_before_widening,
+    cascade_max_pools,
+    fuse_maps,
+    fuse_epilogues,
+    expand_transposed_convolutions,
+    hoist_pointwise_convolutions,
+    absorb_reshapes,
+]
 PASSES: list[Pass] = [
     use_stored_weights,
     widen_weights,
@@ -44,13 +54,7 @@ PASSES: list[Pass] = [
     absorb_padding,
     fold_scales_into_weights,
     join_narrow_convolutions,
-    sum_before_widening,
-    cascade_max_pools,
-    fuse_maps,
-    fuse_epilogues,
-    expand_transposed_convolutions,
-    hoist_pointwise_convolutions,
-    absorb_reshapes,
+    *FUSING_PASSES,
     delay_conversions,
     expand_padding,
     compute_constants,  # again, for what the passes made of weights

@@ -1,22 +1,17 @@
 """The passes, in order. They are the CPU's, less those that make its own fused or integer kernels."""
 
-from cliffless.cpu.passes.epilogues import fuse_epilogues
 from cliffless.cpu.passes.padding import expand_padding
-from cliffless.cpu.passes.pools import cascade_max_pools
+from cliffless.cpu.passes.pipeline import FUSING_PASSES
 from cliffless.cpu.passes.quantization import expand_quantization
-from cliffless.cpu.passes.transposed import expand_transposed_convolutions
 from cliffless.cuda.passes.epilogues import fuse_more_epilogues
 from cliffless.cuda.passes.limits import limit_tensors
 from cliffless.cuda.passes.storage import round_to_tf32, store_halves
 from cliffless.cuda.targets import Arithmetic
 from cliffless.passes.affine import fold_scales_into_weights
 from cliffless.passes.constants import compute_constants
-from cliffless.passes.copies import absorb_reshapes
 from cliffless.passes.duplicates import merge_duplicates
-from cliffless.passes.fusion import fuse_maps
 from cliffless.passes.layout import sink_transposes
 from cliffless.passes.normalization import recognize_normalizations
-from cliffless.passes.pointwise import hoist_pointwise_convolutions, sum_before_widening
 from cliffless.passes.rewriting import Pass
 from cliffless.passes.widening import widen_weights
 from cliffless.passes.windows import absorb_padding
@@ -30,13 +25,7 @@ _PASSES: list[Pass] = [
     compute_constants,
     absorb_padding,
     fold_scales_into_weights,
-    sum_before_widening,
-    cascade_max_pools,
-    fuse_maps,
-    fuse_epilogues,
-    expand_transposed_convolutions,
-    hoist_pointwise_convolutions,
-    absorb_reshapes,
+    *FUSING_PASSES,
     fuse_more_epilogues,
     expand_padding,
     compute_constants,  # again, for what the passes made of weights

@@ -58,7 +58,8 @@ def accumulate(
     b: Builder, operation: str, x: Value, axis: int, *, exclusive: bool = False, backwards: bool = False
 ) -> Value:
     """Running results of `add` or `mul` along an axis. A mask counts as int64, as in PyTorch, which exports it bare."""
-    axis, dtype = b.axis(axis, x.rank), np.int64 if x.dtype == np.bool_ else x.dtype
+    axis = b.axis(axis, x.rank)
+    dtype = np.int64 if x.dtype == np.bool_ else x.dtype
     x = b.cast(x, np.float32 if dtype == np.float16 else dtype)
     return b.cast(b.emit(p.Accumulate(operation, axis, exclusive, backwards), [x], x.shape, x.dtype), dtype)
 

@@ -46,7 +46,8 @@ def scatter_at(
         b.fail(f"cannot put updates of {updates} into {x}")
     columns = sizes.product(x.shape[depth:])
     rows = b.reshape(b.assume_shape(updates, offsets.shape + x.shape[depth:]), (offsets.count, columns))
-    matrix, offsets = b.reshape(x, (sizes.product(x.shape[:depth]), columns)), b.reshape(offsets, [offsets.count])
+    matrix = b.reshape(x, (sizes.product(x.shape[:depth]), columns))
+    offsets = b.reshape(offsets, [offsets.count])
     operation = None if reduction == "none" else "add" if reduction == "mean" else reduction
     if x.dtype == np.bool_ and operation in ("add", "mul"):
         operation = "max" if operation == "add" else "min"

@@ -46,7 +46,8 @@ def squeeze(b: Builder, x: Value, axes: Iterable[int]) -> Value:
 
 
 def unsqueeze(b: Builder, x: Value, axes: Sequence[int]) -> Value:
-    rank, dims = x.rank + len(axes), iter(x.shape)
+    rank = x.rank + len(axes)
+    dims = iter(x.shape)
     added = {b.axis(axis, rank) for axis in axes}
     if len(added) < len(axes):
         b.fail(f"axes {list(axes)} name one axis twice")
@@ -108,7 +109,8 @@ def slice_clamped(b: Builder, x: Value, axis: int, start: Dim, end: Dim, step: D
     if backwards == 0 and isinstance(end, int) and -_OPEN_END < end < 0:
         last = size + end
     step = sizes.clamp(step, -sizes.LARGEST_AXIS, sizes.LARGEST_AXIS)
-    distance, stride = sizes.select(backwards, first - last, last - first), sizes.maximum(step, -step)
+    distance = sizes.select(backwards, first - last, last - first)
+    stride = sizes.maximum(step, -step)
     count = sizes.ceil_divide(b.at_least_zero(distance), stride)
     return b.slice(x, axis, first, count, 1 if count in (0, 1) else step)
 
@@ -152,7 +154,9 @@ def pad_by_copying(b: Builder, x: Value, before: Sequence[Dim], after: Sequence[
     """A border in one of the modes of `fold_positions`. Negative widths crop first."""
     x = b.pad(x, [sizes.minimum(width, 0) for width in before], [sizes.minimum(width, 0) for width in after])
     for axis in reversed(range(x.rank)):  # the borders of outer axes are then copies of whole rows
-        first, size, last = sizes.maximum(before[axis], 0), x.shape[axis], sizes.maximum(after[axis], 0)
+        first = sizes.maximum(before[axis], 0)
+        size = x.shape[axis]
+        last = sizes.maximum(after[axis], 0)
         if (first, last) != (0, 0):
             b.require(sizes.maximum(sizes.less(0, size), sizes.equal(first + last, 0)), "cannot pad an empty axis")
             sides = (b.add(b.iota(width), b.scalar(start)) for start, width in ((-first, first), (size, last)))

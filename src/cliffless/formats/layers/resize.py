@@ -215,7 +215,8 @@ def _exact_places(b: Builder, new_size: Dim, size: Dim, scale: Ratio, coordinate
 def _source_places(b: Builder, target: Target, size: Dim, scale: Value, coordinates: str) -> Value:
     """Where each output element lies on the input's axis."""
     real = scale.dtype
-    index, is_single = b.cast(b.iota(target.size), real), b.map("less_equal", b.scalar(target.size), 1)
+    index = b.cast(b.iota(target.size), real)
+    is_single = b.map("less_equal", b.scalar(target.size), 1)
     last, steps = _real(b, size - 1, real), _real(b, sizes.maximum(target.size - 1, 1), real)
     if target.region is not None:
         start, end = (b.cast(value, real) for value in target.region)

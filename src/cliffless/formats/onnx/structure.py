@@ -112,7 +112,8 @@ def _read_operation(node: messages.NodeProto, index: int, depth: int) -> Operati
     attributes, inputs = read_attributes(node.attribute, depth), tuple(map(text, node.input))
     captured = [name for attribute in attributes.values() if attribute.body for name in attribute.body.outer]
     operator, domain = text(node.op_type), canonical_domain(node.domain)
-    name, reads = text(node.name) or f"{operator}_{index}", (*filter(None, inputs), *captured)
+    name = text(node.name) or f"{operator}_{index}"
+    reads = (*filter(None, inputs), *captured)
     return Operation(name, domain, operator, node.overload, inputs, tuple(map(text, node.output)), attributes, reads)
 
 

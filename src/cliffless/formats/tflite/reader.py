@@ -102,7 +102,8 @@ def port_of(tensor: Tensor) -> Port:
         "zero_points": zeros.tolist(),
         "quantized_dimension": axis,
     }
-    name, shape = tensors.port_type(tensor).name, tuple(None if size < 0 else size for size in tensor.signature)
+    name = tensors.port_type(tensor).name
+    shape = tuple(None if size < 0 else size for size in tensor.signature)
     return Port(tensor.label, f"tensor({_ONNX_NAMES.get(name, name)})", shape, details)
 
 

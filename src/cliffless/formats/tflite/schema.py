@@ -115,7 +115,9 @@ def _content(table: Table, slot: int, offset_slot: int) -> Array:
 
 
 def _tensor(table: Table, index: int, name: str, label: str, buffers: Sequence[Array], is_circle: bool) -> Tensor:
-    shape, signature, code = table.integers(0), table.integers(7), table.number(1, "b")
+    shape = table.integers(0)
+    signature = table.integers(7)
+    code = table.number(1, "b")
     if len(shape) > MOST_AXES:
         raise ModelError(f"tensor {label!r} has {len(shape)} axes, which is past the limit of {MOST_AXES}")
     return Tensor(

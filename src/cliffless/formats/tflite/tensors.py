@@ -72,7 +72,8 @@ def quantization(tensor: Tensor, most_bytes: int = 2) -> Quantization | None:
         )
     if dtype.kind not in "iu" or dtype.itemsize > most_bytes or not scales.any():
         return None
-    limits, zeros = np.iinfo(dtype), zeros if zeros.size else np.zeros(1, dtype)
+    limits = np.iinfo(dtype)
+    zeros = zeros if zeros.size else np.zeros(1, dtype)
     if not (np.isfinite(scales).all() and scales.min() >= 0 and limits.min <= zeros.min() <= zeros.max() <= limits.max):
         raise ModelError(f"tensor {tensor.label!r} has a scale or a zero point that is out of range")
     along_axis = 0 <= axis < len(tensor.shape) and tensor.shape[axis] == scales.size
@@ -134,7 +135,9 @@ def _decoded(tensor: Tensor, count: int) -> Array:
 def _densified(tensor: Tensor) -> Array:
     """Levels are the axes and then the axes of blocks, in a traversal order. Each is dense, or lists its indices."""
     table, rank = tensor.sparsity, len(tensor.shape)
-    order, blocked, levels = table.integers(0), table.integers(1), table.tables(2)
+    order = table.integers(0)
+    blocked = table.integers(1)
+    levels = table.tables(2)
     if sorted(order) != list(range(rank + len(blocked))) or len(levels) != len(order) or not rank:
         raise ValueError(f"{list(order)} is not an order of its axes and blocks")
     if math.prod(tensor.shape) > _MOST_DENSIFIED:

@@ -99,7 +99,8 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: int = 0,
 ) -> list[Value]:
-    is_joined, query = query.rank == 3, split_heads(b, query, q_num_heads)
+    is_joined = query.rank == 3
+    query = split_heads(b, query, q_num_heads)
     key = with_past(b, past_key, split_heads(b, key, kv_num_heads))
     value = with_past(b, past_value, split_heads(b, value, kv_num_heads))
     queries, keys, biases = query.shape[2], key.shape[2], []
@@ -108,7 +109,8 @@ def attention(
         missing = (*[0] * (mask.rank - 1), sizes.maximum(keys - mask.shape[-1], 0))
         biases.append(b.assume_shape(b.pad(mask, (0,) * mask.rank, missing, -math.inf), (*mask.shape[:-1], keys)))
     offset = b.subtract(lengths, b.scalar(queries)) if lengths else b.scalar(past_key.shape[2] if past_key else 0)
-    distances, ahead = key_distances(b, queries, keys, offset), 0 if is_causal else right_window_size
+    distances = key_distances(b, queries, keys, offset)
+    ahead = 0 if is_causal else right_window_size
     limits = [b.map("less_equal", distances, ahead)] if ahead >= 0 else []
     limits += [b.map("less_equal", -left_window_size, distances)] if left_window_size >= 0 else []
     limits += [b.map("less", b.iota(keys), along(b, lengths, 0, 4))] if lengths else []

@@ -132,7 +132,8 @@ def one_hot_encoder(
     b: Context, x: Value, *, cats_int64s: Ints = (), cats_strings: Strings = (), zeros: int = 1
 ) -> Value:
     if b.kind(x) == STRING:
-        x, cats_int64s = _translated(b, x, cats_strings, b.iota(len(cats_strings) + 1)), range(len(cats_strings))
+        x = _translated(b, x, cats_strings, b.iota(len(cats_strings) + 1))
+        cats_int64s = range(len(cats_strings))
     ones = b.map("equal", b.reshape(b.cast(x, INT64), (*x.shape, 1)), constant(cats_int64s, INT64))
     if not zeros:
         (known,) = b.dims(b.reduce("min", b.reduce("max", ones, [-1]), range(ones.rank)))

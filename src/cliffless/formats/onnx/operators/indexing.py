@@ -169,7 +169,8 @@ def non_max_suppression(
         centres, sides = movement.split_evenly(b, boxes, 2, 2)
         boxes = b.concat([b.map(way, centres, b.divide(sides, 2)) for way in ("sub", "add")], 2)
     if least_score is None:  # then even a score of minus infinity is enough
-        scores, least_score = b.map("max", scores, float(np.finfo(FLOAT32).min)), constant(-np.inf, FLOAT32)
+        scores = b.map("max", scores, float(np.finfo(FLOAT32).min))
+        least_score = constant(-np.inf, FLOAT32)
     room = sizes.clamp(b.dims(b.reshape(most or constant(0, INT64), [1]))[0], 0, scores.shape[2])
     kept = coordinates.suppress(b, boxes, scores, room, overlap or constant(0), least_score)
     places = b.transpose(non_zero(b, b.map("less_equal", 0, kept)), (1, 0))

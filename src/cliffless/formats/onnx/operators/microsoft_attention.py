@@ -70,7 +70,9 @@ def _attend_masked(
 ) -> tuple[Value, Value]:
     """The result, and the scores that went into the softmax."""
     query, key, value = heads
-    queries, keys, biases = query.shape[2], key.shape[2], [bias] if bias else []
+    queries = query.shape[2]
+    keys = key.shape[2]
+    biases = [bias] if bias else []
     if mask is not None:
         biases.append(as_bias(b, _allowed_keys(b, mask, query.shape[0], keys), query, penalty))
     if causal:

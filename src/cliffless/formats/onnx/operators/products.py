@@ -131,11 +131,14 @@ def _contract(b: Context, left: Term, right: Term, needed: set[str]) -> Term:
     batch = [label for label in left[1] if label in right[1] and label in needed]
     inner = [label for label in left[1] if label in right[1] and label not in needed]
     rows, columns = ([label for label in own[1] if label not in batch + inner] for own in (left, right))
-    x, y = _arranged(b, left, batch + rows + inner), _arranged(b, right, batch + inner + columns)
-    start, middle = len(batch), len(batch) + len(rows)
+    x = _arranged(b, left, batch + rows + inner)
+    y = _arranged(b, right, batch + inner + columns)
+    start = len(batch)
+    middle = len(batch) + len(rows)
     heights, widths = x.shape[start:middle], y.shape[start + len(inner) :]
     depths: tuple[Dim, ...] = b.broadcast_shape(x.shape[middle:], y.shape[start : start + len(inner)])
-    x, y = b.broadcast(x, x.shape[:middle] + depths), b.broadcast(y, y.shape[:start] + depths + widths)
+    x = b.broadcast(x, x.shape[:middle] + depths)
+    y = b.broadcast(y, y.shape[:start] + depths + widths)
     if inner and not rows and not columns:  # dot products, which would leave a tile all but empty
         return b.reduce("sum", b.multiply(x, y), range(start, x.rank), keep=False), batch
     x = b.reshape(x, (*x.shape[:start], sizes.product(heights), sizes.product(depths)))

@@ -77,7 +77,9 @@ def quantize_linear(
         whole = b.quantize(x, scale, zero)
         return b.clip(whole, *NARROW_INTEGERS[kind.name]) if kind.name in NARROW_INTEGERS else whole
 
-    x, scale, zero = b.cast(x, FLOAT32), b.cast(scale, FLOAT32), zero or constant(0, kind.storage)
+    x = b.cast(x, FLOAT32)
+    scale = b.cast(scale, FLOAT32)
+    zero = zero or constant(0, kind.storage)
     return b.as_kind(_scaled(b, scaling, x, scale, zero, axis, block_size), kind)
 
 
@@ -93,7 +95,8 @@ def dequantize_linear(
     if kind.storage == FLOAT32 and (matrix := dequantized_matrix(b, x, scale, zero, axis, block_size)):
         return b.as_kind(b.widen(matrix), kind)
     is_weights = x.rank > 1 and block_size > 0 and b.plain(x).constant is not None
-    x, scale, zero = b.plain(x), b.plain(scale), b.plain(zero) if zero else constant(0, x.dtype)
+    zero = b.plain(zero) if zero else constant(0, x.dtype)
+    x, scale = b.plain(x), b.plain(scale)
     result = _scaled(b, scaling, x, b.cast(scale, FLOAT32), zero, axis, block_size)
     if is_weights:
         result.widened = "only a matrix of integers with constant scales is kept in blocks"

@@ -198,7 +198,8 @@ def pad(
     pads: Ints = (),
     value: float = 0.0,
 ) -> Value:
-    widths, padded = b.dims(given or pads), b.integers(axes or range(x.rank), "the axes to pad")
+    widths = b.dims(given or pads)
+    padded = b.integers(axes or range(x.rank), "the axes to pad")
     if len(widths) != 2 * len(padded):
         b.fail(f"expected two pads for each of {len(padded)} axes, got {list(widths)}")
     before: list[Dim] = [0] * x.rank

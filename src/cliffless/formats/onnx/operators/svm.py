@@ -154,11 +154,13 @@ def _most_voted(b: Context, scores: Value, classes: int) -> Value:
 
 def _coupled(b: Context, of_pairs: Value, classes: int) -> Value:
     """Each class's probability, from each pair's first class's, by the iteration of Wu, Lin and Weng."""
-    places, (first, second) = np.zeros((classes, classes), np.int64), np.triu_indices(classes, 1)
+    places = np.zeros((classes, classes), np.int64)
+    first, second = np.triu_indices(classes, 1)
     places[first, second], places[second, first] = np.arange(2 * len(first)).reshape(2, -1) + 1
     listed = b.pad(b.concat([of_pairs, b.subtract(1, of_pairs)], 1), (0, 1), (0, 0))
     beats, loses = (b.gather(listed, constant(table), 1) for table in (places, places.T))
-    diagonal, eye = b.reduce("sum", b.multiply(loses, loses), [2], keep=False), np.eye(classes, dtype=bool)
+    diagonal = b.reduce("sum", b.multiply(loses, loses), [2], keep=False)
+    eye = np.eye(classes, dtype=bool)
     matrix = b.map(
         "select", constant(eye), b.reshape(diagonal, (*diagonal.shape, 1)), b.multiply(b.map("neg", beats), loses)
     )

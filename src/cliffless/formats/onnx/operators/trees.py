@@ -43,7 +43,8 @@ class _Forest:
 def _depth(b: Context, forest: _Forest) -> int:
     level, depth = np.unique(forest.roots), 0
     while (level := level[forest.modes[level] != _LEAF]).size:
-        level, depth = np.unique(forest.children[level]), depth + 1
+        level = np.unique(forest.children[level])
+        depth += 1
         if depth > min(len(forest.modes), 4096):
             b.fail("a tree has a cycle, or is past the limit of 4096 levels")
     return depth
@@ -60,7 +61,8 @@ def _leaves(b: Context, rows: Value, forest: _Forest) -> Value:
     # Each node has four ways on: below, at and above the threshold, and for NaN. A leaf's all lead to itself.
     takes_true = np.column_stack([_TAKES_TRUE[forest.modes], forest.missing_is_true | (forest.modes == 5)])
     ways = np.where(is_leaf[:, None], own[:, None], forest.children[own[:, None], takes_true.astype(int)])
-    flat, starts = b.reshape(rows, [rows.count]), along(b, b.multiply(b.iota(count), b.scalar(width)), 0, 2)
+    flat = b.reshape(rows, [rows.count])
+    starts = along(b, b.multiply(b.iota(count), b.scalar(width)), 0, 2)
 
     def descend(_: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
         (nodes,) = carried
@@ -78,12 +80,15 @@ def _leaves(b: Context, rows: Value, forest: _Forest) -> Value:
 
 def _scores(b: Context, x: Value, forest: _Forest, votes: tuple[Any, Any, Any], targets: int, aggregate: str) -> Value:
     """`votes` holds each weight's leaf, its target and its value."""
-    aggregate, dtype = b.choice("aggregate_function", aggregate, _AGGREGATES), as_rows(b, x).dtype
+    aggregate = b.choice("aggregate_function", aggregate, _AGGREGATES)
+    dtype = as_rows(b, x).dtype
     if not 0 < len(forest.modes) * targets <= _MOST_WEIGHTS or min(votes[1], default=0) < 0:
         b.fail(f"expected from 1 to {_MOST_WEIGHTS} nodes times targets, and no negative target")
     combine, nothing = {"MIN": (np.minimum, math.inf), "MAX": (np.maximum, -math.inf)}.get(aggregate, (np.add, 0.0))
     operation = "sum" if aggregate == "AVERAGE" else aggregate.lower()
-    leaves, voted, values = np.array(votes[0], np.int64), np.array(votes[1], np.int64), votes[2]
+    leaves = np.array(votes[0], np.int64)
+    voted = np.array(votes[1], np.int64)
+    values = votes[2]
     groups = _trees_by_target(b, forest, leaves, voted, targets)
     # A last row, of no weight, is for the trees that fill up the groups.
     weights = np.full((len(forest.modes) + 1, targets if groups is None else 1), nothing, dtype)
@@ -113,7 +118,8 @@ def _trees_by_target(b: Context, forest: _Forest, leaves: Array, voted: Array, t
     """
     if targets == 1 or voted.max(initial=0) >= targets:
         return None
-    lowest, highest = np.full(len(forest.modes), targets), np.zeros(len(forest.modes), np.int64)
+    lowest = np.full(len(forest.modes), targets)
+    highest = np.zeros(len(forest.modes), np.int64)
     np.minimum.at(lowest, leaves, voted)
     np.maximum.at(highest, leaves, voted)
     branches = np.flatnonzero(forest.modes != _LEAF)

@@ -79,7 +79,8 @@ def detect(b: Importer, offsets: Value, scores: Value, anchors: Value) -> list[V
         kept, labels, best = _by_each_class(b, survivors(scores, min(per_class, most)), scores, most)
     else:
         kept, labels, best = _by_best_class(b, survivors(b.reduce("max", scores, [1]), most), scores, per_box)
-    is_found, width = b.map("less_equal", 0, kept), 1 if is_regular else per_box
+    is_found = b.map("less_equal", 0, kept)
+    width = 1 if is_regular else per_box
 
     def listed(table: Value) -> Value:
         """(detections, their rows, *fields) as the output's one list of rows."""
