@@ -40,6 +40,9 @@ TRAINED = [
     ("mobilenet_v2_uint8.tflite", "1,224,224,3"),
     ("mobilenet_v2_int8_qdq.onnx", "1,224,224,3"),
 ]
+IN_BFLOAT16 = {*ZOO, "yolox_nano.onnx", "all-MiniLM-L6-v2", "gated", "dense", "modern"}
+# OpenVINO chooses this precision unasked where the CPU has it. The finder would hold it to float32.
+BFLOAT16_ENGINES = ["openvino,INFERENCE_PRECISION_HINT=bf16", "cliffless,precision=bfloat16"]
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Result:
     milliseconds: float
     ratios: dict  # cliffless's time over each peer's
     memory: float  # cliffless's peak over the first peer's
+    bfloat16: dict  # the figures of the second table, if the row is in it
 
     @property
     def ratio(self):
@@ -90,13 +94,27 @@ def arithmetic(subject, folder):
     return sum(event["args"]["flops"] for event in events if event["cat"] == "Node")
 
 
+def median_ratio(times, others):
+    return statistics.median(own / other for own, other in zip(times, others, strict=True))
+
+
 def race(subjects, threads, seconds):
+    """The subjects are the reference, OpenVINO and cliffless, and then perhaps the last two in bfloat16."""
     with started(subjects, FinderSettings(threads=threads), range(len(subjects))) as workers:
         take_turns(workers, seconds, None, patience=8 * seconds)
-    *theirs, ours = [[statistics.median(map(sum, turn)) for turn in worker.samples.turns] for worker in workers]
-    ratios = [statistics.median(a / b for a, b in zip(ours, times, strict=True)) for times in theirs]
-    first, *_, last = (worker.samples.phases["steady"].peak_mb for worker in workers)
-    return Result(statistics.median(ours), {s.engine.kind: r for s, r in zip(subjects, ratios)}, last / first)
+    times = [[statistics.median(map(sum, turn)) for turn in worker.samples.turns] for worker in workers]
+    reference, openvino, ours, *halved = times
+    ratios = {"reference": median_ratio(ours, reference), "openvino": median_ratio(ours, openvino)}
+    peaks = [worker.samples.phases["steady"].peak_mb for worker in workers]
+    bfloat16 = {}
+    if halved:
+        their_default, our_bfloat16 = halved
+        bfloat16 = {
+            "milliseconds": statistics.median(our_bfloat16),
+            "ratio": median_ratio(our_bfloat16, their_default),
+            "float32_ratio": median_ratio(ours, their_default),
+        }
+    return Result(statistics.median(ours), ratios, peaks[2] / peaks[0], bfloat16)
 
 
 def measure(arguments, peak):
@@ -105,11 +123,15 @@ def measure(arguments, peak):
             if arguments.only and not re.search(arguments.only, label):
                 continue
             engines = ["litert" if model.endswith(".tflite") else "onnxruntime", "openvino", "cliffless"]
+            if label in IN_BFLOAT16 and host_target(bfloat16=True).has_bfloat16:
+                engines += BFLOAT16_ENGINES
             subjects = [Subject(parse_engine(engine), model, shapes) for engine in engines]
-            operations = arithmetic(subjects[-1], Path(folder))
+            operations = arithmetic(subjects[2], Path(folder))
             results = [race(subjects, threads, arguments.seconds) for threads in (1, 2)]
             size = shapes[0].replace(",", "x") if len(shapes) == 1 else f"{len(shapes)} sizes"
             print(f"{label} {size}: {results[0].ratio:.2f} on 1 thread, {results[1].ratio:.2f} on 2", flush=True)
+            if results[0].bfloat16:
+                print("  in bfloat16:", " and ".join(f"{result.bfloat16['ratio']:.2f}" for result in results))
             yield {
                 "label": label,
                 "size": size,
