@@ -64,7 +64,7 @@ def test_a_later_release_may_add_keys_and_one_that_needs_more_is_named(program, 
     data = bytearray(content(program)[:-1] + b',"added":1}')
     struct.pack_into("<Q", data, 16, len(data))
     assert open_as(tmp_path, with_checksum(data)).run(None, {"x": noise(1, 3, 4, 4)})[1].shape == (1, 10)
-    struct.pack_into("<I", data, 12, container.FORMAT_VERSION + 1)
+    struct.pack_into("<I", data, 12, container.NEWEST_VERSION + 1)
     for newer in with_checksum(data), content(program._replace(abi=program.abi + 1)):
         with pytest.raises(UnsupportedError, match="Upgrade cliffless"):
             open_as(tmp_path, newer)

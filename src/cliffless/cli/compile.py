@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,10 +11,16 @@ from cliffless.cli.options import GpuPrecision, Model
 from cliffless.cli.printing import byte_count, say
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.measure.inputs.models import resolve_model
-from cliffless.runtime import container
+from cliffless.runtime import bundle, container
 from cliffless.runtime.systems import system
 from cliffless.session.loading import Need
+from cliffless.session.options import Settings
 from cliffless.session.source import Source
+
+if TYPE_CHECKING:
+    from cliffless.codegen.targets import Target
+
+_Job = tuple["Target", Settings]
 
 
 class Stage(StrEnum):
@@ -38,7 +44,14 @@ def compile_ahead(
             "-o", "--output", metavar="FILE", help="The file to write. Without it, a stage that is text is printed."
         ),
     ] = None,
-    target: flags.TargetName = "host",
+    targets: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target",
+            metavar="TARGET",
+            help="A CPU or a GPU, as for `explain`; host by default. Repeat it for a .cliff file for several CPUs.",
+        ),
+    ] = None,
     emit: Annotated[
         Stage,
         typer.Option(metavar="WHAT", help="cliff, library (for C), or a stage: graph, llvm, bitcode, asm or object."),
@@ -54,11 +67,16 @@ def compile_ahead(
 ) -> None:
     """Compile a model ahead of time, keeping its free sizes, or show a stage of the compiler."""
     from cliffless.compiler import listings
+    from cliffless.compiler.sharing import share_weights
     from cliffless.cpu import library
     from cliffless.session import compiling
 
     _check_options(output, emit, step, cc, dump_passes)
-    chosen, settings = flags.for_target(target, precision, flags.settings(hints, disabled))
+    common = flags.settings(hints, disabled)
+    jobs = _distinct([flags.for_target(name, precision, common) for name in targets or ["host"]])
+    if len(jobs) > 1:
+        _check_several(jobs, emit, dump_passes)
+    chosen, settings = jobs[0]
     if settings.gpu and emit not in (Stage.CLIFF, Stage.GRAPH):
         raise UnsupportedError(f"--emit {emit.value} is for CPUs; for a GPU emit cliff or graph")
     linker = library.find_c_compiler(cc, chosen) if emit == Stage.LIBRARY else []
@@ -70,6 +88,11 @@ def compile_ahead(
         raise UnsupportedError(
             f"{model} cannot be compiled ahead of time: {found.reason}. Fix that in the model, or run the model itself"
         )
+    if output and len(jobs) > 1:
+        compilations = (compiling.compile_with_progress(found, each, source, cpu) for cpu, each in jobs)
+        system.write_atomically(str(output), bundle.encode(*share_weights(compilations)))
+        _report(output, ", ".join(cpu.label for cpu, _ in jobs))
+        return
     dump = listings.pass_writer(dump_passes) if dump_passes else None
     compilation = compiling.compile_with_progress(found, settings, source, chosen, dump)
     written = [output] if output else []
@@ -84,7 +107,27 @@ def compile_ahead(
         else:
             say(*content.decode().expandtabs().splitlines())
     for file in written:
-        say(f"wrote {file} for {compilation.program.target['name']}, {byte_count(file.stat().st_size)}")
+        _report(file, compilation.program.target["name"] if settings.gpu else chosen.label)
+
+
+def _report(file: Path, targets: str) -> None:
+    say(f"wrote {file} for {targets}, {byte_count(file.stat().st_size)}")
+
+
+def _distinct(jobs: list[_Job]) -> list[_Job]:
+    """Several names may stand for the same instructions, which are compiled for once."""
+    distinct: dict[tuple[str, str], _Job] = {}
+    for target, settings in jobs:
+        distinct.setdefault((target.label, settings.gpu), (target, settings))
+    return list(distinct.values())
+
+
+def _check_several(jobs: list[_Job], emit: Stage, dump: Path | None) -> None:
+    if emit != Stage.CLIFF or dump:
+        option = "--dump-passes" if dump else f"--emit {emit.value}"
+        raise InputError(f"{option} takes one --target; only a .cliff file holds several")
+    if any(settings.gpu for _, settings in jobs):
+        raise UnsupportedError("a file with several targets is for CPUs; compile one file for each GPU")
 
 
 def _check_options(output: Path | None, emit: Stage, step: int | None, cc: str | None, dump: Path | None) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from cliffless.cli import compiling as flags
+from cliffless.cli.bundle_listing import member_for, member_lines
 from cliffless.cli.options import Axes, GpuPrecision, Inputs, Model, Shapes
 from cliffless.cli.printing import byte_count, counted, say, shape_text
 from cliffless.cli.step_listing import program_lines
@@ -16,11 +17,13 @@ from cliffless.measure.inputs.folding import fold
 from cliffless.measure.inputs.formats import read_inputs
 from cliffless.measure.inputs.models import resolve_model, usual_shapes
 from cliffless.measure.inputs.specs import Feed, InputSpec, Shape
+from cliffless.runtime import container
+from cliffless.runtime.bundle import Bundle
 from cliffless.runtime.pool import pool_size
 from cliffless.runtime.program import Json
 from cliffless.session import loading
 from cliffless.session.runners import narrow
-from cliffless.session.source import Source
+from cliffless.session.source import Source, open_model
 from cliffless.session.values import NodeArg
 
 if TYPE_CHECKING:
@@ -45,8 +48,7 @@ def explain(
     file = resolve_model(model)
     source = Source.of(file)
     if source.is_compiled:
-        say(*program_lines(model, loading.read_compiled(source), {}, every_row))
-        say("For the alternatives taken and the arena's size, explain the model that this file was compiled from.")
+        _explain_compiled(model, source, target, every_row)
         return
     from cliffless.session import compiling
 
@@ -66,6 +68,22 @@ def explain(
     say(*program_lines(model, compilation.program, taken, every_row))
     for label, turn in turns.items():
         say(_memory_line(compilation, label, turn, threads or pool_size()[1]))
+
+
+def _explain_compiled(title: str, source: Source, target: str, every_row: bool) -> None:
+    with open_model(source.name) as file:
+        if container.is_bundle(file.fileno()):
+            bundle = Bundle(file.fileno(), source.name)
+            bundle.check_whole()
+            member = member_for(bundle, target)
+            say(*member_lines(title, bundle))
+            program = bundle.read(member, may_map=False)
+            # The listing gives their size, which must leave out other programs' blocks.
+            program = program._replace(weights=memoryview(program.weights)[: member.weight_bytes])
+        else:
+            program = loading.read_compiled(source)
+    say(*program_lines(title, program, {}, every_row))
+    say("For the alternatives taken and the arena's size, explain the model that this file was compiled from.")
 
 
 class _Request(NamedTuple):

@@ -22,6 +22,11 @@ class Target:
     system: str = "linux"  # or windows or macos, as `Program.system`
 
     @property
+    def label(self) -> str:
+        """The name with the features, as in x86-64-v4+avx512vnni."""
+        return "+".join([self.name, *self.features])
+
+    @property
     def is_arm(self) -> bool:
         return self.triple.startswith("aarch64")
 

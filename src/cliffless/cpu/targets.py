@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cliffless.codegen.targets import Target
+from cliffless.cpu.names import ARM_CPUS, X86_CPUS
 from cliffless.errors import InputError
 from cliffless.runtime.cpu import bfloat16_feature, host_features, host_has_bfloat16, host_target_name
 
@@ -67,20 +68,7 @@ def _on_windows(target: Target) -> Target:
 
 APPLE_SILICON = replace(NEON, name="aarch64-macos", triple=_APPLE, features=("dotprod", "lse"), system="macos")
 _BY_NAME = TARGETS | {target.name: target for target in (*map(_on_windows, (BASELINE, AVX2, AVX512)), APPLE_SILICON)}
-
-# A name selects instructions, and never LLVM's model of that CPU. That model would allow every extension of the
-# CPU, and a program must list exactly what it needs, so that another CPU can refuse it.
-_ARMV8_0 = "generic cortex-a35 cortex-a53 cortex-a57 cortex-a72 cortex-a73"
-_WITH_DOT_PRODUCT = (
-    "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-a78ae cortex-a510 cortex-a520 cortex-a710"
-    " cortex-a715 cortex-a720 cortex-x1 cortex-x2 cortex-x3 cortex-x4 neoverse-n1 neoverse-n2 neoverse-n3"
-    " neoverse-v1 neoverse-v2 neoverse-v3 ampere1 apple-m1 apple-m2 apple-m3 apple-m4"
-)
-ARM_CPUS = dict.fromkeys(_ARMV8_0.split(), ()) | dict.fromkeys(_WITH_DOT_PRODUCT.split(), ("dotprod", "lse"))
-_WITH_BFLOAT16 = (
-    "cortex-a510 cortex-a520 cortex-a710 cortex-a715 cortex-a720 cortex-x2 cortex-x3 cortex-x4 neoverse-n2 neoverse-n3"
-    " neoverse-v1 neoverse-v2 neoverse-v3 ampere1 apple-m2 apple-m3 apple-m4"
-)
+_NAMED_CPUS = {"x86-64-linux": X86_CPUS, "x86-64-windows": X86_CPUS, NEON.name: ARM_CPUS}  # by what precedes the colon
 
 
 def _with_bfloat16(target: Target) -> Target:
@@ -102,19 +90,29 @@ def baseline_of(target: Target) -> Target:
     return _on_windows(BASELINE) if target.system == "windows" else BASELINE
 
 
-def find_target(text: str, *, bfloat16: bool = False) -> Target:
-    """`host`, a target's name, or `aarch64-linux:CPU`.
+def _named_cpu(platform: str, name: str, *, bfloat16: bool) -> Target:
+    known = _NAMED_CPUS[platform]
+    if name not in known:
+        kind = "Arm" if platform == NEON.name else "x86"
+        raise InputError(f"there is no {kind} CPU {name!r} here; choose the nearest of {', '.join(known)}")
+    cpu = known[name]
+    target = replace(TARGETS[cpu.level], features=cpu.features)
+    if platform.endswith("-windows"):
+        target = _on_windows(target)
+    return _with_bfloat16(target) if bfloat16 and cpu.has_bfloat16 else target
 
-    `bfloat16` adds those instructions to x86-64-v4, and to a host or a named Arm CPU that has them.
+
+def find_target(text: str, *, bfloat16: bool = False) -> Target:
+    """`host`, a target's name, or a named CPU such as `x86-64-linux:znver4`.
+
+    `bfloat16` adds those instructions to x86-64-v4, and to a host or a named CPU that has them.
     """
     name, _, cpu = text.lower().partition(":")
-    if name == NEON.name and cpu:
-        if cpu not in ARM_CPUS:
-            raise InputError(f"there is no Arm CPU {cpu!r} here; choose the nearest of {', '.join(ARM_CPUS)}")
-        target = replace(NEON, features=ARM_CPUS[cpu])
-        return _with_bfloat16(target) if bfloat16 and cpu in _WITH_BFLOAT16.split() else target
+    if name in _NAMED_CPUS and cpu:
+        return _named_cpu(name, cpu, bfloat16=bfloat16)
     if cpu or name not in ("host", *_BY_NAME):
-        raise InputError(f"there is no target {text!r}; choose host, {', '.join(_BY_NAME)} or {NEON.name}:CPU")
+        choices = ", ".join(["host", *_BY_NAME, *(f"{platform}:CPU" for platform in _NAMED_CPUS)])
+        raise InputError(f"there is no target {text!r}; choose one of {choices}")
     if name == "host":
         return host_target(bfloat16=bfloat16)
     target = _BY_NAME[name]

@@ -5,6 +5,8 @@
 The prefix keeps its meaning in every version. The description names each section's place, and readers ignore keys
 that they do not know, so a later release adds to it without a new version. The weights come first so that mapping the
 file from its start puts them on huge pages, with no padding.
+
+A file with programs for several targets has another layout, which `bundle` builds from the same parts.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ import json
 import mmap
 import os
 import struct
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -28,46 +31,80 @@ except ModuleNotFoundError:  # an install with NumPy alone
     from zlib import crc32
 
 MAGIC = b"\x89CLIFF\r\n"
-FORMAT_VERSION = 1
+PROGRAM_VERSION = 1
+BUNDLE_VERSION = 2
+NEWEST_VERSION = BUNDLE_VERSION
 
-# The magic, a CRC-32 of all that follows it, the version, the file's size and the description's offset.
-_PREFIX = struct.Struct("<8sIIQQ32x")
-_CHECKED_FROM = 12
+# The magic, a CRC-32 of all that follows it, the version, the file's size, the offset of the JSON that ends the file,
+# and in a bundle a CRC-32 of that JSON.
+PREFIX = struct.Struct("<8sIIQQI28x")
+CHECKED_FROM = 12
+UNREADABLE = (ValueError, LookupError, TypeError, RecursionError)  # what reading a wrong description raises
 _PLAIN_FIELDS = {"abi": int, "target": dict, "metadata": dict} | dict.fromkeys(
     ("inputs", "outputs", "events", "steps"), list
 )
 _LATER_FIELDS = {"device": str, "system": str, "spare_bytes": int}  # first-release files get `Program`'s defaults
 _PIECE_BYTES = 2**18  # read at a time, so that they are checked while they are in the CPU's cache
-_MAPPED_FROM = system.HUGE_PAGE // 4  # a smaller file is not worth sharing, so it is copied
+MAPPED_FROM = system.HUGE_PAGE // 4  # a smaller file is not worth sharing, so it is copied
 
 
 def encode(program: Program, origin: Json | None = None) -> list[memoryview]:
     """The file's content, in pieces, so that the weights are not copied. The cache notes an entry's `origin`."""
+    weights = memoryview(program.weights)
+    code, description = describe(program, (PREFIX.size, len(weights)), PREFIX.size + len(weights))
+    if origin:
+        description["origin"] = origin
+    return with_prefix(PROGRAM_VERSION, [weights, *code], as_text(description))
+
+
+def describe(program: Program, weights: tuple[int, int], start: int) -> tuple[list[memoryview], Json]:
+    """The sections after the weights, which are to lie from `start`, and the description. `weights` is their place."""
     sections = {
-        "weights": memoryview(program.weights),
-        "image": memoryview(program.image.code),
-        "pool": memoryview(program.pool.code),
-        "instructions": memoryview(program.instructions),
-        "registers": memoryview(program.registers),
+        "image": program.image.code,
+        "pool": program.pool.code,
+        "instructions": program.instructions,
+        "registers": program.registers,
     }
-    places, end = {}, _PREFIX.size
+    places = {"weights": list(weights)}
     for name, section in sections.items():
-        places[name] = [end, section.nbytes]
-        end += section.nbytes
+        places[name] = [start, len(section)]
+        start += len(section)
     description = {name: getattr(program, name) for name in (*_PLAIN_FIELDS, *_LATER_FIELDS)} | {
         "written_by": __version__,
         "sections": places,
         "image": {"symbols": program.image.symbols, "imports": program.image.imports},
         "pool": {"symbols": program.pool.symbols, "imports": program.pool.imports},
     }
-    if origin:
-        description["origin"] = origin
-    text = json.dumps(description, separators=(",", ":")).encode()
-    body = [*(section.cast("B") for section in sections.values() if section.nbytes), memoryview(text)]
-    checksum = crc32(_PREFIX.pack(MAGIC, 0, FORMAT_VERSION, end + len(text), end)[_CHECKED_FROM:])
-    for piece in body:
+    return list(map(memoryview, sections.values())), description
+
+
+def as_text(description: Json) -> memoryview:
+    return memoryview(json.dumps(description, separators=(",", ":")).encode())
+
+
+def checksum_of(pieces: Iterable[memoryview], checksum: int = 0) -> int:
+    for piece in pieces:
         checksum = crc32(piece, checksum)
-    return [memoryview(_PREFIX.pack(MAGIC, checksum, FORMAT_VERSION, end + len(text), end)), *body]
+    return checksum
+
+
+def with_prefix(version: int, sections: list[memoryview], text: memoryview, text_checksum: int = 0) -> list[memoryview]:
+    """A whole file, which ends with `text`."""
+    body = [*filter(len, sections), text]
+    size = PREFIX.size + sum(map(len, body))
+    fields = (version, size, size - len(text), text_checksum)
+    checksum = checksum_of(body, crc32(PREFIX.pack(MAGIC, 0, *fields)[CHECKED_FROM:]))
+    return [memoryview(PREFIX.pack(MAGIC, checksum, *fields)), *body]
+
+
+def is_bundle(descriptor: int) -> bool:
+    """Reads the prefix of a file that was just opened, and goes back to its start."""
+    prefix = os.read(descriptor, PREFIX.size)
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    if len(prefix) < PREFIX.size:
+        return False
+    magic, _, version, *_ = PREFIX.unpack(prefix)
+    return bool(magic == MAGIC and version == BUNDLE_VERSION)
 
 
 def read(descriptor: int, name: str, *, resident: bool = True) -> Program:
@@ -76,7 +113,7 @@ def read(descriptor: int, name: str, *, resident: bool = True) -> Program:
     Without `resident` the weights stay out of memory, until `make_resident`.
     """
     size = os.fstat(descriptor).st_size
-    if size >= _MAPPED_FROM:
+    if size >= MAPPED_FROM:
         return _decode(system.map_file(descriptor, size), name, descriptor, resident)
     return read_copy(descriptor, name)
 
@@ -92,7 +129,7 @@ def read_copy(descriptor: int, name: str) -> Program:
 def read_labels(descriptor: int) -> tuple[Json, Json]:
     """A file's target and its origin, unchecked. The weights are not read."""
     with open(descriptor, "rb", closefd=False) as file:
-        *_, start = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))
+        *_, start, _ = PREFIX.unpack(file.read(PREFIX.size).ljust(PREFIX.size, b"\0"))
         file.seek(start)
         description = json.load(file)
     target = description["target"]
@@ -112,46 +149,62 @@ def from_bytes(data: bytes, name: str) -> Program:
     return _decode(memoryview(memory)[: len(data)], name)
 
 
-def _checksum(content: memoryview, spare_bytes: int, weights_end: int, descriptor: int | None) -> int:
-    """Spare weights are read from the file rather than through its mapping, which would make them resident."""
-    if descriptor is None or not 0 < spare_bytes <= weights_end - _PREFIX.size:
-        return crc32(content[_CHECKED_FROM:])
-    start = weights_end - spare_bytes
-    checksum = crc32(content[_CHECKED_FROM:start])
+def checksum_of_file(descriptor: int, start: int, end: int, checksum: int = 0) -> int:
+    """Reads the file rather than its mapping, which would make these bytes resident."""
     os.lseek(descriptor, start, os.SEEK_SET)
-    for offset in range(start, weights_end, _PIECE_BYTES):
-        checksum = crc32(os.read(descriptor, min(_PIECE_BYTES, weights_end - offset)), checksum)
+    for offset in range(start, end, _PIECE_BYTES):
+        checksum = crc32(os.read(descriptor, min(_PIECE_BYTES, end - offset)), checksum)
+    return checksum
+
+
+def _checksum(content: memoryview, spare_bytes: int, weights_end: int, descriptor: int | None) -> int:
+    if descriptor is None or not 0 < spare_bytes <= weights_end - PREFIX.size:
+        return crc32(content[CHECKED_FROM:])
+    start = weights_end - spare_bytes
+    checksum = checksum_of_file(descriptor, start, weights_end, crc32(content[CHECKED_FROM:start]))
     return crc32(content[weights_end:], checksum)
+
+
+def damaged(name: str, reason: str) -> ModelError:
+    return ModelError(f"{name} is damaged: {reason}. Copy it again, or make it anew with `cliffless compile`")
+
+
+def require_size(name: str, expected: int, found: int) -> None:
+    if expected != found:
+        raise damaged(name, f"it should have {expected:,} bytes, and has {found:,}")
+
+
+def require_checksum(name: str, expected: int, found: int) -> None:
+    if expected != found:
+        raise damaged(name, "its checksum does not match")
+
+
+def require_interface(name: str, program: Program) -> None:
+    if program.abi > abi.ABI_VERSION:
+        raise _too_new(name, "runtime interface", program.abi, abi.ABI_VERSION)
 
 
 def _decode(content: memoryview, name: str, descriptor: int | None = None, resident: bool = True) -> Program:
     """`descriptor` is the file that `content` maps, if it does."""
-
-    def damaged(reason: str) -> ModelError:
-        return ModelError(f"{name} is damaged: {reason}. Copy it again, or make it anew with `cliffless compile`")
-
     if content[: len(MAGIC)] != MAGIC:
         raise ModelError(f"{name} is not a compiled model. Make one with `cliffless compile MODEL -o FILE.cliff`")
-    if len(content) < _PREFIX.size:
-        raise damaged(f"it ends after {len(content)} bytes")
-    _, checksum, version, size, start = _PREFIX.unpack_from(content)
-    if size != len(content):
-        raise damaged(f"it should have {size:,} bytes, and has {len(content):,}")
+    if len(content) < PREFIX.size:
+        raise damaged(name, f"it ends after {len(content)} bytes")
+    _, checksum, version, size, start, _ = PREFIX.unpack_from(content)
+    require_size(name, size, len(content))
 
     def verify(spare_bytes: int = 0, weights_end: int = 0) -> None:
-        if _checksum(content, spare_bytes, weights_end, descriptor) != checksum:
-            raise damaged("its checksum does not match")
-        if version > FORMAT_VERSION:
-            raise _too_new(name, "format", version, FORMAT_VERSION)
+        require_checksum(name, checksum, _checksum(content, spare_bytes, weights_end, descriptor))
+        if version > NEWEST_VERSION:
+            raise _too_new(name, "format", version, NEWEST_VERSION)
 
     try:
-        program = _program(json.loads(bytes(content[start:])), content[:start])
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        program = described(json.loads(bytes(content[start:])), content[:start])
+    except UNREADABLE as error:
         verify()  # either of these faults would be the cause
-        raise damaged(f"its description cannot be read ({error})") from error
-    verify(program.spare_bytes if resident else len(program.weights), _PREFIX.size + len(program.weights))
-    if program.abi > abi.ABI_VERSION:
-        raise _too_new(name, "runtime interface", program.abi, abi.ABI_VERSION)
+        raise damaged(name, f"its description cannot be read ({error})") from error
+    verify(program.spare_bytes if resident else len(program.weights), PREFIX.size + len(program.weights))
+    require_interface(name, program)
     return program
 
 
@@ -162,10 +215,12 @@ def _too_new(name: str, what: str, found: int, known: int) -> UnsupportedError:
     )
 
 
-def _program(description: Json, content: memoryview) -> Program:
+def described(description: Json, content: memoryview) -> Program:
+    """The program that `describe` gave this description of. `content` is the file's."""
+
     def section(name: str) -> memoryview:
         start, size = description["sections"][name]
-        if not _PREFIX.size <= start <= start + size <= len(content):
+        if not PREFIX.size <= start <= start + size <= len(content):
             raise ValueError(f"the section {name!r} lies outside the file")
         return content[start : start + size]
 

@@ -11,6 +11,11 @@ Array: TypeAlias = NDArray[Any]
 Json: TypeAlias = dict[str, Any]
 
 
+def target_label(target: Json) -> str:
+    """A program's target with its features, as in x86-64-v4+avx512vnni."""
+    return "+".join([target["name"], *target["features"]])
+
+
 class Image(NamedTuple):
     """Linked machine code that runs at any page-aligned address."""
 

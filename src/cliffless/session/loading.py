@@ -56,9 +56,14 @@ NO_VARIANT = Variant({}, {}, {})
 def read_compiled(source: Source) -> Program:
     """A mapping would follow a file that is written over, so processes share only one that is read-only."""
     with open_model(source.name) as file:
-        if os.fstat(file.fileno()).st_mode & _WRITABLE:
-            return container.read_copy(file.fileno(), source.name)
-        return container.read(file.fileno(), source.name)
+        descriptor = file.fileno()
+        may_map = not os.fstat(descriptor).st_mode & _WRITABLE
+        if container.is_bundle(descriptor):
+            from cliffless.runtime.bundle import Bundle  # which the warm start of other files does without
+
+            bundle = Bundle(descriptor, source.name)
+            return bundle.read(bundle.require_best(), may_map=may_map)
+        return container.read(descriptor, source.name) if may_map else container.read_copy(descriptor, source.name)
 
 
 def _open_compiled(source: Source, settings: Settings) -> Program:
