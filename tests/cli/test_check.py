@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import onnx
+import onnx.parser
 
 from tests.cli.commands import command, saved
 from tests.session import support
@@ -11,6 +12,16 @@ QUICK = "--duration", "0.01"
 BRANCHES = model("""(float[2, 8] x) => (float[2, 8] y, float[2, 8] z) {
     a = Relu(x) z = Abs(x) b = Tanh(a) c = Add(b, x) d = Neg(c) y = Mul(d, a)
 }""")
+LABELLER = """<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 3]>
+main (float[50, 2] x) => (string[50] label, seq(map(string, float)) scores) <float half = {0.5}> {
+    [squash] squashed = Tanh(x)
+    scores = ai.onnx.ml.ZipMap<classlabels_strings=["zebra", "ant"]>(squashed)
+    axes = Constant<value_ints=[1]>()
+    most = ReduceMax<keepdims=0>(squashed, axes)
+    is_high = Greater(most, half)
+    level = Cast<to=7>(is_high)
+    label = ai.onnx.ml.LabelEncoder<keys_int64s=[0, 1], values_strings=["low", "high"]>(level)
+}"""
 # A peer that takes one operator for another.
 MISTAKEN_ADAPTER = """
 import onnx, onnxruntime
@@ -39,6 +50,16 @@ def test_a_difference_past_the_tolerance_fails_and_names_its_node(tmp_path):
     assert re.findall(r"(\w+) +\S+ +past the tolerance", printed) == ["y"]
     assert "They part at node 'tanh2' (Tanh), where they differ: in b," in printed
     assert "Yes" in command(*arguments, "--tolerance", "0.5")
+
+
+def test_strings_and_a_classifiers_scores_are_compared(tmp_path):
+    (tmp_path / "peer.py").write_text(MISTAKEN_ADAPTER)
+    file = saved(tmp_path, onnx.parser.parse_model(LABELLER).SerializeToString())
+    printed = command("check", file, *QUICK)
+    assert re.findall(r"^ *(?:\S+ +)?(label|scores) +\S+e", printed, re.MULTILINE) == ["label", "scores"]
+    printed = command("check", file, "--engine", tmp_path / "peer.py", *QUICK, status=1)
+    assert re.search(r"label has other strings in \d+ of 50 places, first 'low' and 'high'", printed)
+    assert re.search(r"scores +\S+ +past the tolerance", printed)
 
 
 def test_a_model_that_only_the_peer_runs_is_a_no(tmp_path):

@@ -169,6 +169,9 @@ def test_wrong_arguments_say_why(model, arguments, reason):
         (np.float32([1]), np.float32([[1]]), False),
         (np.uint8([0, 9]), np.uint8([1, 8]), True),
         (np.int64([1000000]), np.int64([1000001]), False),
+        (np.array(["cat", ""]), np.array(["cat", ""], "U9"), True),
+        (np.array(["cat", "dog"]), np.array(["cat", "dogs"]), False),
+        (np.array(["1"]), np.int64([1]), False),
     ],
 )
 def test_outputs_agree_within_rounding_only(old, new, agree):

@@ -7,8 +7,9 @@ import numpy as np
 
 from cliffless.measure.inputs.specs import Array
 
-_FLOAT_TOLERANCE = 1e-3
+FLOAT_TOLERANCE = 1e-3
 _BYTE_TOLERANCE = 2
+_SHOWN_CHARACTERS = 40
 _LEAST_SCALE = 0.01  # an output of nearly nothing is not held to its own rounding errors
 
 
@@ -22,20 +23,27 @@ class Agreement:
 
 
 def check_outputs(
-    old: Sequence[Array], new: Sequence[Array], names: Sequence[str] = (), tolerance: float = _FLOAT_TOLERANCE
+    old: Sequence[Array], new: Sequence[Array], names: Sequence[str] = (), tolerance: float = FLOAT_TOLERANCE
 ) -> Agreement:
-    """Compare outputs in order. `tolerance` is a share of the largest magnitude. Bytes may be two steps apart."""
+    """Compare outputs in order. `tolerance` is a share of the largest magnitude.
+
+    Bytes may be two steps apart. Wider integers and strings must be equal.
+    """
     if not old or not new:
         return Agreement(None, "not checked: an engine returns none")
     if len(old) != len(new):
         return Agreement(False, f"differ: there are {len(old)} on the old side and {len(new)} on the new")
-    if len(names) != len(old):  # a sequence counts as several outputs, and strings as none
+    if len(names) != len(old):  # a sequence counts as several outputs
         names = [f"output {index}" for index in range(len(old))]
     worst = 0.0
     differing: dict[str, float] = {}
     for name, before, after in zip(names, old, new):
         if before.shape != after.shape:
             return Agreement(False, f"differ: {name} has the shapes {before.shape} and {after.shape}")
+        if "U" in (before.dtype.kind, after.dtype.kind):
+            if unequal := _unequal_strings(before, after):
+                return Agreement(False, f"differ: {name} {unequal}")
+            continue
         expected = before.astype(np.float64)
         actual = after.astype(np.float64)
         finite = np.isfinite(expected) & np.isfinite(actual)
@@ -50,6 +58,16 @@ def check_outputs(
         return Agreement(False, _difference(differing), worst)
     detail = f"agree: the largest difference is {worst:.1e} of the largest value"
     return Agreement(True, detail if worst else "agree exactly", worst)
+
+
+def _unequal_strings(before: Array, after: Array) -> str:
+    if before.dtype.kind != after.dtype.kind:
+        return "has strings on one side and numbers on the other"
+    places = np.flatnonzero(before != after)
+    if not places.size:
+        return ""
+    old, new = (str(array.flat[places[0]])[:_SHOWN_CHARACTERS] for array in (before, after))
+    return f"has other strings in {places.size} of {before.size} places, first {old!r} and {new!r}"
 
 
 def _difference(differing: dict[str, float]) -> str:

@@ -8,7 +8,7 @@ from statistics import median
 
 from cliffless.errors import InputError
 from cliffless.measure.analysis import profiling, statistics
-from cliffless.measure.analysis.agreement import Agreement, check_outputs
+from cliffless.measure.analysis.agreement import FLOAT_TOLERANCE, Agreement, check_outputs
 from cliffless.measure.analysis.blame import Row, blame, by_memory
 from cliffless.measure.analysis.statistics import LOOKS, Estimate
 from cliffless.measure.engines import sampling
@@ -50,11 +50,11 @@ class Comparison:
         return self.metrics[self.metric].estimate
 
 
-def compare(old: Subject, new: Subject, settings: FinderSettings) -> Comparison:
+def compare(old: Subject, new: Subject, settings: FinderSettings, tolerance: float = FLOAT_TOLERANCE) -> Comparison:
     """Measure pairs of fresh processes until a look at the samples gives a verdict, or the time is spent."""
     if new is not old and (new.shapes, new.inputs, new.axes) == (old.shapes, old.inputs, old.axes):
         new.other_side = old
-    agreement = _run_uncounted_pair([old, new], settings)
+    agreement = _run_uncounted_pair([old, new], settings, tolerance)
     sides = _sample_pairs([old, new], settings)
     metrics = {name: _metric(sides, name, _paired(sides, name), settings) for name in _known_metrics(sides)}
     return Comparison(metrics[settings.metric].verdict, settings.metric, metrics, agreement, sides)
@@ -95,12 +95,12 @@ def compare_saved(old: Side, new: Side, settings: FinderSettings) -> Comparison:
     return comparison
 
 
-def _run_uncounted_pair(subjects: Sequence[Subject], settings: FinderSettings) -> Agreement:
+def _run_uncounted_pair(subjects: Sequence[Subject], settings: FinderSettings, tolerance: float) -> Agreement:
     """Install releases, fill the page cache and the engines' own caches, and compare the outputs."""
     settings.progress("starting both sides")
     with sampling.started(subjects, settings, [0, 1]) as (old, new):
         names = (old.output_names() or new.output_names()) * len(old.shapes)
-        agreement = check_outputs(old.outputs(), new.outputs(), names)
+        agreement = check_outputs(old.outputs(), new.outputs(), names, tolerance)
         for worker in old, new:
             if settings.metric != "latency" and worker.samples.figure(settings.metric) is None:
                 cure = "; capture it with a --parse group named first or mb" if worker.is_command else ""

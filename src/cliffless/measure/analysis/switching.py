@@ -63,8 +63,10 @@ def check(peer: Subject, ours: Subject, tolerance: float, settings: FinderSettin
         except EngineError as error:
             result.failure = str(error)
             return result
-        if len(expected[0][1]) != len(names):
-            result.notes.append("Only numbers are compared. Those in sequences and maps count as outputs of their own.")
+        if len(expected[0][1]) > len(names) > 0:
+            result.notes.append("Each tensor of a sequence counts as an output of its own.")
+        elif len(expected[0][1]) < len(names):
+            result.notes.append("Outputs that hold neither numbers nor strings are not compared.")
         _add_times(result.trials, their_worker, our_worker, settings)
     if failed := next((trial for trial in result.trials if trial.differing), None):
         try:
@@ -91,7 +93,9 @@ def _expected_outputs(worker: Worker, notes: list[str]) -> list[tuple[Feed, list
                 raise
             notes.append(f"{describe_shapes(worker.shapes[0])} is left out, since {peer.engine.text} refuses it.")
     if not expected[0][1]:
-        raise InputError(f"{peer.engine.text} returns no numbers for {peer.model}, so there is nothing to compare")
+        raise InputError(
+            f"{peer.engine.text} returns no numbers or strings for {peer.model}, so there is nothing to compare"
+        )
     return expected
 
 

@@ -12,7 +12,14 @@ _FEW_LAYERS = 10  # so few need no table by kind
 
 
 def verdict_sentence(comparison: Comparison) -> str:
-    return f"{comparison.verdict}: the new side's {spaced(comparison.metric)} is {comparison.estimate} the old side's."
+    """Readers and scripts look at this line alone, so it also says when the two sides compute different things."""
+    sentence = (
+        f"{comparison.verdict}: the new side's {spaced(comparison.metric)} is {comparison.estimate} the old side's."
+    )
+    if comparison.outputs.agree is not False:
+        return sentence
+    gap = comparison.outputs.difference
+    return f"{sentence} But the OUTPUTS DIFFER{f', by up to {100 * gap:.3g}% of their largest value' if gap else ''}."
 
 
 def comparison_tables(comparison: Comparison, most: int | None) -> list[TextTable]:

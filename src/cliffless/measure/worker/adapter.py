@@ -150,7 +150,7 @@ class AdapterDriver:
         return [inward * 1e3, outward * 1e3]
 
     def outputs(self, file: str) -> None:
-        """Run one pass, and save its numeric outputs in order."""
+        """Run one pass, and save its outputs of numbers and of strings in order."""
         arrays: list[Any] = []
         for feed in self._feeds:
             arrays += _flatten(self._run(feed))
@@ -187,8 +187,26 @@ def _waited_ms() -> float:
 
 
 def _flatten(value: Any) -> list[Any]:
+    if _is_table(value):  # engines give a map's keys in different orders
+        return [np.array([[row[key] for key in sorted(row)] for row in value])]
     if isinstance(value, (dict, list, tuple)):
         items = value.values() if isinstance(value, dict) else value
         return [array for item in items for array in _flatten(item)]
     array = np.array(value)
-    return [array] if array.dtype.kind in "biuf" else []
+    if array.dtype.kind in "OS" and all(isinstance(item, (str, bytes)) for item in array.flat):
+        return [np.array(list(map(_text, array.flat)), str).reshape(array.shape)]
+    return [array] if array.dtype.kind in "biufU" else []
+
+
+def _is_table(value: Any) -> bool:
+    """Whether this is a classifier's scores: for each row, a map from the same labels to numbers."""
+    return (
+        isinstance(value, list)
+        and len(value) > 0
+        and all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value)
+        and all(isinstance(score, float) for row in value for score in row.values())
+    )
+
+
+def _text(item: str | bytes) -> str:
+    return item.decode(errors="backslashreplace") if isinstance(item, bytes) else item
