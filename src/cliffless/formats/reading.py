@@ -46,7 +46,8 @@ def read_model(data: bytes, request: Request) -> Model:
 def _windows_overreach(model: Model) -> bool:
     """Whether some window has no room at the nominal sizes, as when a waveform was taken for a sentence."""
     windowed = [node for node in model.graph.nodes if isinstance(node.primitive, p.Convolution | p.Pool)]
-    return any(isinstance(dim, Size) and nominal(dim) < 1 for node in windowed for dim in node.output.shape[1:-1])
+    sides = [side for node in windowed for side in node.output.shape[1:-1]]
+    return any(isinstance(side, Size) and nominal(side) < 1 for side in sides)
 
 
 def _other_kind(data: bytes) -> str | None:

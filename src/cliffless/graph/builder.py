@@ -306,6 +306,11 @@ class Builder(TensorBuilder):
 
 def _outer_values(parts: Sequence[tuple[Sequence[Node], Sequence[Value]]], own: Sequence[Value]) -> tuple[Value, ...]:
     """The values, other than constants, that subgraphs read and do not define."""
-    defined = {*own, *(value for nodes, _ in parts for node in nodes for value in node.outputs)}
-    read = [value for nodes, outputs in parts for value in (*(v for node in nodes for v in node.inputs), *outputs)]
+    defined = set(own)
+    read: list[Value] = []
+    for nodes, outputs in parts:
+        for node in nodes:
+            defined.update(node.outputs)
+            read += node.inputs
+        read += outputs
     return tuple(dict.fromkeys(value for value in read if value.constant is None and value not in defined))

@@ -154,7 +154,11 @@ def sum_of_products(terms: Iterable[tuple[Iterable[Atom], int]]) -> Dim:
 
 def _expand(first: Dim, second: Dim) -> Dim:
     theirs = terms_of(second)
-    return _collect((tuple(sorted(m + n, key=_serial)), a * b) for m, a in terms_of(first) for n, b in theirs)
+    return sum_of_products(
+        (atoms + their_atoms, coefficient * their_coefficient)
+        for atoms, coefficient in terms_of(first)
+        for their_atoms, their_coefficient in theirs
+    )
 
 
 def _unexpanded(first: Dim, second: Dim) -> Dim:

@@ -42,7 +42,7 @@ def _spreads(node: Node, later: Node) -> bool:
 
 
 def fuse_maps(graph: Graph) -> Graph:
-    """A map joins a later one of its shape if all of its readers have."""
+    """Joins a map to a later one of the same shape, if all of its readers have been joined to that one."""
     readers = graph.readers()
     last_of: dict[Node | None, Node] = {}
     groups: dict[Node, list[Node]] = {}
@@ -53,7 +53,6 @@ def fuse_maps(graph: Graph) -> Graph:
                 last = node
             last_of[node] = last
             groups.setdefault(last, []).append(node)
-    nodes = [
-        _join(groups[node][::-1]) if node in groups else node for node in graph.nodes if last_of.get(node, node) is node
-    ]
+    kept = [node for node in graph.nodes if last_of.get(node, node) is node]  # a group takes its last member's place
+    nodes = [_join(groups[node][::-1]) if node in groups else node for node in kept]
     return replace(graph, nodes=tuple(nodes))

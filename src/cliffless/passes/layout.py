@@ -57,7 +57,8 @@ def _sink_through_reshape(builder: Rewriter, x: Value, order: Order, shape: Shap
     if not all(new for _, new in groups):
         return None
     groups.sort(key=lambda group: min((order[axis] for axis in group[0]), default=-1))
-    old, new = ([axis for group in groups for axis in group[side]] for side in (0, 1))
+    old = [axis for old_axes, _ in groups for axis in old_axes]
+    new = [axis for _, new_axes in groups for axis in new_axes]
     moving = iter(old)
     stored = _transposed(builder, x, [axis if x.shape[axis] == 1 else next(moving) for axis in _inverse(order)])
     if stored.shape != (wanted := _permuted(shape, new)):

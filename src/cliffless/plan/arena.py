@@ -141,7 +141,9 @@ def _orders(slots: Sequence[Slot], size: dict[Slot, int], neighbours: dict[Slot,
 def _is_crowded(slots: Sequence[Slot]) -> bool:
     """Whether so many slots are alive together that comparing each with its neighbours would take quadratic time."""
     ends = sorted(slot.last for slot in slots)
-    pairs = sum(begun - bisect_left(ends, first) for begun, first in enumerate(sorted(slot.first for slot in slots)))
+    starts = sorted(slot.first for slot in slots)
+    # When a slot starts, those that are alive have started before it and have not ended.
+    pairs = sum(started - bisect_left(ends, start) for started, start in enumerate(starts))
     return pairs > _MOST_NEIGHBOURS * len(slots)
 
 

@@ -131,9 +131,16 @@ def repeat(b: Builder, x: Value, factors: Sequence[Dim]) -> Value:
 
 
 def _stretch(b: Builder, x: Value, pairs: Sequence[tuple[Dim, Dim]], added: int) -> Value:
-    """Makes each axis the product of a pair, whose member `added` is a new, broadcast axis."""
-    axes = [(dim, side == added) for pair in pairs for side, dim in enumerate(pair) if side != added or dim != 1]
-    spread = b.broadcast(b.reshape(x, [1 if is_new else dim for dim, is_new in axes]), [dim for dim, _ in axes])
+    """Makes each axis the product of a pair. Its member at index `added` is a new axis, along which `x` repeats."""
+    narrow: list[Dim] = []
+    wide: list[Dim] = []
+    for pair in pairs:
+        for side, size in enumerate(pair):
+            is_new = side == added
+            if not is_new or size != 1:
+                narrow.append(1 if is_new else size)
+                wide.append(size)
+    spread = b.broadcast(b.reshape(x, narrow), wide)
     return b.reshape(spread, [outer * inner for outer, inner in pairs])
 
 

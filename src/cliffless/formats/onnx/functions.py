@@ -110,7 +110,8 @@ def bound_kinds(
             b.fail(f"input {index} cannot be of type {kind}")
     outputs = range(len(b.wanted))
     if schema is None:
-        return [None if (like := _slot(typed_like, index)) is None else marked.get(like) for index in outputs]
+        sources = [_slot(typed_like, index) for index in outputs]  # the input whose type each output has
+        return [None if like is None else marked.get(like) for like in sources]
     shared: dict[str, Kind] = {}
     for index, kind in marked.items():
         shared.setdefault(_slot(schema.inputs, index).type_str, kind)

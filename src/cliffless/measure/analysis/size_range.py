@@ -88,7 +88,9 @@ def screen(subject: Subject, settings: FinderSettings) -> tuple[Subject, SizeRan
 def add_times(result: SizeRange, side: Side) -> None:
     """Give each point its times from a side's samples, and find the jumps."""
     passes = side.passes
-    waits = [each for process in side.processes for each in process.waits] or [[0.0] * len(result.points)] * len(passes)
+    waits = [each for process in side.processes for each in process.waits]
+    if not waits:  # they were not recorded
+        waits = [[0.0] * len(result.points)] * len(passes)
     for index, point in enumerate(result.points):
         point.wall_ms = median(times[index] for times in passes)
         point.least_ms = min(times[index] for times in passes)

@@ -53,7 +53,9 @@ def _times(sides: Sequence[Side], ranges: Sequence[SizeRange], most: int | None)
     sizes = sorted({size for each in times for size in each})
     shown = sorted({*sizes[:: math.ceil(len(sizes) / most)], sizes[-1]}) if most else sizes
     table = TextTable(f"Median ms by {axis}", [f">{axis}", *(f">{side.engine}" for side in sides)])
-    table.rows = [[str(size), *(number(each[size]) if size in each else MISSING for each in times)] for size in shown]
+    for size in shown:
+        cells = [number(each[size]) if size in each else MISSING for each in times]
+        table.rows.append([str(size), *cells])
     if len(shown) < len(sizes):
         table.caption = f"{len(shown)} of {len(sizes)} sizes; --html plots all."
     return table

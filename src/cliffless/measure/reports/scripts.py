@@ -47,7 +47,8 @@ def _shell_script(piece: Subject, settings: FinderSettings) -> str:
     engine = piece.engine
     model = piece.path.name
     local = replace(piece, file=Path(model))
-    shapes = [next(iter(feed.values())).shape for feed in piece.feeds or []] if "{shape}" in engine.command else []
+    feeds = piece.feeds if piece.feeds and "{shape}" in engine.command else []
+    shapes = [next(iter(feed.values())).shape for feed in feeds]  # of the first input
     commands = [fill_command(local, settings, shape) for shape in shapes or [()]]
     start = 'cd "$(dirname "$0")"'
     if engine.folder:  # the command expects to start in its commit's worktree

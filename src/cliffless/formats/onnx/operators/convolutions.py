@@ -118,7 +118,8 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     window = make_window(b, x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-    ceil, counts = bool(ceil_mode) and auto_pad not in _SAME, bool(count_include_pad)
+    ceil = bool(ceil_mode) and auto_pad not in _SAME
+    counts = bool(count_include_pad)
     return move_axis(
         b, windows.pool(b, "average", move_axis(b, x, 1, -1), window, ceil=ceil, counts_padding=counts), -1, 1
     )

@@ -111,7 +111,8 @@ def _occurrences(b: Context, x: Value, grams: Collection[Gram], skips: int) -> I
 
     A prefix is known by its place among them. One past the last stands for any other.
     """
-    numbers = {item: number for number, item in enumerate(dict.fromkeys(item for gram in grams for item in gram))}
+    distinct = dict.fromkeys(item for gram in grams for item in gram)
+    numbers = {item: number for number, item in enumerate(distinct)}
     unknown = len(numbers)
     items = b.with_rank(look_up(b, x, list(numbers)), 2)
     rows, count = items.shape

@@ -82,24 +82,28 @@ def einsum(b: Context, first: Value, *others: Value, equation: str) -> Value:
 
 
 def _parse_equation(b: Context, equation: str, operands: Sequence[Value]) -> tuple[list[Term], list[str]]:
-    """The axes of an ellipsis are labelled by their distance from its end."""
+    """Each operand with a label for each of its axes, and the labels of the output."""
     left, arrow, right = equation.replace(" ", "").replace("...", ".").partition("->")
     parts = left.split(",")
     if len(parts) != len(operands) or not all(re.fullmatch(r"[A-Za-z]*\.?[A-Za-z]*", p) for p in [*parts, right]):
         b.fail(f"{equation!r} is not an equation for {len(operands)} inputs")
-
-    def labels(part: str, hidden: int) -> list[str]:
-        return [label for c in part for label in ([str(n) for n in range(hidden, 0, -1)] if c == "." else [c])]
-
+    if not arrow:  # the output is then the ellipsis, and the letters that occur once
+        once = [letter for letter in left if letter.isalpha() and left.count(letter) == 1]
+        right = "." + "".join(sorted(once))
     hidden = [x.rank - len(part) + 1 if "." in part else 0 for x, part in zip(operands, parts)]
-    terms = [(x, labels(part, count)) for x, part, count in zip(operands, parts, hidden)]
-    output = labels(
-        right if arrow else "." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1)), max(hidden)
-    )
+    terms = [(x, _labels(part, count)) for x, part, count in zip(operands, parts, hidden)]
+    output = _labels(right, max(hidden))
     used = {label for _, own in terms for label in own}
     if any(x.rank != len(own) for x, own in terms) or len(set(output)) < len(output) or not used.issuperset(output):
         b.fail(f"{equation!r} does not fit inputs of {list(operands)}")
     return terms, output
+
+
+def _labels(part: str, hidden: int) -> list[str]:
+    """A dot is an ellipsis of `hidden` axes. Those are labelled by their distance from its end."""
+    before, dot, after = part.partition(".")
+    ellipsis = [str(distance) for distance in range(hidden, 0, -1)] if dot else []
+    return [*before, *ellipsis, *after]
 
 
 def _diagonals(b: Context, term: Term) -> Term:
@@ -111,7 +115,8 @@ def _diagonals(b: Context, term: Term) -> Term:
             rest = [axis for axis in range(x.rank) if axis not in pair]
             size = b.same(x.shape[pair[0]], x.shape[pair[1]], "the axes of a diagonal differ in {}", x.shape)
             x = b.reshape(b.transpose(x, rest + pair), (*(x.shape[axis] for axis in rest), size * size))
-            x, labels = b.slice(x, -1, 0, size, size + 1), [*(labels[axis] for axis in rest), label]
+            x = b.slice(x, -1, 0, size, size + 1)
+            labels = [*(labels[axis] for axis in rest), label]
     return x, labels
 
 
@@ -127,10 +132,14 @@ def _arranged(b: Context, term: Term, order: Sequence[str]) -> Value:
 
 def _contract(b: Context, left: Term, right: Term, needed: set[str]) -> Term:
     """One batched matrix product, which sums the shared labels that are not `needed` later."""
-    left, right = _summed(b, left, needed | set(right[1])), _summed(b, right, needed | set(left[1]))
-    batch = [label for label in left[1] if label in right[1] and label in needed]
-    inner = [label for label in left[1] if label in right[1] and label not in needed]
-    rows, columns = ([label for label in own[1] if label not in batch + inner] for own in (left, right))
+    left_labels, right_labels = left[1], right[1]
+    left = _summed(b, left, needed | set(right_labels))
+    right = _summed(b, right, needed | set(left_labels))
+    shared = [label for label in left_labels if label in right_labels]
+    batch = [label for label in shared if label in needed]
+    inner = [label for label in shared if label not in needed]
+    rows = [label for label in left[1] if label not in shared]
+    columns = [label for label in right[1] if label not in shared]
     x = _arranged(b, left, batch + rows + inner)
     y = _arranged(b, right, batch + inner + columns)
     start = len(batch)

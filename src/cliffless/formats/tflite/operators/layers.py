@@ -170,9 +170,11 @@ def convolve_transposed_with_bias(b: Importer, x: Value, weights: Value, bias: V
     if b.operator.custom_options.size < 12:
         b.fail("its options must hold the padding and two strides")
     padding, stride_w, stride_h = struct.unpack("<3i", b.operator.custom_options[:12].tobytes())
-    moves = zip(x.shape[1:3], (stride_h, stride_w), weights.shape[1:3])
-    image = tuple(n * stride if padding - 1 == _SAME else (n - 1) * stride + taps for n, stride, taps in moves)
-    return _finish(b, _transposed(b, x, weights, image, (stride_h, stride_w), padding - 1), bias, 0)
+    padding -= 1  # as TFLite's own operators number it
+    strides = stride_h, stride_w
+    axes = zip(x.shape[1:3], strides, weights.shape[1:3])
+    image = tuple(size * stride if padding == _SAME else (size - 1) * stride + taps for size, stride, taps in axes)
+    return _finish(b, _transposed(b, x, weights, image, strides, padding), bias, 0)
 
 
 @operator("FULLY_CONNECTED", 8)
