@@ -66,7 +66,7 @@ def test_providers_and_their_options_are_as_in_onnxruntime(stand_in):
         ({"device_id": -1}, {}, cliffless.InputError, "device_id must be"),
         ({"use_tf32": "maybe"}, {}, cliffless.InputError, "use_tf32 must be"),
         ({"user_compute_stream": "1234"}, {}, cliffless.UnsupportedError, "user_compute_stream"),
-        ({}, {"precision": "half"}, cliffless.InputError, "precision must be one of float32, float16"),
+        ({}, {"precision": "half"}, cliffless.InputError, "precision must be one of float32, bfloat16, float16"),
     ],
 )
 def test_wrong_options_are_named(gpu, provider, fields, error, message):

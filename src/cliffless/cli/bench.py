@@ -16,6 +16,7 @@ def bench(
     axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
+    precision: options.OnCpuPrecision = options.CpuPrecision.FLOAT32,
     cpus: finder.Cpus = None,
     runs: finder.Runs = None,
     warmup: finder.Warmup = None,
@@ -50,7 +51,7 @@ def bench(
     )
     from cliffless.measure.reports.range_tables import range_notes, range_sentence, range_tables
 
-    subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes)
+    subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes, precision)
     findings_by_side = []
     with finder.measuring(threads, cpus, runs, warmup, duration, timeout, [json_file, html_file]) as settings:
         subjects, sides, ranges = benchmark.bench_with_ranges(subjects, settings)

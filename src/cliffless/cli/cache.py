@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from cliffless.cli import compiling as flags
+from cliffless.cli.options import CpuPrecision, OnCpuPrecision
 from cliffless.cli.printing import byte_count, counted, say
 from cliffless.errors import InputError
 from cliffless.measure.inputs.models import resolve_model
@@ -56,22 +57,22 @@ def fill(
     ] = None,
     hints: flags.Hints = None,
     disabled: flags.Disabled = None,
+    precision: OnCpuPrecision = CpuPrecision.FLOAT32,
 ) -> None:
     """Compile models into the cache for these CPUs. A session then takes the best entry that its CPU can run."""
-    from cliffless.cpu.targets import find_target
-
     cache = Cache()
     if not cache.enabled:
         raise InputError("the cache is off; unset CLIFFLESS_NO_CACHE, or raise CLIFFLESS_CACHE_LIMIT above 0")
     if problem := cache.problem():
         raise InputError(f"the cache cannot be filled, since {problem}")
-    chosen = [find_target(name) for name in targets or ["host"]]
-    settings = flags.settings(hints, disabled)
+    common = flags.settings(hints, disabled)
+    bfloat16 = precision == CpuPrecision.BFLOAT16
+    chosen = [flags.for_cpu(name, common, bfloat16=bfloat16) for name in targets or ["host"]]
     sources = [Source.of(resolve_model(model)) for model in models]
-    jobs = [(source, target) for source in sources for target in chosen]
-    for source, target in jobs:
+    jobs = [(source, target, settings) for source in sources for target, settings in chosen]
+    for source, target, settings in jobs:
         loading.fill(source, settings, cache, target)
-    for source, target in jobs:  # only now, since a later entry may have evicted an earlier one
+    for source, target, settings in jobs:  # only now, since a later entry may have evicted an earlier one
         if not loading.is_filled(source, settings, cache, target):
             raise InputError(
                 f"the cache did not keep {source.name} for {target.name}."

@@ -27,6 +27,7 @@ def compare(
     axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
+    precision: options.OnCpuPrecision = options.CpuPrecision.FLOAT32,
     cpus: finder.Cpus = None,
     runs: finder.Runs = None,
     warmup: finder.Warmup = None,
@@ -50,12 +51,13 @@ def compare(
 
     # Some runtimes keep a model in a .json file, so the name decides only where no engine is given.
     from_reports = any(saved.is_report(name) or (name.lower().endswith(".json") and not engines) for name in models)
+    is_rounded = precision != options.CpuPrecision.FLOAT32
     if not from_reports:
         _check_sides(models, engines or [], static)
-    elif len(models) != 2 or engines or static or reproducer_folder or shapes or axes or inputs:
+    elif len(models) != 2 or engines or static or reproducer_folder or shapes or axes or inputs or is_rounded:
         raise InputError(
             "saved reports are compared as OLD.json NEW.json, "
-            "without --engine, --shape, --axis, --input, --static or --reproducer"
+            "without --engine, --shape, --axis, --input, --precision, --static or --reproducer"
         )
     reproducer.check_options(reproducer_folder, seeded_weights)
     found = None
@@ -69,7 +71,7 @@ def compare(
             result = comparing.compare_saved(before.sides[0], after.sides[0], settings)
             result.notes += saved.differences(before, after)
         else:
-            subjects = finder.subjects(models, engines, patterns, shapes, inputs, axes)
+            subjects = finder.subjects(models, engines, patterns, shapes, inputs, axes, precision)
             old = static_twin(subjects[0], scratch_folder(stack)) if static else subjects[0]
             new = subjects[-1]
             result = comparing.compare(old, new, settings)

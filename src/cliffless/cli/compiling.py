@@ -1,13 +1,14 @@
 """What `explain` and `compile` share: the options that change a compiled program."""
 
+import warnings
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cliffless.cli.options import Precision
-from cliffless.errors import InputError
 from cliffless.measure.inputs.feeds import parse_shape
 from cliffless.session.options import SessionOptions, Settings
+from cliffless.session.precision import PrecisionWarning
 
 if TYPE_CHECKING:
     from cliffless.codegen.targets import Target
@@ -37,14 +38,22 @@ def settings(hints: list[str] | None, disabled: list[str] | None) -> Settings:
     return Settings.of(options)
 
 
-def for_target(text: str, precision: Precision | None, chosen: Settings) -> tuple["Target", Settings]:
-    """The CPU to compile for, and the settings with the target's GPU, if it has one."""
+def for_cpu(text: str, chosen: Settings, *, bfloat16: bool) -> tuple["Target", Settings]:
+    """The CPU to compile for, and the settings with the precision that it can have."""
     from cliffless.cpu.targets import find_target
 
-    if text.lower().partition(":")[0] != "cuda":
-        if precision:
-            raise InputError("--precision applies to a GPU; give one, as in --target cuda:sm_90")
-        return find_target(text), chosen
+    target = find_target(text, bfloat16=bfloat16)
+    if bfloat16 and not target.has_bfloat16:
+        warnings.warn(PrecisionWarning(f"the target {text} lacks its instructions"), stacklevel=2)
+    return target, chosen._replace(precision="bfloat16" if bfloat16 and target.has_bfloat16 else "float32")
+
+
+def for_target(text: str, precision: Precision | None, chosen: Settings) -> tuple["Target", Settings]:
+    """The CPU to compile for, and the settings with the target's GPU, if it has one."""
+    on_gpu = text.lower().partition(":")[0] == "cuda"
+    Precision.require_suited(precision, on_gpu=on_gpu, gpu_option="one, as in --target cuda:sm_90")
+    if not on_gpu:
+        return for_cpu(text, chosen, bfloat16=precision == Precision.BFLOAT16)
     from cliffless.cuda.targets import parse_target
 
     architecture, host = parse_target(text)

@@ -8,15 +8,19 @@ import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cliffless.cli import terminal
+from cliffless.cli.options import CpuPrecision
 from cliffless.errors import InputError
+from cliffless.session.precision import on_cpu
 
 if TYPE_CHECKING:
+    from cliffless.measure.engines.engine import Engine
     from cliffless.measure.engines.subject import Subject
     from cliffless.measure.settings import FinderSettings
 
@@ -88,16 +92,34 @@ def subjects(
     shapes: Sequence[str] | None,
     inputs: Sequence[str] | None,
     axes: Sequence[str] | None = None,
+    precision: CpuPrecision = CpuPrecision.FLOAT32,
 ) -> list[Subject]:
     """Pair models with engines in order. A single model, or a single engine, serves every side."""
     from cliffless.measure.engines.engine import parse_engine
     from cliffless.measure.engines.subject import Subject
 
     chosen = [parse_engine(text, patterns or ()) for text in engines or ["cliffless"]]
+    if precision != CpuPrecision.FLOAT32:
+        chosen = _in_precision(chosen, precision)
     return [
         Subject(chosen[side % len(chosen)], models[side % len(models)], shapes or (), inputs or (), axes=axes or ())
         for side in range(max(len(chosen), len(models)))
     ]
+
+
+def _in_precision(engines: list[Engine], precision: CpuPrecision) -> list[Engine]:
+    """Gives the precision to each cliffless that names none itself, if this CPU has it."""
+    ours = [engine for engine in engines if engine.kind == "cliffless" and "precision" not in engine.options]
+    if not ours:
+        raise InputError("--precision applies to the engine cliffless, where that names no precision of its own")
+    if on_cpu(precision.value) != precision.value:
+        return engines
+
+    def changed(engine: Engine) -> Engine:
+        options = engine.options | {"precision": precision.value}
+        return replace(engine, text=f"{engine.text},precision={precision.value}", options=options)
+
+    return [changed(engine) if engine in ours else engine for engine in engines]
 
 
 @contextlib.contextmanager

@@ -9,19 +9,40 @@ from typing import Annotated
 
 import typer
 
+from cliffless.errors import InputError
+
 
 class Precision(StrEnum):
     FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
     TF32 = "tf32"
     FLOAT16 = "float16"
 
     @staticmethod
     def as_options(choice: "Precision | None") -> tuple[str, bool]:
         """`SessionOptions.precision`, and the provider's `use_tf32`."""
-        return "float16" if choice == Precision.FLOAT16 else "float32", choice != Precision.FLOAT32
+        stored = choice.value if choice in (Precision.BFLOAT16, Precision.FLOAT16) else "float32"
+        return stored, choice != Precision.FLOAT32
+
+    @staticmethod
+    def require_suited(choice: "Precision | None", *, on_gpu: bool, gpu_option: str) -> None:
+        if on_gpu and choice == Precision.BFLOAT16:
+            raise InputError("--precision bfloat16 applies to a CPU; a GPU takes tf32, float32 or float16")
+        if not on_gpu and choice in (Precision.TF32, Precision.FLOAT16):
+            raise InputError(f"--precision {choice} applies to a GPU; give {gpu_option}, or take bfloat16 on a CPU")
 
 
-GpuPrecision = Annotated[Precision | None, typer.Option(help="What a GPU's products multiply. The default is tf32.")]
+class CpuPrecision(StrEnum):
+    FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
+
+
+AnyPrecision = Annotated[
+    Precision | None,
+    typer.Option(help="What layers multiply: float32 or bfloat16 on a CPU, and tf32, float32 or float16 on a GPU."),
+]
+OnCpuPrecision = Annotated[CpuPrecision, typer.Option(help="What the layers of cliffless multiply.")]
+GpuPrecision = AnyPrecision
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, zoo:NAME or conv:DESCRIPTOR.", show_default=False)
 ]

@@ -17,6 +17,7 @@ def profile(
     axes: options.Axes = None,
     inputs: options.Inputs = None,
     threads: finder.Threads = 1,
+    precision: options.OnCpuPrecision = options.CpuPrecision.FLOAT32,
     cpus: finder.Cpus = None,
     runs: finder.Runs = None,
     warmup: finder.Warmup = None,
@@ -37,7 +38,7 @@ def profile(
     from cliffless.measure.reports.bench_tables import bench_tables, profile_tables
     from cliffless.measure.reports.chrome_trace import chrome_trace
 
-    subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes)
+    subjects = finder.subjects([model], engines, patterns, shapes, inputs, axes, precision)
     files = [json_file, html_file, trace_file]
     with finder.measuring(threads, cpus, runs, warmup, duration, timeout, files) as settings:
         sides = bench.bench(subjects, settings, brief=not json_file)

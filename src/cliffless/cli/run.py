@@ -12,7 +12,7 @@ import typer
 from cliffless.cli import pictures
 from cliffless.cli.classes import top_classes
 from cliffless.cli.labels import Labels, read_labels
-from cliffless.cli.options import Axes, GpuPrecision, Inputs, Model, Precision, Shapes
+from cliffless.cli.options import AnyPrecision, Axes, Inputs, Model, Precision, Shapes
 from cliffless.cli.printing import say, shape_text
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.escaping import printable
@@ -36,7 +36,7 @@ def run(
     inputs: Inputs = None,
     threads: Annotated[int, typer.Option(min=0, metavar="N", help="The most threads to use. 0 takes every core.")] = 0,
     device: Annotated[str, typer.Option(metavar="cpu|cuda[:N]", help="Where to run: the CPU, or a GPU.")] = "cpu",
-    precision: GpuPrecision = None,
+    precision: AnyPrecision = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE.npz", help="Save the outputs.")] = None,
     every_row: Annotated[bool, typer.Option("--all", help="Give numbered inputs and outputs a line each.")] = False,
     labels: Annotated[
@@ -101,12 +101,11 @@ def run(
 
 def _providers(device: str, precision: Precision | None, use_tf32: bool) -> Providers:
     kind, _, number = device.partition(":")
+    Precision.require_suited(precision, on_gpu=kind == "cuda", gpu_option="--device cuda")
     if kind == "cuda" and (number.isdecimal() or device == kind):
         return [(CUDA_PROVIDER, {"device_id": number or 0, "use_tf32": use_tf32})]
     if device != "cpu":
         raise InputError(f"--device must be cpu, cuda, or cuda and a GPU's number as in cuda:1; got {device!r}")
-    if precision:
-        raise InputError("--precision applies to a GPU; give --device cuda")
     return None
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from cliffless.cli.printing import byte_count, counted, shape_text
 from cliffless.measure.inputs.folding import fold
 from cliffless.runtime.program import Json, Program
+from cliffless.session.precision import is_compiled_in_bfloat16
 
 _MOST_NUMBERS = 12
 
@@ -29,6 +30,8 @@ class _Entry(NamedTuple):
 
 def program_lines(title: str, program: Program, taken: Taken, every_row: bool) -> Iterator[str]:
     yield f"{title}, for {' +'.join([program.target['name'], *program.target['features']])}"
+    if is_compiled_in_bfloat16(program.target):
+        yield "  layers multiply in bfloat16, and sum in float32"
     yield from _port_lines("input ", program.inputs, every_row)
     yield from _port_lines("output", program.outputs, every_row)
     yield ""

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from cliffless.errors import CliffError, InputError, UnsupportedError
 from cliffless.runtime.program import Array
+from cliffless.session.options import Settings
+from cliffless.session.precision import checked_precision, on_cpu, warn_unless_compiled_in
 from cliffless.session.source import Source
 from cliffless.session.subgraphs import ResizableSubgraph, require_model
 from cliffless.session.values import numpy_type
@@ -156,9 +158,14 @@ class Interpreter:
         num_threads: int | None = None,
         experimental_op_resolver_type: object = None,
         experimental_preserve_all_tensors: bool = False,
+        *,
+        precision: str = "float32",
         **kwargs: Any,
     ):
-        """`num_threads` defaults to the fast cores. The resolver and further keywords have no effect."""
+        """`num_threads` defaults to the fast cores, and `precision` is as in `SessionOptions`.
+
+        The resolver and further keywords have no effect.
+        """
         if (model_path is None) == (model_content is None):
             raise InputError("give either model_path or model_content")
         if experimental_delegates:
@@ -169,13 +176,18 @@ class Interpreter:
         self._preserving = experimental_preserve_all_tensors
         self._source = Source.of(model_path or model_content or b"", keep=True)  # a resize may compile it again
         self._variables: dict[str, Array] = {}
+        precision = checked_precision(precision, "precision")
+        self._precision = "float32" if self._source.is_compiled else on_cpu(precision)
         self._main = self._open(0)
+        if target := self._main.subgraph.compiled_target:
+            warn_unless_compiled_in(precision, target, self._source.name)
         self._subgraphs = {0: self._main}
         self._signatures: dict[str, Any] = self._main.subgraph.metadata.get("signatures", {})
 
     def _open(self, index: int) -> _Tensors:
         inner = self._stored.computed(index) if self._preserving and self._is_tflite() else ()
-        return _Tensors(ResizableSubgraph(self._source, self._threads, index, inner, self._variables))
+        settings = Settings(inner, {}, (), index, precision=self._precision)
+        return _Tensors(ResizableSubgraph(self._source, self._threads, settings, self._variables))
 
     def _is_tflite(self) -> bool:
         """Of any other file, loading says what it is."""

@@ -14,6 +14,7 @@ from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.catalogue import ALGORITHMS
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.writer import CACHE_LINE
+from cliffless.cpu.passes.bfloat16 import use_bfloat16
 from cliffless.cpu.passes.chaining import form_chains
 from cliffless.cpu.passes.pipeline import PASSES
 from cliffless.cpu.targets import baseline_of, host_target
@@ -34,6 +35,7 @@ _FORMER_NAMES = {"swapped": "dots"}  # of algorithms, which programs may still d
 class CpuBackend:
     target: Target
     disabled: frozenset[str] = frozenset()  # names of algorithms, or of families such as "winograd"
+    bfloat16: bool = False  # a target without the instructions then emulates them, which only tests want
     device = "cpu"
     alignment = CACHE_LINE
 
@@ -43,10 +45,14 @@ class CpuBackend:
             raise InputError(f"there is no algorithm {unknown[0]!r} to disable. There are {', '.join(sorted(known))}")
 
     def passes(self) -> Sequence[Pass]:
-        return [*PASSES, self.chain_layers]
+        narrowing = [self.use_bfloat16] if self.bfloat16 else []
+        return [*PASSES, *narrowing, self.chain_layers]
 
     def local(self) -> CpuBackend:
         return CpuBackend(baseline_of(host_target()))
+
+    def use_bfloat16(self, graph: Graph) -> Graph:
+        return use_bfloat16(graph, self.task)
 
     def chain_layers(self, graph: Graph) -> Graph:
         return form_chains(graph, self.task)

@@ -84,8 +84,10 @@ class Task(ABC):
         return output
 
     def copy(self, source: View, destination: View | None = None) -> View:
+        """A destination of another type gets the elements converted."""
         destination = destination or View.new(source.shape, source.dtype)
-        return self.perform(p.Map(formula.operand(0, source.dtype)), [source], destination)
+        conversion = formula.cast(formula.operand(0, source.dtype), destination.dtype)
+        return self.perform(p.Map(conversion), [source], destination)
 
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.copy(view)

@@ -83,7 +83,7 @@ def external_digests(model: Model) -> dict[str, str]:
 
 
 def _backend(model: Model, settings: Settings, target: Target) -> Backend:
-    cpu = CpuBackend(target, frozenset(settings.disabled))
+    cpu = CpuBackend(target, frozenset(settings.disabled), bfloat16=settings.is_bfloat16)
     if not settings.gpu:
         return cpu
     from cliffless.cuda.backend import CudaBackend
@@ -110,7 +110,7 @@ def compile_with_progress(
             line = f"cliffless: compiling {os.path.basename(source.name)[:40]}, {done} of {total} kernels"
             print(f"\r{line}\033[K", end="", file=sys.stderr, flush=True)
 
-    backend = _backend(model, settings, target or host_target())
+    backend = _backend(model, settings, target or host_target(bfloat16=settings.is_bfloat16))
     try:
         return compile_model(model, backend, show if on_terminal else None, dump, cache)
     except CliffError as error:

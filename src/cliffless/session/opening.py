@@ -10,7 +10,8 @@ from cliffless.runtime import container
 from cliffless.runtime.cache import Cache
 from cliffless.runtime.device import NoGpuError, require_runnable
 from cliffless.session import loading
-from cliffless.session.options import SessionOptions, Settings, precision_of, thread_count
+from cliffless.session.options import SessionOptions, Settings, thread_count
+from cliffless.session.precision import checked_precision, on_cpu, on_gpu, warn_unless_compiled_in
 from cliffless.session.providers import CudaOptions, warn_of_fallback
 from cliffless.session.runners import Runner, Variants, make_runner, runner_for
 from cliffless.session.source import Source
@@ -31,17 +32,20 @@ def _open_runner(
 def open_session(source: Source, options: SessionOptions, cuda: CudaOptions | None, compiled: bytes | None) -> Opened:
     """`compiled` is the program that a pickle holds in place of its model."""
     threads = thread_count(options)
-    precision = precision_of(options)
+    precision = checked_precision(options.precision, "SessionOptions.precision")
     settings = Settings.of(options)._replace(device_id=cuda.device_id if cuda else 0)
     cache = Cache(enabled=options.enable_cache)
     is_compiled = source.is_compiled or compiled is not None
     if cuda and not is_compiled:
         try:
-            open_on_gpu = partial(_open_runner, source, cuda.applied_to(settings, precision), cache, threads)
+            for_gpu = cuda.applied_to(settings)._replace(precision=on_gpu(precision))
+            open_on_gpu = partial(_open_runner, source, for_gpu, cache, threads)
             cuda.require_supported()
             return Opened(open_on_gpu(()), open_on_gpu, cuda)
         except NoGpuError as error:
             warn_of_fallback(error)
+    if not is_compiled:
+        settings = settings._replace(precision=on_cpu(precision))
     open_runner = partial(_open_runner, source, settings, cache, threads)
     if compiled is None:
         runner = open_runner(())
@@ -49,6 +53,8 @@ def open_session(source: Source, options: SessionOptions, cuda: CudaOptions | No
         program = container.from_bytes(compiled, source.name)._replace(device_id=settings.device_id)
         require_runnable(program, source.name)
         runner = runner_for(program, threads)
+    if is_compiled and isinstance(runner, Runner):
+        warn_unless_compiled_in(precision, runner.executor.program.target, source.name)
     # A compiled program runs where it was compiled for, whatever the providers say.
     if isinstance(runner, Runner) and runner.executor.program.device == "cuda":
         cuda = cuda or CudaOptions()

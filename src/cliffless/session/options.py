@@ -15,8 +15,6 @@ from cliffless.session.edits import Edits
 from cliffless.session.refusals import Refused
 from cliffless.session.values import OrtValue
 
-PRECISIONS = ("float32", "float16")
-
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -44,7 +42,7 @@ class SessionOptions:
     - `extra_outputs`: names of inner values to return after the model's outputs.
     - `shape_hint`: the usual shape of the input, or a dict of them by name. It tunes, and restricts nothing.
     - `disabled_algorithms`: names of algorithms not to use, such as "winograd".
-    - `precision`: "float32", or "float16" to let a GPU store halves. A CPU computes in float32 either way.
+    - `precision`: "float32"; "bfloat16" for a CPU that has its instructions; or "float16" for a GPU.
     - `enable_cache`: whether to use the disk cache.
     - `enable_cpu_mem_arena`: whether to keep a call's working memory for later calls.
     - `enable_profiling`, `profile_file_prefix`: see `InferenceSession.end_profiling`.
@@ -221,6 +219,10 @@ class Settings(NamedTuple):
     use_tf32: bool = True
     device_id: int = 0  # which GPU loads the program
 
+    @property
+    def is_bfloat16(self) -> bool:
+        return self.precision == "bfloat16"
+
     @classmethod
     def of(cls, options: SessionOptions) -> Settings:
         hint = options.shape_hint
@@ -247,12 +249,6 @@ def _hinted_shape(shape: Sequence[int]) -> tuple[int, ...]:
     if not all(0 < size < 2**31 for size in sizes):
         raise InputError(f"SessionOptions.shape_hint needs positive sizes, as in (1, 3, 640, 640); got {shape!r}")
     return sizes
-
-
-def precision_of(options: SessionOptions) -> str:
-    if not isinstance(options.precision, str) or options.precision not in PRECISIONS:
-        raise InputError(f"SessionOptions.precision must be one of {', '.join(PRECISIONS)}; got {options.precision!r}")
-    return options.precision
 
 
 def thread_count(options: SessionOptions) -> int:

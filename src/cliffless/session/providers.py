@@ -35,12 +35,12 @@ class CudaOptions(NamedTuple):
             raise InputError(f"use_tf32 must be 0 or 1, got {given['use_tf32']!r}")
         return cls(int(device_id), _SWITCHES[use_tf32], str(given.get("user_compute_stream", 0)) != "0")
 
-    def applied_to(self, settings: Settings, precision: str) -> Settings:
+    def applied_to(self, settings: Settings) -> Settings:
         """The settings of a program for this GPU. Raises `NoGpuError`."""
         from cliffless.runtime.cuda.gpu import open_gpu
 
         gpu = f"sm_{open_gpu(self.device_id).capability}"
-        return settings._replace(gpu=gpu, device_id=self.device_id, use_tf32=self.use_tf32, precision=precision)
+        return settings._replace(gpu=gpu, device_id=self.device_id, use_tf32=self.use_tf32)
 
     def require_supported(self) -> None:
         if self.has_own_stream:

@@ -15,7 +15,7 @@ from cliffless.runtime.program import Array, Json
 from cliffless.session import loading
 from cliffless.session.loading import Variant
 from cliffless.session.options import Settings
-from cliffless.session.runners import Load, make_runner
+from cliffless.session.runners import Load, Runner, make_runner
 from cliffless.session.source import Source
 from cliffless.session.values import numpy_type
 
@@ -31,13 +31,14 @@ def require_model(source: Source, purpose: str) -> None:
 class ResizableSubgraph:
     """The first resize of a fixed axis compiles the model with that axis free, and later ones cost nothing."""
 
-    def __init__(self, source: Source, threads: int, index: int, inner: tuple[str, ...], variables: dict[str, Array]):
-        """The tensors named in `inner` follow the subgraph's own outputs. A model's subgraphs share `variables`."""
+    def __init__(self, source: Source, threads: int, settings: Settings, variables: dict[str, Array]):
+        """The settings name the subgraph, and the inner tensors to return. A model's subgraphs share `variables`."""
         host_target_name()
+        inner = settings.extra_outputs
         self._source, self.inner, self._variables = source, frozenset(inner), variables
 
         def loader(*extra: str) -> Load:
-            return partial(loading.load, source, Settings((*inner, *extra), {}, (), index), Cache())
+            return partial(loading.load, source, settings._replace(extra_outputs=(*inner, *extra)), Cache())
 
         self._load = partial(make_runner, loader(), threads)
         self._runner = self._load()
@@ -49,6 +50,12 @@ class ResizableSubgraph:
         ports = self._runner.inputs
         self._first = {port["name"]: _first_value(port) for port in ports[len(self.inputs) :]}
         self._axes = {port["name"]: tuple(_FREE if n is None else n for n in port["shape"] or ()) for port in ports}
+
+    @property
+    def compiled_target(self) -> Json | None:
+        """What the source was compiled for, if it is a .cliff file."""
+        is_compiled = self._source.is_compiled
+        return self._runner.executor.program.target if is_compiled and isinstance(self._runner, Runner) else None
 
     def reset(self) -> None:
         """Clears the state of recurrent layers. Resources keep their values, as in LiteRT."""

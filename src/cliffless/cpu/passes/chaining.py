@@ -9,10 +9,12 @@ from cliffless.graph import primitives as p
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.sizes import nominal
 from cliffless.passes.rewriting import merged
+from cliffless.passes.storage import head_of
 from cliffless.plan.task import Task
 from cliffless.plan.views import View
 
 _LONGEST = 3
+NewTask = Callable[[p.Primitive, Sequence[View], View], Task]
 
 
 def chain(nodes: list[Node]) -> Node:
@@ -24,29 +26,30 @@ def chain(nodes: list[Node]) -> Node:
 
 
 def _groups(node: Node) -> int:
-    head = _head(node)
+    head = head_of(node)
     return head.groups if isinstance(head, p.Convolution) else 0
-
-
-def _head(node: Node) -> p.Primitive:
-    return node.primitive.head if isinstance(node.primitive, p.Fused) else node.primitive
 
 
 def _dense_view(value: Value) -> View:
     return View.new(value.shape, value.dtype) if value.constant is None else View.of_constant(value.constant)
 
 
-def form_chains(graph: Graph, new_task: Callable[[p.Primitive, Sequence[View], View], Task]) -> Graph:
+def task_of(node: Node, new_task: NewTask) -> Task:
+    """The node's task if all its tensors were dense, which serves to ask what kernels would do."""
+    return new_task(node.primitive, [_dense_view(value) for value in node.inputs], _dense_view(node.output))
+
+
+def form_chains(graph: Graph, new_task: NewTask) -> Graph:
     readers = graph.readers()
 
     def follower(node: Node) -> Node | None:
         reader, *others = readers.get(node.output, [None])
         if others or reader is None or node.output in reader.inputs[1:]:
             return None
-        return reader if isinstance(_head(reader), p.Convolution | p.Pool) else None
+        return reader if isinstance(head_of(reader), p.Convolution | p.Pool) else None
 
     def is_offered(node: Node) -> bool:
-        task = new_task(node.primitive, [_dense_view(value) for value in node.inputs], _dense_view(node.output))
+        task = task_of(node, new_task)
         names = [each.name for each in task.algorithms() if each.primitive is p.Chain and each.name != "unchained"]
         return any(task.cycles(name) is not None for name in names)
 
@@ -65,7 +68,7 @@ def form_chains(graph: Graph, new_task: Callable[[p.Primitive, Sequence[View], V
 
     becomes: dict[Node, Node | None] = {}  # a chain takes the place of its last node
     for node in graph.nodes:
-        if node in becomes or not node.inputs or not isinstance(_head(node), p.Convolution | p.Map):
+        if node in becomes or not node.inputs or not isinstance(head_of(node), p.Convolution | p.Map):
             continue
         if found := next(filter(ends_well, offers(node)), None):
             assert isinstance(found.primitive, p.Chain)

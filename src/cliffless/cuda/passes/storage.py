@@ -17,18 +17,15 @@ from cliffless.graph import primitives as p
 from cliffless.graph.formula import FLOAT32, INT32, Array, Formula
 from cliffless.graph.model import Graph, Node, Value
 from cliffless.graph.recorder import constant
+from cliffless.passes.storage import downstream, head_of, sharing_groups, with_last_step
 
 _MOVES = (*p.VIEWS, p.Concat)
 _ON_ANY_TYPE = (p.Map, p.Gather, p.GatherElements, p.Resample)
 _ON_FLOAT32 = (p.Convolution, p.MatMul, p.Pool, p.Softmax, p.Normalize)
 
 
-def _head(node: Node) -> p.Primitive:
-    return node.primitive.head if isinstance(node.primitive, p.Fused) else node.primitive
-
-
 def _factors(node: Node) -> tuple[Value, ...]:
-    is_product = isinstance(_head(node), p.Convolution | p.MatMul) and node.inputs[0].dtype == FLOAT32
+    is_product = isinstance(head_of(node), p.Convolution | p.MatMul) and node.inputs[0].dtype == FLOAT32
     return node.inputs[:2] if is_product else ()
 
 
@@ -36,7 +33,7 @@ def _converts(node: Node | None) -> bool:
     """Whether it has a GPU kernel. Those load and store any type that they are given."""
     if node is None:
         return False
-    head = _head(node)
+    head = head_of(node)
     if isinstance(head, p.Reduce):
         return head.operation != "prod"
     return isinstance(head, _ON_ANY_TYPE) or (isinstance(head, _ON_FLOAT32) and node.inputs[0].dtype == FLOAT32)
@@ -47,39 +44,15 @@ def _is_half(array: Array) -> bool:
         return bool((array.astype(FLOAT16) == array).all())
 
 
-def _tensors(graph: Graph) -> list[list[Value]]:
-    """Groups of float32 values that may share memory, and so must share a type."""
-    groups: dict[Value, list[Value]] = {}
-    for node in graph.nodes:
-        for value in (*node.inputs, *node.outputs):
-            if value.dtype == FLOAT32 and value.constant is None:
-                groups.setdefault(value, [value])
-        if isinstance(node.primitive, _MOVES) and node.output in groups:
-            for value in (value for value in node.inputs if value in groups):
-                smaller, larger = sorted((groups[value], groups[node.output]), key=len)
-                if smaller is not larger:
-                    larger += smaller
-                    groups.update(dict.fromkeys(smaller, larger))
-    return list({id(group): group for group in groups.values()}.values())
-
-
-def _after_products(graph: Graph) -> set[Value]:
-    """The values that are inexact already."""
-    found: set[Value] = set()
-    for node in graph.nodes:
-        if _factors(node) or not found.isdisjoint(node.inputs):
-            found.update(node.outputs)
-    return found
-
-
 def _activations(graph: Graph, *, with_results: bool) -> Iterator[Value]:
     """The values that a product reads, and if asked those that a convolution writes, where rounding them is safe."""
-    producers, readers, inexact = graph.producers(), graph.readers(), _after_products(graph)
+    producers, readers = graph.producers(), graph.readers()
+    inexact = downstream(graph, lambda node: bool(_factors(node)))
 
     def is_move(node: Node | None) -> bool:
         return node is not None and isinstance(node.primitive, _MOVES)
 
-    for group in _tensors(graph):
+    for group in sharing_groups(graph, is_move):
         makers = [producers.get(value) for value in group]
         uses = [(node, value) for value in group for node in readers.get(value, ()) if not is_move(node)]
         moved = [x.constant for node in makers if node and is_move(node) for x in node.inputs if x.constant is not None]
@@ -87,19 +60,9 @@ def _activations(graph: Graph, *, with_results: bool) -> Iterator[Value]:
         if not all(map(_converts, [*writers, *(node for node, _ in uses)])) or not all(map(_is_half, moved)):
             continue
         as_factor = [node is not None and value in _factors(node) for node, value in uses]
-        is_result = with_results and any(node and isinstance(_head(node), p.Convolution) for node in writers)
+        is_result = with_results and any(node and isinstance(head_of(node), p.Convolution) for node in writers)
         if writers and (any(as_factor) or is_result) and (all(as_factor) or not inexact.isdisjoint(group)):
             yield from group
-
-
-def _with_last_step(primitive: p.Primitive, arity: int, step: Formula) -> p.Primitive:
-    """The primitive, and then a formula on its float32 result."""
-    match primitive:
-        case p.Map(formula):
-            return p.Map(step.substitute([formula]))
-        case p.Fused(epilogue=epilogue):
-            return replace(primitive, epilogue=step.substitute([epilogue]))
-    return p.Fused(primitive, arity, step)
 
 
 def round_to_tf32(graph: Graph) -> Graph:
@@ -113,7 +76,7 @@ def round_to_tf32(graph: Graph) -> Graph:
     def round_output(node: Node) -> Node:
         if rounded.isdisjoint(node.outputs) or isinstance(node.primitive, _MOVES):
             return node
-        return replace(node, primitive=_with_last_step(node.primitive, len(node.inputs), rounding))
+        return replace(node, primitive=with_last_step(node.primitive, len(node.inputs), rounding))
 
     return replace(graph, nodes=tuple(map(round_output, graph.nodes)))
 

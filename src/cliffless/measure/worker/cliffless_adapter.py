@@ -34,7 +34,8 @@ class ClifflessEngine(SessionEngine):
             try:
                 self.session = InferenceSession(model, options, [(provider, provider_options)])
             except UserWarning as warning:
-                raise RuntimeError(f"{provider} did not start. Outside the finder, {warning}") from None
+                asked_for = options.precision if "bfloat16" in str(warning) else provider
+                raise RuntimeError(f"{asked_for} did not start. Outside the finder, {warning}") from None
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cliffless.cpu.kernels.convolutions.images import sweeps
 from cliffless.cpu.kernels.products.tiles import Tile, choose_tile
 from cliffless.cpu.kernels.task import CpuTask
-from cliffless.graph import sizes
-from cliffless.graph.formula import FLOAT32
+from cliffless.cpu.kernels.weights.choice import choose_format
+from cliffless.graph import formula, sizes
+from cliffless.graph.formula import BFLOAT16, FLOAT32, DType
 from cliffless.graph.sizes import Dim, nominal
+from cliffless.plan.views import View
 
 _FEWEST_PIXELS = 400  # of a block with a tail, since only its bands can be shared among threads
 _TYPICAL_BAND_PIXELS = 120
@@ -33,6 +35,25 @@ def _keeps_to_its_band(pool: CpuTask) -> bool:
     return all(way.before == way.after == 0 and way.span <= way.stride <= _LARGEST_POOL for way in sweeps(pool)[1:])
 
 
+def _writing(layer: CpuTask, dtype: DType) -> CpuTask:
+    """The layer with a result of this type, for one whose result stays within the block."""
+    result = layer.epilogue
+    if result.dtype == BFLOAT16:
+        (result,) = result.arguments
+    return replace(layer, epilogue=formula.cast(result, dtype), output=View.new(layer.output.shape, dtype))
+
+
+def _reading(layer: CpuTask, dtype: DType) -> CpuTask:
+    image, *others = layer.inputs
+    return replace(layer, inputs=[View.new(image.shape, dtype), *others])
+
+
+def pointwise_tile(layer: CpuTask, rows: int) -> Tile:
+    """Never a narrow one, since a block goes panel by panel."""
+    depth, columns = channels_of(layer)
+    return choose_tile(layer.target, FLOAT32, rows, columns, nominal(choose_format(layer).words(depth)))
+
+
 @dataclass(frozen=True)
 class Block:
     expand: CpuTask | None
@@ -43,20 +64,23 @@ class Block:
     @staticmethod
     def of(task: CpuTask) -> Block | None:
         layers = task.layers()
-        if any(view.dtype != FLOAT32 for layer in layers for view in (*layer.inputs, layer.output)):
+        if any(view.dtype not in (FLOAT32, BFLOAT16) for layer in layers for view in (*layer.inputs, layer.output)):
             return None
         # Between the layers there are no whole tensors for an operand to line up with.
         if any(sizes.product(view.shape[:-1]) != 1 for layer in layers[:-1] for view in layer.operands):
             return None
-        expand = layers.pop(0) if _part(layers[0]) == "pointwise" else None
+        expand = _writing(layers.pop(0), FLOAT32) if _part(layers[0]) == "pointwise" else None
         middle, *rest = layers
+        if expand:  # the ring is in L1, where bfloat16 would only cost conversions
+            middle = _reading(middle, FLOAT32)
         match [_part(layer) for layer in layers]:
             case ["depthwise"]:
                 return Block(expand, middle)
             case ["depthwise", "pointwise"]:
-                return Block(expand, middle, project=rest[0])
+                factors = rest[0].inputs[1].dtype
+                return Block(expand, _writing(middle, factors), project=_reading(rest[0], factors))
             case ["depthwise", "pool"] if _keeps_to_its_band(rest[0]):
-                return Block(expand, middle, pool=rest[0])
+                return Block(expand, _writing(middle, FLOAT32), pool=_reading(rest[0], FLOAT32))
         return None
 
     @property
@@ -74,8 +98,7 @@ class Block:
 
     def expansion_tile(self) -> Tile:
         assert self.expand is not None
-        depth = channels_of(self.expand)[0]
-        return choose_tile(self.filter.target, FLOAT32, _TYPICAL_BAND_PIXELS, self.channels, depth)
+        return pointwise_tile(self.expand, _TYPICAL_BAND_PIXELS)
 
     def cycles(self) -> Dim:
         """What the layers' own kernels take while their images are in the cache."""

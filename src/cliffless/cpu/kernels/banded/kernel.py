@@ -14,7 +14,7 @@ from functools import partial
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.banded.bands import FEWEST_BANDS, Band, Banding
-from cliffless.cpu.kernels.banded.blocks import Block, channels_of
+from cliffless.cpu.kernels.banded.blocks import Block, channels_of, pointwise_tile
 from cliffless.cpu.kernels.banded.ring import Ring, pointwise_microkernel
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.depthwise import DepthwiseRow, run_length
@@ -24,11 +24,10 @@ from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.pools.channels import PoolRow
 from cliffless.cpu.kernels.products.packing import pack
-from cliffless.cpu.kernels.products.tiles import Tile, choose_tile
+from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import FLOAT32
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.steps import THREADS
 
@@ -146,7 +145,7 @@ def banded(task: CpuTask) -> None:
     weights = kernel.pointer(pack(layer, filters, layer.lanes))
     if block.tail:
         stride = math.ceil(channels / layer.lanes) * layer.lanes
-        middle = Matrix(kernel.scratch(banding.pixels * stride, FLOAT32), stride)
+        middle = Matrix(kernel.scratch(banding.pixels * stride, layer.output.dtype), stride)
         filtered = Epilogue.of(layer, kernel, middle)
     else:
         filtered = Epilogue.of(layer, kernel).at(band.first_pixel, 0)
@@ -155,8 +154,8 @@ def banded(task: CpuTask) -> None:
 
     # The next band arrives during the layer that has the most arithmetic to hide it behind.
     if block.project:
-        depth, outputs = channels_of(block.project)
-        projection_tile = choose_tile(task.target, FLOAT32, nominal(banding.pixels), outputs, depth)
+        _, outputs = channels_of(block.project)
+        projection_tile = pointwise_tile(block.project, nominal(banding.pixels))
         ticks = tick_count(band.pixels, projection_tile.rows) * math.ceil(outputs / projection_tile.width)
         lookahead = Lookahead(kernel, ticks)
     else:

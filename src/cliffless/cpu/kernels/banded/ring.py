@@ -12,9 +12,9 @@ from cliffless.cpu.kernels.banded.blocks import Block
 from cliffless.cpu.kernels.convolutions.images import sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.products.microkernel import Microkernel, prefetches_for
-from cliffless.cpu.kernels.products.packing import pack
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.task import CpuTask
+from cliffless.cpu.kernels.weights.choice import choose_format
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32
@@ -24,9 +24,13 @@ from cliffless.graph.sizes import Dim, nominal
 def pointwise_microkernel(layer: CpuTask, tile: Tile, rows: Dim, kernel: Kernel) -> tuple[Microkernel, Pointer]:
     """A pointwise layer's microkernel for about `rows` pixels at a time, and its packed weights."""
     depth, columns = map(nominal, layer.inputs[1].shape[-2:])
-    packed = pack(layer, layer.reshape(layer.inputs[1], (depth, columns)), tile.width)
-    prefetches = prefetches_for(tile, nominal(rows), depth * columns * FLOAT32.itemsize, layer.target)
-    return Microkernel(tile, depth, (), prefetches), kernel.pointer(packed)
+    weight_format = choose_format(layer)
+    packed, _ = weight_format.pack(layer, lambda weights: layer.reshape(weights, (depth, columns)), 1, tile)
+    prefetches = prefetches_for(tile, nominal(rows), depth * columns * weight_format.element.itemsize, layer.target)
+    microkernel = weight_format.microkernel(
+        kernel, tile, rows, depth, prefetches=prefetches, columns=tile.width, tick=lambda: None
+    )
+    return replace(microkernel, partial=None), kernel.pointer(packed)
 
 
 class Ring:
@@ -47,7 +51,7 @@ class Ring:
         self._width = kernel.argument(across.size)
         self._image_height = kernel.argument(down.size)
         self._memory = kernel.scratch(panel_count * height * across.size * tile.width, FLOAT32)
-        self._source = expand.rows(expand.inputs[0])
+        self._source = expand.rows(choose_format(expand).staged(expand, expand.inputs[0]))
         fresh_pixels = banding.images * banding.height * down.stride * across.size
         self._microkernel, self._weights = pointwise_microkernel(expand, tile, fresh_pixels, kernel)
         self._epilogue = Epilogue.of(expand, kernel, Matrix(self._memory, tile.width))

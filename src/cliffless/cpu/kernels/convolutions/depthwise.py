@@ -12,7 +12,7 @@ import numpy as np
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
-from cliffless.cpu.kernels import costs
+from cliffless.cpu.kernels import arithmetic, costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.images import Span, Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
@@ -171,6 +171,7 @@ class DepthwiseRow:
             vector = self._load(pointer, real, member)
             if self.zero_point is not None:
                 vector = (vector.to(np.int32) - self.zero_point).to(weights.dtype)
+            vector = arithmetic.convert(vector, weights.dtype)
             for pixel, tap in users[column]:
                 totals[pixel] = vector.multiply_add(factors[tap], totals[pixel])
         for variable, total in zip(sums, totals):

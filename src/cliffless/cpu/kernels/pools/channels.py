@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, split
-from cliffless.cpu.kernels import costs
+from cliffless.cpu.kernels import arithmetic, costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.images import Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
@@ -18,7 +18,7 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.evaluate import reduction_identity
-from cliffless.graph.formula import FLOAT32, DType
+from cliffless.graph.formula import BFLOAT16, FLOAT32, DType
 from cliffless.graph.sizes import Dim
 
 _MOST_UNROLLED_TAPS = 5  # of a row
@@ -31,7 +31,8 @@ def total_type(task: CpuTask) -> DType:
     """That of a pool's results, before the epilogue."""
     assert isinstance(task.primitive, p.Pool)
     dtype = task.inputs[0].dtype
-    return FLOAT32 if task.primitive.operation == "average" and dtype.kind != "f" else dtype
+    is_average_of_bytes = task.primitive.operation == "average" and dtype.kind != "f"
+    return FLOAT32 if is_average_of_bytes or dtype == BFLOAT16 else dtype
 
 
 class _Taps(NamedTuple):
@@ -109,7 +110,7 @@ class PoolRow:
             for column in self._each(columns):
                 down, across = row * self._down.dilation, column * self._across.dilation
                 pointer = corner + (down * self._row_stride + across * self._pixel_stride)
-                vector = pointer.load(lanes, real).to(self._dtype)
+                vector = arithmetic.convert(pointer.load(lanes, real), self._dtype)
                 total.value = total.value.at_least(vector) if is_max else total.value + vector
         if is_max:
             return total.value

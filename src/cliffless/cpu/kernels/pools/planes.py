@@ -23,7 +23,7 @@ from cliffless.cpu.kernels.tensors.folding import COMBINE, identity, reduce_row
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
-from cliffless.graph.formula import INT32
+from cliffless.graph.formula import BFLOAT16, FLOAT32, INT32
 from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
@@ -278,7 +278,9 @@ def _cost(task: CpuTask) -> Dim:
 @algorithm("planar", p.Pool, _cost, writes_anywhere=True, suits="long lines that lie in planes, or have few channels")
 def planar(task: CpuTask) -> None:
     (image,) = task.inputs
-    if not _is_in_planes(image):
+    if image.dtype == BFLOAT16:
+        image = task.copy(image, new_planes(replace(image, dtype=FLOAT32)))
+    elif not _is_in_planes(image):
         image = task.copy(image, new_planes(image))
     if _writes_directly(task):
         _pool_planes(replace(task, inputs=[image]))

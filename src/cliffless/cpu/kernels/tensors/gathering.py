@@ -9,7 +9,7 @@ import numpy as np
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
-from cliffless.cpu.kernels import costs
+from cliffless.cpu.kernels import arithmetic, costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.loops import row_vectors
 from cliffless.cpu.kernels.moving.picking import Picks, pick
@@ -106,7 +106,7 @@ def _by_indices(task: CpuTask) -> None:
     if has_pixels or _as_runs(task, axis, count):
         (_blend_rows if weights else _pick_rows)(task, _Slices(task, axis, count, taps))
     else:
-        dense = View.new(task.output.shape, source.dtype)
+        dense = View.new(task.output.shape, task.output.dtype)
         _by_indices(replace(task, output=dense))
         task.copy(dense, task.output)
 
@@ -144,10 +144,12 @@ class _Blend:
     taps: Index
 
     def load(self, start: Pointer, lanes: int, count: Index | None) -> Register:
-        total = Variable(self.kernel.constant(0, start.dtype, lanes))
+        dtype = self.weights.dtype
+        total = Variable(self.kernel.constant(0, dtype, lanes))
 
         def add(tap: Index) -> None:
-            total.value = (start + self.offsets[tap]).load(lanes, count).multiply_add(self.weights[tap], total.value)
+            vector = arithmetic.convert((start + self.offsets[tap]).load(lanes, count), dtype)
+            total.value = vector.multiply_add(self.weights[tap], total.value)
 
         if isinstance(self.taps, int) and self.taps <= _MOST_UNROLLED_TAPS:
             for number in range(self.taps):
@@ -172,6 +174,7 @@ def _blend_rows(task: CpuTask, slices: _Slices) -> None:
         blend = _Blend(kernel, offsets + (row - first) * tap_count, row_weights, tap_count)
         source = kernel.pointer(slices.source) + (slab * kernel.argument(slices.source.strides[0]) + piece * run)
         results = kernel.pointer(task.output) + (slab * slab_pitch + (row * pieces + piece) * pitch)
-        for column, lanes, real in row_vectors(kernel, 0, run, task.lanes, source.dtype.itemsize):
-            (results + column).store(blend.load(source + column, lanes, real), real)
+        narrowest = min(source.dtype.itemsize, results.dtype.itemsize)
+        for column, lanes, real in row_vectors(kernel, 0, run, task.lanes, narrowest):
+            (results + column).store(arithmetic.convert(blend.load(source + column, lanes, real), results.dtype), real)
     task.add(kernel, slices.chunks, "a weighted sum of rows", flops=2 * taps * task.output.count)
