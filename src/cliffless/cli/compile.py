@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cliffless.cli import compiling as flags
-from cliffless.cli.options import GpuPrecision, Model
+from cliffless.cli.options import AnyPrecision, Model
 from cliffless.cli.printing import byte_count, say
 from cliffless.errors import InputError, UnsupportedError
 from cliffless.measure.inputs.models import resolve_model
@@ -61,7 +61,7 @@ def compile_ahead(
     ] = None,
     dump_passes: Annotated[Path | None, typer.Option(metavar="DIR", help="Write the graph after each pass.")] = None,
     cc: Annotated[str | None, typer.Option(metavar="COMMAND", help="The C compiler that links a library.")] = None,
-    precision: GpuPrecision = None,
+    precision: AnyPrecision = None,
     hints: flags.Hints = None,
     disabled: flags.Disabled = None,
 ) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from cliffless.cli import compiling as flags
 from cliffless.cli.bundle_listing import member_for, member_lines
-from cliffless.cli.options import Axes, GpuPrecision, Inputs, Model, Shapes
+from cliffless.cli.options import AnyPrecision, Axes, Inputs, Model, Shapes
 from cliffless.cli.printing import byte_count, counted, say, shape_text
 from cliffless.cli.step_listing import program_lines
 from cliffless.measure.inputs import feeds
@@ -40,7 +40,7 @@ def explain(
     ] = 0,
     every_row: Annotated[bool, typer.Option("--all", help="List repeated steps, inputs and outputs singly.")] = False,
     target: flags.TargetName = "host",
-    precision: GpuPrecision = None,
+    precision: AnyPrecision = None,
     hints: flags.Hints = None,
     disabled: flags.Disabled = None,
 ) -> None:

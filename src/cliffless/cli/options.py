@@ -42,7 +42,6 @@ AnyPrecision = Annotated[
     typer.Option(help="What layers multiply: float32 or bfloat16 on a CPU, and tf32, float32 or float16 on a GPU."),
 ]
 OnCpuPrecision = Annotated[CpuPrecision, typer.Option(help="What the layers of cliffless multiply.")]
-GpuPrecision = AnyPrecision
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, zoo:NAME or conv:DESCRIPTOR.", show_default=False)
 ]
