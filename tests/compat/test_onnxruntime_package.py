@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime.datasets import get_example
 
 import cliffless
 from cliffless.compat.onnxruntime_extras import EXTRAS
@@ -118,3 +119,14 @@ def test_the_real_tools_run_their_sessions_on_cliffless(tmp_path):
     assert ours.keys() == theirs.keys() and "a_scale" in ours
     for name, array in theirs.items():
         np.testing.assert_allclose(ours[name], array, rtol=1e-5)
+
+
+def test_onnxruntimes_example_models_give_its_results():
+    """The classifier among them has more coefficients than its input needs."""
+    for name in "mul_1.onnx", "sigmoid.onnx", "logreg_iris.onnx":
+        file = get_example(name)
+        session = cliffless.InferenceSession(file)
+        feed = {port.name: noise(*port.shape) for port in session.get_inputs()}
+        (first, *rest), (expected, *expected_rest) = session.run(None, feed), support.reference(file, feed)
+        support.assert_close([first], [expected])
+        assert rest == [[pytest.approx(row, abs=1e-5) for row in scores] for scores in expected_rest]

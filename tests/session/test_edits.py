@@ -50,6 +50,44 @@ def test_external_initializers_take_the_place_of_files(engine, tmp_path):
     assert_close(engine.InferenceSession(data, settings).run(None, FEED), [FEED["x"] @ WEIGHTS])
 
 
+def with_data_folder(folder, engine=cliffless):
+    settings = engine.SessionOptions()
+    settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    return settings
+
+
+@on_both_engines
+def test_an_entry_names_the_folder_of_the_external_data(engine, tmp_path):
+    file = with_external_data(tmp_path / "model")
+    (tmp_path / "weights").write_bytes(OTHER_WEIGHTS.tobytes())
+    for folder, weights in (file.parent, WEIGHTS), (tmp_path, OTHER_WEIGHTS):  # the cache must tell them apart
+        for source in file.read_bytes(), file:
+            session = engine.InferenceSession(source, with_data_folder(folder, engine))
+            assert_close(session.run(None, FEED), [FEED["x"] @ weights])
+
+
+def test_the_folder_of_the_external_data_serves_the_written_model_and_is_named_when_it_lacks_a_file(tmp_path):
+    data = with_external_data(tmp_path / "model").read_bytes()
+    settings = with_data_folder(tmp_path / "model")
+    settings.optimized_model_filepath = tmp_path / "written.onnx"
+    cliffless.InferenceSession(data, settings)
+    assert_close(reference(tmp_path / "written.onnx", FEED), [FEED["x"] @ WEIGHTS])
+    with pytest.raises(cliffless.ModelError, match=r"'weights' is missing: put it in .*elsewhere"):
+        cliffless.InferenceSession(data, with_data_folder(tmp_path / "elsewhere"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_an_ignored_entry_that_a_program_may_depend_on_gives_a_warning():
+    settings = options()
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    settings.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
+    cliffless.InferenceSession(PRODUCT, settings)
+    settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    with pytest.warns(UserWarning, match=r"ignores the entry session\.disable_cpu_ep_fallback") as warned:
+        cliffless.InferenceSession(PRODUCT, settings)
+    assert warned[0].filename == __file__
+
+
 def test_edits_survive_a_pickle_and_do_not_reach_back_from_the_options():
     settings = with_initializer(OTHER_WEIGHTS)
     session = cliffless.InferenceSession(PRODUCT, settings)

@@ -3,6 +3,7 @@ import queue
 import sys
 import threading
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -118,3 +119,26 @@ def test_a_value_takes_an_arrays_bits_for_another_type():
     assert (narrow.data_type(), narrow.element_type()) == ("tensor(float8e4m3fn)", 17)
     with pytest.raises(cliffless.InputError, match="of one size"):
         cliffless.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "number", "onnx_name"),
+    [("int4", 22, "int4"), ("float4_e2m1fn", 23, "float4e2m1"), ("float8_e8m0fnu", 24, "float8e8m0")],
+)
+def test_a_value_of_a_narrow_type_has_onnxs_name_and_number(name, number, onnx_name):
+    value = cliffless.OrtValue.ortvalue_from_numpy(np.ones(4, getattr(ml_dtypes, name)))
+    assert (value.element_type(), value.data_type()) == (number, f"tensor({onnx_name})")
+
+
+def test_packed_bits_are_not_taken_for_one_element_each():
+    with pytest.raises(cliffless.UnsupportedError, match=r"an array of ml_dtypes\.int4"):
+        cliffless.OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint8([0x21]), 22)
+
+
+def test_a_value_shares_a_dlpack_capsule_once():
+    array = np.float32([1, 2, 3])
+    capsule = array.__dlpack__()
+    value = cliffless.OrtValue.from_dlpack(capsule)
+    assert (value.data_ptr(), value.numpy().tolist()) == (array.ctypes.data, [1, 2, 3])
+    with pytest.raises(cliffless.InputError, match="cannot share"):
+        cliffless.OrtValue.from_dlpack(capsule)

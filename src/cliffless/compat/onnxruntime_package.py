@@ -37,10 +37,11 @@ def fill_package(package: ModuleType) -> None:
     names = {name: getattr(cliffless, name) for name in cliffless.__all__} | EXTRAS
     names |= {"__version__": VERSION, "version": VERSION, "cliffless_version": cliffless.__version__}
     vars(package).update(names, __getattr__=_no_such_name)
-    capi = _add_module(package, "capi", names | _EXCEPTIONS)
+    names |= _EXCEPTIONS | {"Session": cliffless.InferenceSession}  # onnxruntime's base class of sessions
+    capi = _add_module(package, "capi", names)
     capi.__path__ = [os.path.join(real, "capi")] if real else []
     for name in _INNER_MODULES:
-        _add_module(capi, name, names | _EXCEPTIONS | {"__getattr__": partial(_native_helper, real)})
+        _add_module(capi, name, names | {"__getattr__": partial(_native_helper, real)})
     if real:
         package.__path__ = [real]
     else:

@@ -41,6 +41,7 @@ class Request:
     nominal_length: int = NOMINAL_TOKENS  # of a free axis that is neither the first nor an image's, and has no hint
     overridden: frozenset[str] = frozenset()  # inputs that are fed, though they have a default
     edits: ModelEdits = field(default_factory=ModelEdits)
+    data_folder: Path | None = None  # where external data lies, if not beside `path`
 
     def with_needs(self, error: VariantNeededError) -> tuple[list[str], list[str]]:
         """The inputs whose values, and those whose shapes, a variant must fix: this one's, and the error's."""

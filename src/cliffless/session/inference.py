@@ -58,6 +58,11 @@ class InferenceSession:
         options = copy.copy(sess_options) or SessionOptions()
         source = Source.of(path_or_bytes, cache=Cache(enabled=options.enable_cache))
         source.edit(options._edits)
+        if options._entries:
+            from cliffless.session import config_entries
+
+            config_entries.warn_of_ignored(options._entries)
+            source.data_folder = config_entries.data_folder(options._entries)
         self.__open(source, options, cuda)
         if options.optimized_model_filepath:
             from cliffless.session.saving import save_model

@@ -26,7 +26,11 @@ def save_model(source: Source, options: SessionOptions) -> None:
         warnings.warn(f"optimized_model_filepath: {path} is not written, since {obstacle}", stacklevel=3)
         return
     data_file = _data_file(options, path)
-    request = Request(path=Path(source.path) if source.path else None, edits=ModelEdits(*source.read_edits()))
+    request = Request(
+        path=Path(source.path) if source.path else None,
+        data_folder=Path(source.data_folder) if source.data_folder else None,
+        edits=ModelEdits(*source.read_edits()),
+    )
     simplified = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
     model, pieces = serialise(source.read(), request, data_file, simplified=simplified)
     if pieces:

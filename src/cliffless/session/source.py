@@ -62,6 +62,7 @@ class Source:
     def __init__(self, path: str | None, data: bytes | None = None, cache: Cache | None = None):
         self.path, self.data = path, data
         self.name = path or "the model"
+        self.data_folder: str | None = None  # of the external data, if that is not beside the model
         self._pinned: dict[str, str] = {}
         self._edits = Edits.none()
         self.edits_digest = ""
@@ -72,7 +73,7 @@ class Source:
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """A session's pickle holds one of these, under this class's name. The first release wrote fewer fields."""
-        vars(self).update({"_pinned": {}, "_edits": Edits.none(), "edits_digest": "", **state})
+        vars(self).update({"data_folder": None, "_pinned": {}, "_edits": Edits.none(), "edits_digest": "", **state})
 
     @classmethod
     def of(cls, model: ModelArgument, *, keep: bool = False, cache: Cache | None = None) -> Source:
@@ -122,22 +123,25 @@ class Source:
             if self.path is not None and self.data is not None and _model_digest(self.path) == self.digest:
                 self.data = None
 
+    @property
+    def _external_folder(self) -> str | None:
+        return self.data_folder or (os.path.dirname(self.path) if self.path else None)
+
     def external_digests(self, files: list[str], cache: Cache) -> dict[str, str] | None:
-        """The digests of files beside the model, pinned or else as they are now. None if one cannot be read."""
-        if self.path is None:
+        """The digests of external files, pinned or else as they are now. None if one cannot be read."""
+        if (folder := self._external_folder) is None:
             return None
-        folder = os.path.dirname(self.path)
         try:
             return {file: self._pinned.get(file) or file_digest(os.path.join(folder, file), cache) for file in files}
         except ModelError:
             return None
 
     def remember_digests(self, files: Iterable[str], cache: Cache) -> None:
-        """Spares the next start the reading of the model and of these files beside it."""
-        if self.path is None or not cache.enabled:
+        """Spares the next start the reading of the model and of these external files."""
+        if (folder := self._external_folder) is None or not cache.enabled:
             return
         with suppress(ModelError):
-            for path in self.path, *(os.path.join(os.path.dirname(self.path), file) for file in files):
+            for path in filter(None, [self.path, *(os.path.join(folder, file) for file in files)]):
                 file_digest(path, cache)
 
     def pin(self, digests: Mapping[str, str]) -> None:

@@ -15,23 +15,28 @@ from cliffless.session.refusals import Refused
 if TYPE_CHECKING:
     from cliffless.session.gpu import GpuValue
 
-_DLPACK_CUDA = 2
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 # The types that ml_dtypes adds to NumPy, by TensorProto's numbers.
-_NARROW_FLOATS = {
+_NARROW_TYPES = {
     16: "bfloat16",
     17: "float8_e4m3fn",
     18: "float8_e4m3fnuz",
     19: "float8_e5m2",
     20: "float8_e5m2fnuz",
+    24: "float8_e8m0fnu",
 }
-_NUMPY_NAMES |= {name.replace("_", ""): name for name in _NARROW_FLOATS.values()}
+# ONNX packs several elements of these into a byte, and ml_dtypes gives each a byte of its own.
+_PACKED_TYPES = {21: "uint4", 22: "int4", 23: "float4_e2m1fn", 25: "uint2", 26: "int2"}
+_NARROW_TYPES |= _PACKED_TYPES
+_SHORTER_IN_ONNX = {"float8_e8m0fnu": "float8e8m0", "float4_e2m1fn": "float4e2m1"}
+_NUMPY_NAMES |= {_SHORTER_IN_ONNX.get(name, name.replace("_", "")): name for name in _NARROW_TYPES.values()}
 _ONNX_NAMES = {numpy: onnx for onnx, numpy in _NUMPY_NAMES.items()}
 # TensorProto's numbers, which onnxruntime takes wherever it takes a NumPy type.
 _ONNX_NUMBERS = dict(
     enumerate("float32 uint8 int8 uint16 int16 int32 int64 object bool float16 float64 uint32 uint64".split(), 1)  # noqa: SIM905
 )
-_ONNX_NUMBERS |= _NARROW_FLOATS
+_ONNX_NUMBERS |= _NARROW_TYPES
 
 
 def numpy_type(element: Any) -> np.dtype[Any]:
@@ -40,7 +45,7 @@ def numpy_type(element: Any) -> np.dtype[Any]:
         element = _NUMPY_NAMES.get(element[7:-1], element[7:-1])
     elif isinstance(element, int) and element in _ONNX_NUMBERS:
         element = _ONNX_NUMBERS[element]
-    if isinstance(element, str) and element in _NARROW_FLOATS.values():
+    if isinstance(element, str) and element in _NARROW_TYPES.values():
         import ml_dtypes  # slow, and only these types need it
 
         element = getattr(ml_dtypes, element)
@@ -90,6 +95,19 @@ class ModelMetadata:
         self.custom_metadata_map: dict[str, str] = dict(metadata.get("custom_metadata_map", {}))
 
 
+class _Capsule:
+    """NumPy takes a DLPack capsule only from an object that hands it over. It refuses one on another device."""
+
+    def __init__(self, capsule: Any):
+        self._capsule = capsule
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+
 class OrtValue:
     """A NumPy array under onnxruntime's name for it. It shares the array's memory, unless it is made on a GPU."""
 
@@ -110,6 +128,10 @@ class OrtValue:
         """Takes the array's bits for elements of another type of the same size, such as bfloat16."""
         array = cls.ortvalue_from_numpy(data).numpy()
         dtype = numpy_type(onnx_element_type)
+        if dtype.name in _PACKED_TYPES.values():
+            raise UnsupportedError(
+                f"packed {dtype.name} cannot be shared. Give ortvalue_from_numpy an array of ml_dtypes.{dtype.name}"
+            )
         if dtype.itemsize != array.itemsize or dtype.hasobject or array.dtype.hasobject:
             raise InputError(f"the bits of {array.dtype} cannot be taken for {dtype}: both must be numbers of one size")
         return cls(array.view(dtype))
@@ -122,12 +144,20 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
-        """Shares the memory of a contiguous tensor of NumPy, PyTorch or CuPy, on the CPU or a GPU."""
+        """Shares the memory of a contiguous tensor of NumPy, PyTorch or CuPy, on the CPU or a GPU.
+
+        A capsule from `to_dlpack` serves too, on the CPU.
+        """
+        if type(data).__name__ == "PyCapsule":
+            data = _Capsule(data)
         if not hasattr(data, "__dlpack_device__"):
             raise InputError(f"expected a tensor that has __dlpack__, got {type(data).__name__}")
         if data.__dlpack_device__()[0] == _DLPACK_CUDA:
             return gpu_values().sharing(data)
-        array = np.from_dlpack(data)
+        try:
+            array = np.from_dlpack(data)
+        except (BufferError, RuntimeError, ValueError) as error:
+            raise InputError(f"NumPy cannot share this tensor: {error}") from error
         if not array.flags.c_contiguous:
             raise InputError("a tensor must be contiguous to be shared; make a contiguous copy")
         return OrtValue(array)

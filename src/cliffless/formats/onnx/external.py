@@ -56,8 +56,10 @@ class ExternalData:
     A mapping would follow a file that is rewritten meanwhile, and would kill the process if the file got shorter.
     """
 
-    def __init__(self, model_path: Path | None, stored: Iterable[messages.TensorProto]):
+    def __init__(self, model_path: Path | None, stored: Iterable[messages.TensorProto], folder: Path | None = None):
+        """The files lie in `folder`, or else beside the model."""
         self._model_path = model_path
+        self._folder = folder or (model_path.parent if model_path else None)
         self._contents: dict[str, _Content] = {}
         self._offsets: dict[str, list[int]] = defaultdict(list)
         for entries in filter(None, map(_entries, stored)):
@@ -69,7 +71,7 @@ class ExternalData:
         name, offset = extent_of(tensor, length)
         if name not in self._contents:
             try:
-                content = _Content(self._beside_model(name), self._offsets[name])
+                content = _Content(self._find(name), self._offsets[name])
             except (OSError, RuntimeError, MemoryError) as error:  # a loop of links is a RuntimeError
                 raise ValueError(f"cannot read its external data in {name!r}: {error}") from error
             self._contents[name] = content
@@ -80,16 +82,19 @@ class ExternalData:
             raise ValueError(f"its {length} bytes at offset {offset} lie {where}: download that file again")
         return data.at(offset, length)
 
-    def _beside_model(self, name: str) -> Path:
-        if self._model_path is None:
+    def _find(self, name: str) -> Path:
+        if self._folder is None:
             raise ValueError(f"its data is in the file {name!r}: open the model by its path, not as bytes")
-        # In a model hub's cache the model and its data are both links into one folder of blobs.
-        folders = self._model_path.parent.resolve(), self._model_path.resolve().parent
-        file = (self._model_path.parent / name).resolve() if _stays_in_folder(name) else None
+        folders = [self._folder.resolve()]
+        if self._model_path:  # in a model hub's cache, the model and its data are both links into one folder of blobs
+            folders.append(self._model_path.resolve().parent)
+        file = (self._folder / name).resolve() if _stays_in_folder(name) else None
         if file is None or not any(map(file.is_relative_to, folders)):
             raise ValueError(f"its external data {name!r} is outside the model's folder: move it there")
         if not file.is_file():
-            raise ValueError(f"its external data file {name!r} is missing: put it beside the model")
+            is_beside = self._model_path and self._folder == self._model_path.parent
+            place = "beside the model" if is_beside else f"in {self._folder}"
+            raise ValueError(f"its external data file {name!r} is missing: put it {place}")
         return file
 
 

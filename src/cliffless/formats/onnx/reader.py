@@ -45,7 +45,7 @@ def read(data: bytes, request: Request) -> Model:
     functions = {(canonical_domain(f.domain), text(f.name), f.overload): read_function(f) for f in proto.functions}
     bodies = [body, *(function.body for function in functions.values())]
     stored = [tensor for each in bodies for tensor in each.tensors()]
-    tensors = TensorReader(request.path, stored)
+    tensors = TensorReader(request.path, stored, request.data_folder)
     importer = Importer(tensors, functions, survey(body, opsets, functions))
     b, kinds = importer.b, _input_kinds(body)
     ports = tuple(_port(name, kind, declared_shape(body.declared[name])) for name, kind in kinds.items())

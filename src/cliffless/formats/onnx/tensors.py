@@ -72,8 +72,10 @@ def _listed(tensor: messages.TensorProto, kind: Kind, packed_length: int | None)
 
 
 class TensorReader:
-    def __init__(self, model_path: Path | None, stored: Iterable[messages.TensorProto] = ()):
-        self.external = ExternalData(model_path, stored)
+    def __init__(
+        self, model_path: Path | None, stored: Iterable[messages.TensorProto] = (), folder: Path | None = None
+    ):
+        self.external = ExternalData(model_path, stored, folder)
         self._sparse_bytes = 0
 
     def read(self, tensor: messages.TensorProto | messages.SparseTensorProto) -> tuple[Array, Kind]:

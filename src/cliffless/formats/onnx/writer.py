@@ -30,7 +30,7 @@ def serialise(data: bytes, request: Request, data_file: DataFile, *, simplified:
     name = request.path or "the model"
     proto = parse(data, request)
     tensors = list(all_tensors(proto))
-    external = ExternalData(request.path, tensors)
+    external = ExternalData(request.path, tensors, request.data_folder)
     for tensor in filter(is_external, tensors):
         try:
             store_inside(tensor, external.read(tensor, stored_length(tensor)).tobytes())

@@ -206,6 +206,9 @@ def imputer(
 
 def linear(b: Context, x: Value, coefficients: Floats, intercepts: Floats, count: int) -> Value:
     rows = as_rows(b, x)
+    if isinstance(features := rows.shape[1], int):
+        # ONNX Runtime ignores coefficients past those that the input needs, and its own example model has some.
+        coefficients = coefficients[: count * features]
     scores = b.matmul(rows, constant(np.reshape(coefficients, (count, -1)).T, rows.dtype))
     return b.cast(b.add(scores, constant(intercepts or 0, rows.dtype)), FLOAT32)
 
