@@ -1,6 +1,7 @@
 import errno
 import io
 import os
+import platform
 import resource
 import shutil
 import signal
@@ -13,7 +14,7 @@ import pytest
 
 import cliffless
 from cliffless import InferenceSession
-from cliffless.runtime import cache
+from cliffless.runtime import cache, cpu
 from cliffless.session import compiling
 from tests.session import support
 from tests.session.support import RELU, model, noise, options
@@ -61,11 +62,17 @@ def test_the_key_covers_the_options_that_change_the_program(compiles):
     assert compiles(disabled_algorithms=["winograd"])
 
 
-def test_the_key_covers_the_cpu(compiles, monkeypatch):
-    assert compiles()
-    monkeypatch.setattr(cache, "cpu_flags", lambda: frozenset({"other"}))
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 flags")
+def test_the_key_covers_only_the_flags_that_the_code_uses(monkeypatch):
+    def key(level, *flags):
+        monkeypatch.setattr(cpu, "cpu_flags", lambda: cpu.TARGET_FLAGS[level] | set(flags))
+        return cache.make_key("model")
+
     monkeypatch.setattr(cache, "toolchain", cache.toolchain.__wrapped__)
-    assert compiles()
+    distinct = [key("x86-64-v3"), key("x86-64-v3", "avx_vnni"), key("x86-64-v4"), key("x86-64-v4", "avx512_vnni")]
+    assert len(set(distinct)) == 4
+    assert key("x86-64-v4", "avx512_vnni", "avx_vnni", "avx512_bf16", "hypervisor") == distinct[-1]
+    assert key("x86-64-v3", "avx512f") == distinct[0]
 
 
 def test_the_key_covers_every_package_that_a_compile_imports_and_any_new_one(tmp_path):

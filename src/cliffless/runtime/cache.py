@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 from cliffless.errors import CliffError
 from cliffless.folders import cache_folder_name
 from cliffless.runtime import container
-from cliffless.runtime.cpu import cpu_flags
+from cliffless.runtime.cpu import used_flags
 from cliffless.runtime.environment import is_on, whole_number
 from cliffless.runtime.program import Json, Program
 from cliffless.runtime.systems import system
@@ -86,7 +86,7 @@ def source_digest(root: str) -> str:
 
 @cache
 def toolchain() -> list[object]:
-    """The digest of the compiler's source, its libraries, and this CPU's flags."""
+    """The digest of the compiler's source, its libraries, and the flags of this CPU that its code uses."""
     # The libraries' versions come from the names of their metadata folders: importing them takes too long.
     libraries = []
     for folder in sys.path:
@@ -98,7 +98,7 @@ def toolchain() -> list[object]:
             )
     root = os.path.dirname(os.path.dirname(__file__))
     source = source_digest(root) if os.path.isdir(root) else __version__  # a zipped or frozen package has no files
-    return [source, libraries, sorted(cpu_flags())]
+    return [source, libraries, sorted(used_flags())]
 
 
 def make_key(*parts: object) -> str:

@@ -158,6 +158,11 @@ def host_features() -> tuple[str, ...]:
     return tuple(name for name in useful if _FEATURE_FLAGS[name] in cpu_flags())
 
 
+def used_flags() -> frozenset[str]:
+    """Those of this CPU's flags that a program compiled for it needs, unless it asks for bfloat16."""
+    return required_flags({"name": host_target_name(), "features": host_features()})
+
+
 def bfloat16_feature(target_name: str) -> str | None:
     """LLVM's name for the bfloat16 instructions that a CPU of this target may have."""
     return _BFLOAT16.get(TARGET_FLAGS[target_name])
