@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from cliffless.graph.sizes import Shape, product
 from cliffless.plan.views import View
 
 _INTERLEAVED = 8  # vectors that go through a long formula side by side
+_TEMPORARIES = 3  # the registers that such a formula takes for each of them
 
 
 class Matrix(NamedTuple):
@@ -104,20 +105,38 @@ class Epilogue:
                         matrix.moved(row, column).pointer.prefetch(level=2)
 
     def store(self, sums: Sequence[Sum]) -> None:
-        """Reads every operand before it writes, in order, so sums may repeat a place and overwrite an operand."""
+        """Writes in order. Sums may repeat a place, and may overwrite an operand."""
         used = {int(term.number) - 1 for term in self.formula.terms() if term.operation == "operand"}
-        narrows = self.formula.dtype.itemsize < sums[0].vector.dtype.itemsize  # several vectors then pack into one
-        widest = _INTERLEAVED if narrows or arithmetic.instructions(self.formula) > 8 else 1
-        results: list[Register] = []
-        while rest := sums[len(results) :]:
-            power_of_two = 1 << len(rest).bit_length() - 1  # the largest that the rest can fill
-            group = rest[: min(widest, power_of_two)]
+        may_repeat = any(isinstance(item.row, Register) for item in sums)
+        may_overwrite = any(index in used and not operand.is_one_row for index, operand in enumerate(self.operands))
+        results = self._results(sums, used)
+        # Otherwise each result is stored at once, which frees its register for the next ones.
+        if may_repeat and may_overwrite:
+            results = iter(list(results))
+        for item, result in zip(sums, results):
+            self.output.moved(item.row, item.column).pointer.store(result, item.real)
+
+    def _results(self, sums: Sequence[Sum], used: set[int]) -> Iterator[Register]:
+        """Emits the formula for a few sums at a time."""
+        done = 0
+        while rest := sums[done:]:
+            group = rest[: self._side_by_side(rest)]
             vectors = [join([item.vector for item in group])]
             for index, operand in enumerate(self.operands):
                 vectors.append(join([_load(operand, item) for item in group]) if index in used else vectors[0])
-            results += split(arithmetic.compute(self.code, self.formula, vectors, vectors[0].lanes), len(group))
-        for item, result in zip(sums, results):
-            self.output.moved(item.row, item.column).pointer.store(result, item.real)
+            yield from split(arithmetic.compute(self.code, self.formula, vectors, vectors[0].lanes), len(group))
+            done += len(group)
+
+    def _side_by_side(self, waiting: Sequence[Sum]) -> int:
+        """How many of these sums go through the formula together: a power of two."""
+        if self.formula.dtype.itemsize < waiting[0].vector.dtype.itemsize:  # several vectors then pack into one
+            most = _INTERLEAVED
+        elif arithmetic.instructions(self.formula) > 8:
+            free_registers = self.code.target.registers - len(waiting)
+            most = min(max(free_registers // _TEMPORARIES, 2), _INTERLEAVED)
+        else:
+            most = 1
+        return 1 << min(most, len(waiting)).bit_length() - 1
 
 
 def _load(operand: Matrix, item: Sum) -> Register:
