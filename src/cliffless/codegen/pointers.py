@@ -45,7 +45,15 @@ class Pointer:
     def only_if(self, condition: Register, otherwise: Pointer) -> Pointer:
         return Pointer(self.function, self.function.assign(f"select {condition}, {self}, {otherwise}"), self.dtype)
 
-    def _mask(self, lanes: int, count: Register) -> Register:
+    def _needs_mask(self, lanes: int, count: Index) -> bool:
+        """A known count goes in pieces that are powers of two, unless AVX-512's masks can take several at once."""
+        if isinstance(count, Register):
+            return True
+        return self.function.target.vector_bytes == 64 and count < lanes and count.bit_count() > 1
+
+    def _mask(self, lanes: int, count: Index) -> Register:
+        if not isinstance(count, Register):
+            return self.function.vector([lane < count for lane in range(lanes)], BOOL)
         return self.function.vector(range(lanes), np.int32) < count.at_most(lanes).to(np.int32)
 
     def load(self, lanes: int = 1, count: Index | None = None) -> Register:
@@ -53,9 +61,9 @@ class Pointer:
         function = self.function
         if self.dtype == BOOL:
             return self.as_type(_BYTE).load(lanes, count).to(BOOL)
-        if isinstance(count, Register):
+        if count is not None and self._needs_mask(lanes, count):
             return self.load_where(self._mask(lanes, count))
-        if count is not None and count < lanes:
+        if isinstance(count, int) and count < lanes:
             part = self.load(count)
             if count == 1:
                 return function.constant(0, self.dtype, lanes).with_lane(0, part)
@@ -75,11 +83,11 @@ class Pointer:
             raise TypeError(f"cannot store {value.dtype} through a pointer to {self.dtype}")
         if self.dtype == BOOL:
             self.as_type(_BYTE).store(value.to(_BYTE), count)
-        elif isinstance(count, Register):
+        elif count is not None and self._needs_mask(value.lanes, count):
             name = f"llvm.masked.store.{type_suffix(self.dtype, value.lanes)}.p0"
             self.function.call_void(name, [value, self, self._mask(value.lanes, count)])
         else:
-            part = value.shuffle(range(count)) if count is not None and count < value.lanes else value
+            part = value.shuffle(range(count)) if isinstance(count, int) and count < value.lanes else value
             self.function.emit(f"store {part}, {self}, align 1")
 
     def load_strided(self, lanes: int, stride: Index, count: Index | None = None) -> Register:
