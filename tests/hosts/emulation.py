@@ -9,7 +9,7 @@ from functools import wraps
 
 import pytest
 
-from cliffless.runtime import cpu
+from cliffless.runtime import cpu, families
 from tests.hosts.instructions import for_avx2
 
 _AVX2, _AVX512 = "x86-64-v3", "x86-64-v4"
@@ -53,4 +53,5 @@ def emulate(name, patch):
         return shown_flags
 
     patch.setattr(cpu, "cpu_flags", cpu_flags)
+    patch.setattr(families, "host_tuning", lambda: None)
     patch.setattr(machine, "object_code", object_code)

@@ -20,6 +20,7 @@ class Target:
     multiplies_by_lane: bool = False  # an FMA can take one lane of a register as its factor
     features: tuple[str, ...] = ()  # LLVM's names for instructions beyond those of `cpu`
     system: str = "linux"  # or windows or macos, as `Program.system`
+    halves_vectors: bool = False  # an FMA of a whole vector takes as long as two of half the width
 
     @property
     def label(self) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from cliffless.codegen.targets import Target
 from cliffless.cpu.names import ARM_CPUS, X86_CPUS
 from cliffless.errors import InputError
+from cliffless.runtime import families
 from cliffless.runtime.cpu import bfloat16_feature, host_features, host_has_bfloat16, host_target_name
 
 KIB = 1024
@@ -76,9 +77,16 @@ def _with_bfloat16(target: Target) -> Target:
     return replace(target, features=(*target.features, feature)) if feature else target
 
 
+def _tuned_for_host(target: Target) -> Target:
+    if (tuning := families.host_tuning()) is None:
+        return target
+    halves_vectors = tuning.halves_avx512 and target.vector_bytes == AVX512.vector_bytes
+    return replace(target, l1_bytes=tuning.l1_kib * KIB, l2_bytes=tuning.l2_kib * KIB, halves_vectors=halves_vectors)
+
+
 def host_target(*, bfloat16: bool = False) -> Target:
     """With `bfloat16`, the target has those instructions too if this CPU does."""
-    target = _BY_NAME[host_target_name()]
+    target = _tuned_for_host(_BY_NAME[host_target_name()])
     target = replace(target, features=target.features or host_features())
     return _with_bfloat16(target) if bfloat16 and host_has_bfloat16() else target
 

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeVar
 
 from cliffless.errors import CliffError
 from cliffless.folders import cache_folder_name
-from cliffless.runtime import container
+from cliffless.runtime import container, families
 from cliffless.runtime.cpu import used_flags
 from cliffless.runtime.environment import is_on, whole_number
 from cliffless.runtime.program import Json, Program
@@ -103,7 +103,7 @@ def toolchain() -> list[object]:
 
 def make_key(*parts: object) -> str:
     """Names the result of compiling `parts`, which are JSON, with this compiler for this CPU."""
-    return portable_key(toolchain(), parts)
+    return portable_key(toolchain(), families.host_tuning(), parts)
 
 
 def portable_key(*parts: object) -> str:

@@ -127,6 +127,12 @@ def _x86_flags() -> frozenset[str]:
     return frozenset(flag for flag, place in X86_FLAGS.items() if is_set(place) and saved & place.state == place.state)
 
 
+def x86_identity() -> tuple[str, int]:
+    """The first four letters of the vendor's name, and the word that holds the CPU's family and model."""
+    cpu = _X86()
+    return cpu.cpuid(0, 0)[_EBX].to_bytes(4, "little").decode("latin-1"), cpu.cpuid(1, 0)[_EAX]
+
+
 @cache
 def cpu_flags() -> frozenset[str]:
     """Those of the flags that some target needs which this process has."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cliffless.runtime import cache as disk
+from cliffless.runtime import families
 from cliffless.runtime.cpu import runnable_targets
 from cliffless.runtime.program import Json
 from cliffless.session.options import Settings
@@ -30,6 +31,7 @@ _DIFFERENCES = {
     "compiler": "the release or the source of cliffless",
     "libraries": "the versions of llvmlite and onnx",
     "flags": "the CPU's features",
+    "tuning": "the CPU's family",
 }
 
 
@@ -72,7 +74,7 @@ class Wanted(NamedTuple):
             "filled": filled,
         }
         if not filled:
-            parts |= {"libraries": libraries, "flags": flags}
+            parts |= {"libraries": libraries, "flags": flags, "tuning": families.host_tuning()}
         return dict(json.loads(json.dumps(parts)))  # as it is read back: tuples become lists
 
 

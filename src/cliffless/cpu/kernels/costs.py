@@ -37,6 +37,11 @@ def streaming(byte_count: Dim) -> Dim:
     return times(byte_count, 1 / MEMORY_BYTES_PER_CYCLE)
 
 
+def streaming_weights(byte_count: Dim, target: Target) -> Dim:
+    """`streaming`, to set against arithmetic, which is counted at two FMAs a cycle even where it is half as fast."""
+    return streaming(byte_count // 2 if target.halves_vectors else byte_count)
+
+
 def traffic(byte_count: Dim, target: Target) -> Dim:
     """A pass over tensors that were used just before, and so are still in L2 if they fit."""
     fits = sizes.less(byte_count, target.l2_bytes)

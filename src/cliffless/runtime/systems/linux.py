@@ -109,6 +109,12 @@ def arm_capabilities() -> int:
     return first | second << 64
 
 
+def arm_identity() -> int:
+    """The maker and the model of an Arm CPU, as in MIDR_EL1, or 0. Of unequal cores, the last is usually a fast one."""
+    last = (os.cpu_count() or 1) - 1
+    return int(_read(f"/sys/devices/system/cpu/cpu{last}/regs/identification/midr_el1") or "0", 16)
+
+
 def _read(path: str) -> str:
     """One of the kernel's small files, or nothing where it has no such file."""
     try:

@@ -11,6 +11,7 @@ from cliffless.runtime.systems import portable, posix
 NAME = "macos"
 HUGE_PAGE = portable.HUGE_PAGE  # only a unit of growth here
 _APPLE_SILICON = 1 << 1 | 1 << 8 | 1 << 20  # NEON, atomics and dot products, which the M1 already has
+_MADE_BY_APPLE = 0x61 << 24
 
 changed_at = posix.changed_at
 delete = posix.delete
@@ -54,6 +55,10 @@ def architecture() -> str | None:
 
 def arm_capabilities() -> int:
     return _APPLE_SILICON
+
+
+def arm_identity() -> int:
+    return _MADE_BY_APPLE
 
 
 def _sysctl(name: str) -> bytes:

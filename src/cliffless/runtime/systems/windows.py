@@ -183,6 +183,10 @@ def arm_capabilities() -> int:
     return 0
 
 
+def arm_identity() -> int:
+    return 0
+
+
 def _core_records() -> bytes:
     size = DWORD()
     kernel.GetLogicalProcessorInformationEx(_PROCESSOR_CORES, None, byref(size))

@@ -201,7 +201,7 @@ def direct_cost(task: CpuTask) -> Dim:
     arithmetic = batch * (gemm.cycles(down.positions * across.positions) + staging + _BLOCK_CYCLES)
     passes = 1 if gemm.weight_bytes < task.target.l2_bytes else batch
     reordering = reordering_cost(task, reads_planes=nominal(image.shape[3]) <= MOST_PLANES)
-    return costs.overlapped(arithmetic, passes * costs.streaming(gemm.weight_bytes)) + reordering
+    return costs.overlapped(arithmetic, passes * costs.streaming_weights(gemm.weight_bytes, task.target)) + reordering
 
 
 @algorithm("direct", p.Convolution, direct_cost)

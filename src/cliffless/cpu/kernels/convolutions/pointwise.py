@@ -18,7 +18,7 @@ def _cost(task: CpuTask) -> Dim | None:
         return None
     gemm = ImplicitGemm.of(task)
     copied = [view for view in (task.inputs[0], task.output) if not view.as_rows()]
-    multiplying = costs.overlapped(gemm.cycles(gemm.pixels), costs.streaming(gemm.weight_bytes))
+    multiplying = costs.overlapped(gemm.cycles(gemm.pixels), costs.streaming_weights(gemm.weight_bytes, task.target))
     return multiplying + sum(map(costs.copying, copied), 0)
 
 

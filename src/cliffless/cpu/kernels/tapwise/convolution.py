@@ -209,7 +209,7 @@ def _cost(task: CpuTask) -> Dim | None:
     overhead = taps * (gemm.pixels * _LISTING_CYCLES + blocks * _TAP_CYCLES) + gemm.pixels * (2 * tile.vectors + 2)
     arithmetic = (costs.times(rows, row_cycles) + overhead) * gemm.panels
     passes = 1 if gemm.weight_bytes < task.target.l2_bytes else blocks
-    streaming = costs.streaming(taps * passes * (gemm.weight_bytes // gemm.runs))
+    streaming = costs.streaming_weights(taps * passes * (gemm.weight_bytes // gemm.runs), task.target)
     converting = 0 if image.dtype == gemm.weight_format.element else costs.copying(image)
     return costs.overlapped(arithmetic, streaming) + converting + reordering_cost(task)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.convolutions.images import Sweep, sweeps
 from cliffless.cpu.kernels.products.tiles import Tile
@@ -50,7 +51,11 @@ class Plan:
     tile: Tile
     grid: tuple[Dim, Dim]  # the patches down an image, and across it
     patches: Dim  # in all images
-    l2_bytes: int
+    target: Target
+
+    @property
+    def l2_bytes(self) -> int:
+        return self.target.l2_bytes
 
     @cached_property
     def outputs(self) -> tuple[int, int]:
@@ -147,7 +152,7 @@ class Plan:
         input_vectors = math.ceil(self.channels * self.weight_format.element.itemsize / (4 * lanes))
         transforms = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
         transforming = costs.times(patches, self.positions * transforms)
-        return costs.overlapped(products, costs.streaming(self.weight_bytes)) + transforming
+        return costs.overlapped(products, costs.streaming_weights(self.weight_bytes, self.target)) + transforming
 
 
 def _is_exact(task: CpuTask, plan: Plan) -> bool:
@@ -209,7 +214,7 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
     patches = image.shape[0] * sizes.product(grid)
     tiles = [Tile(rows, count, task.lanes) for rows, count in weight_format.fitted(task.target).tiles]
     plans = [
-        Plan(*geometry, tile, grid, patches, task.target.l2_bytes)
+        Plan(*geometry, tile, grid, patches, task.target)
         for tile in tiles
         if fan_out == columns or fan_out % tile.width == 0  # no panel may span two groups
     ]
