@@ -3,8 +3,9 @@
     make programs
     python benchmarks/programs.py [--models FOLDER] [NAME ...]
 
-The first run downloads models from Hugging Face and exports them. Each program runs in a process of its own, with every
-session on one thread. A time is the least CPU time of several calls, and includes the library's own work.
+The first run downloads models from Hugging Face and exports them to build/exported. Each program runs in a process of
+its own, with every session on one thread. A time is the least CPU time of several calls, and includes the library's
+own work.
 """
 
 import argparse
@@ -19,7 +20,6 @@ from pathlib import Path
 import numpy as np
 
 from cliffless import zoo
-from cliffless.folders import cache_folder
 from cliffless.measure.analysis.agreement import check_outputs
 
 CALLS = 5
@@ -39,7 +39,9 @@ def prepare(models):
 
     for folder, (name, task) in EXPORTS.items():
         if not (models / folder).exists():
-            main_export(name, models / folder, task=task, do_validation=False, library_name="transformers")
+            unfinished = models / f"{folder}.partial"  # so that an interrupted export is done again
+            main_export(name, unfinished, task=task, do_validation=False, library_name="transformers")
+            unfinished.rename(models / folder)
     [speech] = piper(models)()
     np.save(models / "speech.npy", resample_poly(speech, 16000, 22050).astype(np.float32))
 
@@ -187,7 +189,7 @@ def measure_in_process(name, models, under_exec):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(PROGRAMS)}")
-    parser.add_argument("--models", type=Path, default=cache_folder() / "programs")
+    parser.add_argument("--models", type=Path, default=Path(__file__).parents[1] / "build/exported")
     parser.add_argument("--measure-into", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(PROGRAMS):
