@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import subprocess
 import sys
 
@@ -36,7 +37,20 @@ def test_equal_speed_is_same_and_wrong_outputs_are_pointed_out(model):
     result = cliffless("compare", model, "--engine", ADAPTER, "--engine", faulty("wrong"), *QUICK, looks=LOOKS)
     assert (result.code, result.report["verdict"], result.report["interval"]) == (0, "same", pytest.approx([1, 1]))
     assert result.report["outputs"]["agree"] is False and "Warning: the outputs differ" in result.out
+    assert re.fullmatch(r"same: .* But the OUTPUTS DIFFER, by up to [\d.]+% .*", result.out.splitlines()[-1])
     assert [len(side["processes"]) for side in result.report["sides"]] == [5, 5]
+
+
+@pytest.mark.parametrize(("tolerance", "code"), [("0.001", 1), ("1000", 0)])
+def test_outputs_past_a_given_tolerance_fail_whatever_the_speed(model, tolerance, code):
+    engines = "--engine", ADAPTER, "--engine", faulty("wrong")
+    result = cliffless("compare", model, *engines, "--tolerance", tolerance, *QUICK)
+    assert (result.code, result.report["verdict"], "OUTPUTS DIFFER" in result.out) == (code, "same", bool(code))
+
+
+def test_a_tolerance_is_refused_where_there_are_no_outputs():
+    result = cliffless("compare", "7", "2", "--engine", "cmd:echo {model}", "--tolerance", "0.1")
+    assert result.code == 2 and "--tolerance needs outputs" in result.err
 
 
 @pytest.mark.parametrize(("limit", "pairs"), [(["--duration", ".001"], 3), (["--runs", "2", "--duration", "9999"], 6)])

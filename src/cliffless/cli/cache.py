@@ -11,6 +11,7 @@ from cliffless.cli.printing import byte_count, counted, say
 from cliffless.errors import InputError
 from cliffless.measure.inputs.models import resolve_model
 from cliffless.runtime.cache import Cache, Listing
+from cliffless.runtime.program import target_label
 from cliffless.session import loading
 from cliffless.session.source import Source
 
@@ -25,10 +26,9 @@ def _contents(cache: Cache) -> str:
 
 def _row(listing: Listing) -> str:
     used = time.strftime("%Y-%m-%d %H:%M", time.localtime(listing.entry.used))
-    target = "+".join([listing.target["name"], *listing.target["features"]])
     model = listing.origin.get("model", "a model from an earlier release")
     filled = " (filled)" if listing.origin.get("filled") else ""
-    return f"{used}  {byte_count(listing.entry.size):>10}  {target:<20}  {model}{filled}"
+    return f"{used}  {byte_count(listing.entry.size):>10}  {target_label(listing.target):<20}  {model}{filled}"
 
 
 @app.command()
@@ -75,10 +75,10 @@ def fill(
     for source, target, settings in jobs:  # only now, since a later entry may have evicted an earlier one
         if not loading.is_filled(source, settings, cache, target):
             raise InputError(
-                f"the cache did not keep {source.name} for {target.name}."
+                f"the cache did not keep {source.name} for {target.label}."
                 f" Check that {cache.folder} can be written, and that CLIFFLESS_CACHE_LIMIT has room for every entry"
             )
-        say(f"cached {source.name} for {'+'.join([target.name, *target.features])}")
+        say(f"cached {source.name} for {target.label}")
 
 
 @app.command()

@@ -2,12 +2,15 @@
 
 import contextlib
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cliffless.cli import finder, options, terminal
 from cliffless.errors import InputError
+
+if TYPE_CHECKING:
+    from cliffless.measure.analysis.agreement import Agreement
 
 _EXIT_CODES = {"same": 0, "faster": 0, "slower": 1, "inconclusive": finder.INCONCLUSIVE}
 
@@ -23,6 +26,15 @@ def compare(
     ] = False,
     metric: finder.Metric = "latency",
     threshold: finder.Threshold = "5%",
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            callback=finder.finite,
+            metavar="ERROR",
+            help="Exit with 1 if outputs differ by more than this share of their largest magnitude, such as 0.001.",
+        ),
+    ] = None,
     shapes: options.Shapes = None,
     axes: options.Axes = None,
     inputs: options.Inputs = None,
@@ -41,9 +53,11 @@ def compare(
 ) -> None:
     """Say whether the new side is slower than the old, and in which layers.
 
-    Exits with 0 for same or faster, 1 for slower, 125 for inconclusive and 2 on an error.
+    Exits with 0 for same or faster, 1 for slower, 125 for inconclusive and 2 on an error. The verdict is about speed
+    alone. Give --tolerance to fail on outputs that differ too.
     """
     from cliffless.measure.analysis import compare as comparing
+    from cliffless.measure.analysis.agreement import FLOAT_TOLERANCE
     from cliffless.measure.analysis.static import static_twin
     from cliffless.measure.inputs.files import scratch_folder
     from cliffless.measure.reports import machine, page, report, reproducer, saved
@@ -59,6 +73,8 @@ def compare(
             "saved reports are compared as OLD.json NEW.json, "
             "without --engine, --shape, --axis, --input, --precision, --static or --reproducer"
         )
+    if tolerance is not None and (from_reports or any(engine.startswith("cmd:") for engine in engines or [])):
+        raise InputError("--tolerance needs outputs to compare, which neither a saved report nor a command has")
     reproducer.check_options(reproducer_folder, seeded_weights)
     found = None
     files = [json_file, html_file]
@@ -74,13 +90,14 @@ def compare(
             subjects = finder.subjects(models, engines, patterns, shapes, inputs, axes, precision)
             old = static_twin(subjects[0], scratch_folder(stack)) if static else subjects[0]
             new = subjects[-1]
-            result = comparing.compare(old, new, settings)
+            result = comparing.compare(old, new, settings, FLOAT_TOLERANCE if tolerance is None else tolerance)
             comparing.add_layers(result, old, new, settings)
             result.notes += machine.pinning_notes(settings)
             if reproducer_folder:
                 found = reproducer.write_reproducer(result, [old, new], settings, reproducer_folder, seeded_weights)
     if result.outputs.agree is False:
-        result.notes.append(f"Warning: the outputs {result.outputs.detail}.")
+        advice = " To make that an exit status of 1, give --tolerance." if tolerance is None else ""
+        result.notes.append(f"Warning: the outputs {result.outputs.detail}.{advice}")
     if result.verdict == "inconclusive":
         cure = "measure both sides in one compare" if from_reports else "try a quieter machine or a longer --duration"
         result.notes.append(f"For a verdict, {cure}, or choose another --threshold.")
@@ -94,7 +111,16 @@ def compare(
         shown = comparison_tables(result, None)
         title = " against ".join(models)
         page.write_page(html_file, title, headlines[::-1], result.sides, shown, document, result.layers)
+    if tolerance is not None:
+        _require_agreement(result.outputs)
     raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+def _require_agreement(outputs: "Agreement") -> None:
+    if outputs.agree is None:
+        raise InputError(f"--tolerance cannot be met, since the outputs are {outputs.detail}")
+    if not outputs.agree:
+        raise typer.Exit(1)
 
 
 def _check_sides(models: list[str], engines: list[str], static: bool) -> None:

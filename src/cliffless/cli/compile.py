@@ -44,14 +44,7 @@ def compile_ahead(
             "-o", "--output", metavar="FILE", help="The file to write. Without it, a stage that is text is printed."
         ),
     ] = None,
-    targets: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--target",
-            metavar="TARGET",
-            help="A CPU or a GPU, as for `explain`; host by default. Repeat it for a .cliff file for several CPUs.",
-        ),
-    ] = None,
+    targets: flags.TargetNames = None,
     emit: Annotated[
         Stage,
         typer.Option(metavar="WHAT", help="cliff, library (for C), or a stage: graph, llvm, bitcode, asm or object."),

@@ -13,13 +13,17 @@ from cliffless.session.precision import PrecisionWarning
 if TYPE_CHECKING:
     from cliffless.codegen.targets import Target
 
-TargetName = Annotated[
-    str,
+_CPUS = (
+    "host; x86-64-v2, -v3 or -v4, alone for Linux or with -windows; a CPU by name, as in x86-64-linux:znver4;"
+    " aarch64-linux, alone or with :CPU; aarch64-macos"
+)
+TargetName = Annotated[str, typer.Option("--target", metavar="TARGET", help=f"{_CPUS}; or a GPU, as in cuda:sm_90.")]
+TargetNames = Annotated[
+    list[str] | None,
     typer.Option(
         "--target",
         metavar="TARGET",
-        help="host; x86-64-v2, -v3 or -v4, alone for Linux or with -windows; aarch64-linux, alone or with :CPU;"
-        " aarch64-macos; or a GPU, as in cuda:sm_90.",
+        help=f"{_CPUS}; or a GPU, as in cuda:sm_90. By default host. Repeat it for one .cliff file for several CPUs.",
     ),
 ]
 Hints = Annotated[

@@ -55,6 +55,7 @@ def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> M
         subgraph=settings.subgraph,
         overridden=frozenset(settings.overridden),
         edits=ModelEdits(*edits),
+        data_folder=Path(source.data_folder) if source.data_folder else None,
     )
     try:
         model = read_model(data, request)
