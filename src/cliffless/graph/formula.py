@@ -93,6 +93,9 @@ class Formula:
 
         return self.fold(replace)
 
+    def replaced(self, old: Formula, new: Formula) -> Formula:
+        return self.fold(lambda term, arguments: new if term is old else term.with_arguments(arguments))
+
     def __repr__(self) -> str:
         names: dict[Formula, str] = {}
         lines: list[str] = []

@@ -144,9 +144,11 @@ def test_a_residual_block_is_one_step_for_each_convolution():
     assert not float_tensors(compilation)
 
 
-def test_clamps_between_equal_scales_are_taken_on_the_bytes():
+@pytest.mark.parametrize("is_dequantized", [False, True])
+def test_clamps_between_equal_scales_are_taken_on_the_bytes(is_dequantized):
     def layer(b):
-        return b.unscaled(b.map("max", b.map("min", b.number(np.linspace(-1, 9, CHANNELS)), b.x), -0.5))
+        bound = b.filters(CHANNELS) if is_dequantized else b.number(np.linspace(-1, 9, CHANNELS))
+        return b.unscaled(b.map("max", b.map("min", bound, b.x), -0.5))
 
     compilation, x = compiled(graph_of(layer, np.int8)), noise((1, 9, 9, CHANNELS), np.int8)
     (node,) = compilation.graph.nodes

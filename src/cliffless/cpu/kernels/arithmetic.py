@@ -12,7 +12,7 @@ import numpy as np
 from cliffless.codegen import bfloats, doubles, halves, integers, mathematics, trigonometry
 from cliffless.codegen.function import Function, Variable
 from cliffless.codegen.registers import Register
-from cliffless.graph.formula import BFLOAT16, DType, Formula
+from cliffless.graph.formula import BFLOAT16, DType, Formula, literal
 
 # Each function of the C library that has a vector form for float32, with about how many instructions that takes.
 _VECTORISED: dict[str, tuple[Callable[..., Register], int]] = {
@@ -166,6 +166,18 @@ def _saturation(cast: Formula) -> tuple[Formula, int] | None:
     return (term, int(zero)) if (low, high) == (limits.min, limits.max) and low <= zero <= high else None
 
 
+def _clamped_steps(difference: Formula) -> tuple[Formula, int, int] | None:
+    """(steps, low, high), if this takes the zero point off bytes that were just saturated, as a dequantisation does."""
+    widened, zero = difference.arguments
+    if widened.operation != "cast" or widened.dtype != np.int32 or widened.arguments[0].operation != "cast":
+        return None
+    found = _saturation(widened.arguments[0])
+    if not found or found[0].dtype != np.int32 or zero is not literal(found[1], np.int32):
+        return None
+    limits = np.iinfo(widened.arguments[0].dtype)
+    return found[0], limits.min - found[1], limits.max - found[1]
+
+
 def compute(code: Function, formula: Formula, operands: Sequence[Register], lanes: int) -> Register:
     known: dict[Formula, Register] = {}  # some terms skip their arguments, which LLVM then drops
 
@@ -182,6 +194,9 @@ def compute(code: Function, formula: Formula, operands: Sequence[Register], lane
                 return integers.saturated_bytes(known[found[0]], found[1], term.dtype)
             case "cast":
                 return convert(arguments[0], term.dtype)
+            case "sub" if clamped := _clamped_steps(term):
+                steps, low, high = clamped
+                return known[steps].at_least(low).at_most(high)
             case "bitcast":
                 return arguments[0].bitcast(term.dtype)
             case "min" | "max":

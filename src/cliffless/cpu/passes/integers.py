@@ -12,6 +12,7 @@ import numpy as np
 
 from cliffless.cpu.passes.dequantization import Stored, number, quantized, step_size, stored
 from cliffless.cpu.passes.quantization import saturated, whole_steps
+from cliffless.cpu.passes.residuals import steps_of_sum
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32, INT32, INT64
@@ -75,11 +76,24 @@ def _bias(builder: Rewriter, node: Node) -> Value | None:
     return total if total.shape == node.output.shape else None
 
 
+def _dequantized_constant(builder: Rewriter, value: Value) -> Value:
+    """The value as a constant, if it is dequantised from a constant row. The builder leaves those for products."""
+    source = stored(builder, value)
+    if source is None or sizes.product(value.shape[:-1]) != 1:
+        return value
+    data, scale, zero = (part.constant for part in source)
+    if data is None or scale is None or zero is None:
+        return value
+    return constant((data.astype(INT64) - zero).astype(value.dtype) * scale)
+
+
 def _with_constant(builder: Rewriter, x: Value, *operations: str) -> tuple[str, Value, Value] | None:
     """(operation, a value of the same shape, a constant without NaN), if `x` is one of these operations on such."""
     operation, operands = _operation(builder.producer(x))
     if operation not in operations:
         return None
+    if operation != "add":
+        operands = [_dequantized_constant(builder, value) for value in operands]
     inner, other = sorted(operands, key=lambda value: value.constant is not None)
     if other.constant is None or inner.shape != x.shape or np.isnan(other.constant).any():
         return None
@@ -99,16 +113,27 @@ def _scaled_sums(builder: Rewriter, x: Value, scale: Value, zero: Value) -> Valu
     return saturated(builder, whole_steps(builder, steps, fits_int32=is_small), zero)
 
 
+def _scaled_addition(builder: Rewriter, x: Value, scale: float, zero: Value) -> Value | None:
+    """The quantisation of the sum of two dequantised tensors."""
+    operation, operands = _operation(builder.producer(x))
+    parts = [part for value in operands if (part := stored(builder, value))]
+    if operation != "add" or len(parts) < 2 or builder.reads[x] > 1:
+        return None
+    steps = steps_of_sum(builder, parts[0], parts[1], scale, zero)
+    return steps and saturated(builder, whole_steps(builder, steps, fits_int32=True), zero)
+
+
 def _requantize(builder: Rewriter, node: Node) -> Value | None:
     """Quantising keeps the order of values, so clamps can follow it. There they work on bytes, or are idle."""
     x, scale, zero = node.inputs
-    if step_size(scale) is None or number(zero) is None or zero.dtype.itemsize > 2:
+    size = step_size(scale)
+    if size is None or number(zero) is None or zero.dtype.itemsize > 2:
         return None
     clamps = []
     while found := _with_constant(builder, x, "min", "max"):
         operation, x, bound = found
         clamps.append((operation, bound))
-    result = _scaled_sums(builder, x, scale, zero)
+    result = _scaled_sums(builder, x, scale, zero) or _scaled_addition(builder, x, size, zero)
     limits = np.iinfo(zero.dtype)
     if result is None:
         if not clamps or not stored(builder, x):
@@ -116,7 +141,8 @@ def _requantize(builder: Rewriter, node: Node) -> Value | None:
         result = quantized(builder, x, scale, zero)
     for operation, bound in reversed(clamps):
         edge = builder.quantize(bound, scale, zero)
-        if number(edge) != (limits.max if operation == "min" else limits.min):
+        idle_edge = limits.max if operation == "min" else limits.min
+        if edge.constant is None or (edge.constant != idle_edge).any():
             result = builder.map(operation, result, edge)
     return result
 

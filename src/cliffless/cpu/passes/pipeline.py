@@ -8,6 +8,7 @@ from cliffless.cpu.passes.integers import use_integer_kernels
 from cliffless.cpu.passes.padding import expand_padding
 from cliffless.cpu.passes.pools import cascade_max_pools
 from cliffless.cpu.passes.quantization import expand_quantization
+from cliffless.cpu.passes.residuals import requantize_shortcuts
 from cliffless.cpu.passes.rotary import recognize_rotations
 from cliffless.cpu.passes.siblings import join_narrow_convolutions
 from cliffless.cpu.passes.stored import use_stored_bytes, use_stored_weights
@@ -31,6 +32,7 @@ FUSING_PASSES: list[Pass] = [
     sum_before_widening,
     cascade_max_pools,
     fuse_maps,
+    requantize_shortcuts,
     fuse_epilogues,
     expand_transposed_convolutions,
     hoist_pointwise_convolutions,

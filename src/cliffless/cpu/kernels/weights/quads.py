@@ -27,6 +27,8 @@ from cliffless.graph import primitives as p
 from cliffless.graph.formula import INT32, Array, DType, Formula
 from cliffless.plan.views import View
 
+_SUMS = formula.operand(0, INT32)
+
 
 class Quads(IntegerFormat):
     """For VNNI and Arm's dot products, where the weights less their zero points fit int8. So b is 0."""
@@ -69,17 +71,14 @@ class Quads(IntegerFormat):
         return Stager(kernel, shifted, shifted(kernel.pointer(self.zero).load()))
 
     def corrected(self, task: CpuTask) -> CpuTask:
-        operands = list(task.operands)
-        others = [formula.operand(index, view.dtype) for index, view in enumerate(operands, 1)]
-        sums = self._true_sums(task, operands)
-        return replace(task, epilogue=task.epilogue.substitute([sums, *others]), operands=operands)
+        return with_added_sums(task, self._column_shares(task))
 
     def _kept_zeros(self, task: CpuTask) -> Array:
         """b, for each column."""
         return np.subtract(_constant(task.inputs[3]), _constant(self.weight_zeros(task)), dtype=INT32)
 
-    def _true_sums(self, task: CpuTask, operands: list[View]) -> Formula:
-        """The formula from the tiles' sums to the true ones. It appends the operands that it needs."""
+    def _column_shares(self, task: CpuTask) -> View:
+        """What each column's sums lack."""
         weights = _constant(task.inputs[1])
         depth_axes = tuple(range(weights.ndim - 1))
         totals = (weights.astype(INT16) - _constant(task.inputs[3])).sum(depth_axes, INT32)
@@ -88,8 +87,7 @@ class Quads(IntegerFormat):
         left_zero = self._unshifted(formula.operand(2, self.zero.dtype))
         zero_share = formula.apply("mul", formula.operand(1, INT32), left_zero)
         correction = formula.apply("sub", formula.operand(0, INT32), zero_share)
-        by_column = mapped(task, correction, [_by_column(task, shift_share), _by_column(task, totals), self.zero])
-        return formula.apply("add", formula.operand(0, INT32), _appended(operands, by_column))
+        return mapped(task, correction, [_by_column(task, shift_share), _by_column(task, totals), self.zero])
 
 
 class UncenteredQuads(Quads):
@@ -99,13 +97,16 @@ class UncenteredQuads(Quads):
         dtype = task.inputs[1].dtype
         return task.constant(np.array(int(np.iinfo(dtype).min) + 128, dtype))  # which makes any byte an int8
 
-    def _true_sums(self, task: CpuTask, operands: list[View]) -> Formula:
-        sums = super()._true_sums(task, operands)
+    def corrected(self, task: CpuTask) -> CpuTask:
+        task = super().corrected(task)
+        operands = list(task.operands)
         left = task.inputs[0]
         last_axis = len(left.shape) - 1
         row_sums = task.perform(p.Reduce("sum", (last_axis,)), [left], View.new((*left.shape[:-1], 1), INT32))
         factors = [_appended(operands, view) for view in (row_sums, _by_column(task, self._kept_zeros(task)))]
-        return formula.apply("sub", sums, formula.apply("mul", *factors))
+        sums = _biased_sums(task) or _SUMS  # so that the tiles can still start from the bias
+        true_sums = formula.apply("sub", sums, formula.apply("mul", *factors))
+        return replace(task, epilogue=task.epilogue.replaced(sums, true_sums), operands=operands)
 
 
 class ClippedQuads(Quads):
@@ -127,6 +128,28 @@ class ClippedQuads(Quads):
         array = _constant(lines)
         safe, rest = outliers.split(array.reshape(*array.shape[:-2], -1), tile.width)
         return Packed(self._panels(task, self._constant_words(task, safe, lines.shape), tile), rest)
+
+
+def with_added_sums(task: CpuTask, by_column: View) -> CpuTask:
+    """The task, with an int32 for each column added to its sums. Where it can, that joins the bias."""
+    operands = list(task.operands)
+    biased = _biased_sums(task)
+    if biased is None or by_column.array is None:
+        total = formula.apply("add", _SUMS, _appended(operands, by_column))
+        return replace(task, epilogue=task.epilogue.replaced(_SUMS, total), operands=operands)
+    bias = _constant(operands[int(biased.arguments[1].number) - 1])
+    total = formula.apply("add", _SUMS, _appended(operands, task.constant(by_column.array + bias)))
+    return replace(task, epilogue=task.epilogue.replaced(biased, total), operands=operands)
+
+
+def _biased_sums(task: CpuTask) -> Formula | None:
+    """The term that adds a constant row to the sums, if the epilogue has no other use for them."""
+    uses = [term for term in task.epilogue.terms() if _SUMS in term.arguments]
+    for index, view in enumerate(task.operands, 1):
+        is_constant_row = view.array is not None and view.count == view.shape[-1]
+        if is_constant_row and uses == [formula.apply("add", _SUMS, formula.operand(index, INT32))]:
+            return uses[0]
+    return None
 
 
 def _constant(view: View) -> Array:
