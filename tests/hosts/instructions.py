@@ -31,7 +31,9 @@ def _definition(name, result, parameters):
     if name in _AVX2_HALVES:
         declarations, body = _in_halves(f"@llvm.x86.avx2.{_AVX2_HALVES[name]}", result, parameters[0])
     elif name.startswith("avx512.vpdpbusd."):
-        declarations, body = [], _byte_dot_products(result, parameters[1])
+        declarations, body = [], _dot_products(result, parameters[1], 8, "lshr")
+    elif name.startswith("avx512.vpdpwssd."):
+        declarations, body = [], _dot_products(result, parameters[1], 16, "ashr")
     else:
         raise NotImplementedError(f"add an emulation of llvm.x86.{name} to {__file__}")
     operands = ", ".join(f"{kind} %operand{index}" for index, kind in enumerate(parameters))
@@ -66,20 +68,21 @@ def _in_halves(intrinsic, result, operand):
     return [f"declare {half_result} {intrinsic}({half_operand}, {half_operand})"], body
 
 
-def _byte_dot_products(sums, factors):
-    """Adds to each int32 of the first operand four products of an unsigned and a signed byte."""
+def _dot_products(sums, factors, bits, left_shift):
+    """Adds to each int32 of the first operand the products of its fields of `bits`. Those on the right are signed."""
     body = [
         f"%sums0 = freeze {sums} %operand0",
         f"%left = bitcast {factors} %operand1 to {sums}",
         f"%right = bitcast {factors} %operand2 to {sums}",
     ]
-    for byte in range(4):
+    top = 32 - bits
+    for field in range(32 // bits):
         body += [
-            f"%left_on_top{byte} = shl {sums} %left, splat (i32 {24 - 8 * byte})",
-            f"%right_on_top{byte} = shl {sums} %right, splat (i32 {24 - 8 * byte})",
-            f"%unsigned{byte} = lshr {sums} %left_on_top{byte}, splat (i32 24)",
-            f"%signed{byte} = ashr {sums} %right_on_top{byte}, splat (i32 24)",
-            f"%products{byte} = mul {sums} %unsigned{byte}, %signed{byte}",
-            f"%sums{byte + 1} = add {sums} %sums{byte}, %products{byte}",
+            f"%left_on_top{field} = shl {sums} %left, splat (i32 {top - bits * field})",
+            f"%right_on_top{field} = shl {sums} %right, splat (i32 {top - bits * field})",
+            f"%left{field} = {left_shift} {sums} %left_on_top{field}, splat (i32 {top})",
+            f"%right{field} = ashr {sums} %right_on_top{field}, splat (i32 {top})",
+            f"%products{field} = mul {sums} %left{field}, %right{field}",
+            f"%sums{field + 1} = add {sums} %sums{field}, %products{field}",
         ]
-    return [*body, f"ret {sums} %sums4"]
+    return [*body, f"ret {sums} %sums{32 // bits}"]

@@ -33,6 +33,11 @@ def add_widened(total: Register, left: Register, right: Register) -> Register:
     return total + left.to(total.dtype) * right.to(total.dtype)
 
 
+def fuses_pairs(target: Target) -> bool:
+    """Whether `add_pairs` is one instruction, as it is with VNNI."""
+    return not target.is_arm and quad_type(target) is not None
+
+
 def add_pairs(total: Register, left: Register, right: Register) -> Register:
     """Adds to each lane the dot product of the two int16 in that lane of each factor. For x86.
 
@@ -41,6 +46,9 @@ def add_pairs(total: Register, left: Register, right: Register) -> Register:
     code = total.function
     if right.lanes == total.lanes and right.dtype.itemsize == 2:
         right = right.bitcast(np.int8).to(np.int16)
+    if fuses_pairs(code.target) and 4 * total.lanes == _register_bytes(code.target):
+        factors = [left.bitcast(np.int32), right.bitcast(np.int32)]
+        return code.call(f"llvm.x86.avx512.vpdpwssd.{32 * total.lanes}", [total, *factors], np.int32, total.lanes)
     size = min(_register_bytes(code.target), 4 * total.lanes)
     parts = [
         split(whole, 4 * total.lanes // size) for whole in (total, left.bitcast(np.int16), right.bitcast(np.int16))

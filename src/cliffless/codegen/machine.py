@@ -24,7 +24,8 @@ def target_machine(target: Target) -> Any:
     machines = vars(_this_thread)
     if (key := repr(target)) not in machines:
         reserved = ["reserve-x18"] if target.system == "macos" else []  # its kernel may clear x18 at any moment
-        features = ",".join(f"+{feature}" for feature in (*target.features, *reserved))
+        tuning = [] if target.is_arm else ["fast-dpwssd"]  # or LLVM splits vpdpwssd into a product and an addition
+        features = ",".join(f"+{feature}" for feature in (*target.features, *reserved, *tuning))
         machines[key] = llvm.Target.from_triple(target.triple).create_target_machine(
             cpu=target.cpu, features=features, opt=2, reloc="pic", codemodel="small"
         )

@@ -48,6 +48,13 @@ class Pairs(_Widened):
         return integers.add_pairs(total, left, right)
 
 
+class FusedPairs(Pairs):
+    """`Pairs` for VNNI, whose `vpdpwssd` multiplies and adds at once."""
+
+    slowdown = 1
+    holds_products = False
+
+
 class BytePairs(Pairs):
     """`Pairs` that are stored as bytes and widened as they are loaded, for when the time goes into reading them."""
 
@@ -55,4 +62,6 @@ class BytePairs(Pairs):
 
 
 def widened(task: CpuTask) -> IntegerFormat:
+    if integers.fuses_pairs(task.target):
+        return FusedPairs(task.inputs[2])
     return (Singles if task.target.is_arm else Pairs)(task.inputs[2])
