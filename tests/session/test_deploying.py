@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 
 import numpy as np
@@ -131,14 +132,22 @@ def test_a_miss_is_explained(tmp_path, monkeypatch, capsys):
     assert "has no entry for it" in explanation()
 
 
+def test_a_cache_that_its_owner_has_not_opened_to_readers_is_the_reason_for_a_miss(tmp_path, monkeypatch, capsys):
+    command("cache", "fill", saved(tmp_path, RELU))
+    monkeypatch.setenv("CLIFFLESS_EXPLAIN_MISSES", "1")
+    monkeypatch.setattr(os, "access", lambda path, mode: not path.endswith(".cliff"))  # root may read anything
+    InferenceSession(scaled(2))
+    assert "chmod -R a+rX" in capsys.readouterr().err
+
+
 def test_a_miss_can_name_every_setting():
     assert set(entries.Settings._fields) - {"device_id"} <= set(entries._DIFFERENCES)
 
 
-def test_numpy_alone_runs_compiled_models_and_names_what_a_compile_lacks(tmp_path):
+def test_numpy_alone_runs_compiled_models_and_names_what_anything_else_lacks(tmp_path):
     file = saved(tmp_path, RELU)
     command("cache", "fill", file)
-    command("compile", file, "-o", tmp_path / "model.cliff")
+    command("compile", file, "-o", tmp_path / "model.cliff", "--target", "host", "--target", "aarch64-macos")
     (tmp_path / "sitecustomize.py").write_text(NUMPY_ALONE)
     script = """
         for file in sys.argv[1:]:
@@ -147,11 +156,21 @@ def test_numpy_alone_runs_compiled_models_and_names_what_a_compile_lacks(tmp_pat
             cliffless.InferenceSession(b"another model")
         except cliffless.UnsupportedError as error:
             print(error)
+        options = cliffless.SessionOptions()
+        options.optimized_model_filepath = sys.argv[1] + ".written"
+        try:
+            cliffless.InferenceSession(sys.argv[1], options)
+        except cliffless.UnsupportedError as error:
+            print(error)
+        try:
+            import cliffless.cli
+        except SystemExit as error:
+            print(error)
     """
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    *results, error = run_python(script, file, tmp_path / "model.cliff", PYTHONPATH=path).splitlines()
-    assert results == ["[[0.0, 0.0, 1.0]]"] * 2
-    assert "needs the package llvmlite" in error
+    printed = run_python(script, file, tmp_path / "model.cliff", PYTHONPATH=path)
+    assert printed.splitlines()[:2] == ["[[0.0, 0.0, 1.0]]"] * 2
+    assert re.findall(r"needs the package (\w+)", printed) == ["llvmlite", "protobuf", "typer"]
 
 
 def test_copying_over_a_compiled_file_leaves_its_sessions_as_they_were(tmp_path):

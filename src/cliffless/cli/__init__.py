@@ -6,11 +6,15 @@ import traceback
 import warnings
 from typing import Annotated
 
-import typer
+from cliffless.errors import CliffError, needs_package
+
+try:
+    import typer
+except ModuleNotFoundError as error:
+    sys.exit(f"error: {needs_package('the command line', error)}")
 
 from cliffless.cli import bench, bisect, cache, check, compare, compile, execute, explain, profile, run
 from cliffless.cli.printing import say
-from cliffless.errors import CliffError
 from cliffless.escaping import printable_lines
 from cliffless.version import __version__
 

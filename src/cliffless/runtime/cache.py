@@ -130,6 +130,11 @@ class Cache:
         """Why the programs' folder cannot be trusted with machine code, if so."""
         return _problem(self.folder)
 
+    def is_readable(self) -> bool:
+        """The cache is made for its owner alone, so another user can read it only after a chmod."""
+        programs = (entry.path for entry in _entries_in(self.folder) if entry.is_program)
+        return os.access(self.folder, os.R_OK | os.X_OK) and all(os.access(path, os.R_OK) for path in programs)
+
     def load_program(self, key: str, *, resident: bool = True) -> Program | None:
         return self._load(key + _PROGRAM, lambda descriptor: container.read(descriptor, key, resident=resident))
 

@@ -84,6 +84,8 @@ def why_missed(wanted: Wanted, cache: disk.Cache) -> str:
         return "the cache is off"
     if problem := cache.problem():
         return f"the cache is ignored, since {problem}"
+    if not cache.is_readable():
+        return f"this user may not read {cache.folder}, or an entry in it. Its owner can allow that with chmod -R a+rX"
     ours = wanted.origin()
     differences = [
         _differences(ours, listing)

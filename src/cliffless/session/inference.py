@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from cliffless.errors import CliffError, InputError, ModelError
+from cliffless.errors import CliffError, InputError, ModelError, UnsupportedError, needs_package
 from cliffless.runtime import container
 from cliffless.runtime.cache import Cache
 from cliffless.runtime.context import check_not_stopped
@@ -32,6 +32,15 @@ if TYPE_CHECKING:
 
 # Private in onnxruntime too, but libraries built on it read them.
 _MIRRORED = ("_model_bytes", "_providers", "_provider_options", "_sess_options", "_inputs_meta", "_outputs_meta")
+
+
+def _save_model(source: Source, options: SessionOptions) -> None:
+    try:
+        from cliffless.session.saving import save_model
+
+        save_model(source, options)
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(needs_package("optimized_model_filepath", error)) from error
 
 
 class InferenceSession:
@@ -65,9 +74,7 @@ class InferenceSession:
             source.data_folder = config_entries.data_folder(options._entries)
         self.__open(source, options, cuda)
         if options.optimized_model_filepath:
-            from cliffless.session.saving import save_model
-
-            save_model(source, options)
+            _save_model(source, options)
 
     # Private names are mangled, since programs subclass this and add names of their own.
     def __open(

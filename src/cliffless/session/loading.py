@@ -8,7 +8,7 @@ import sys
 from _thread import RLock
 from typing import TYPE_CHECKING, NamedTuple
 
-from cliffless.errors import InputError, UnsupportedError
+from cliffless.errors import InputError, UnsupportedError, needs_package
 from cliffless.runtime import container
 from cliffless.runtime.cache import Cache, portable_key
 from cliffless.runtime.device import require_runnable
@@ -120,12 +120,8 @@ def _explain_miss(wanted: Wanted, cache: Cache) -> None:
 
 
 def _cannot_compile(wanted: Wanted, cache: Cache, error: ModuleNotFoundError) -> UnsupportedError:
-    module = (error.name or "").partition(".")[0]
-    package = {"google": "protobuf"}.get(module, module)
-    return UnsupportedError(
-        f"compiling {wanted.source.name} needs the package {package}, which `pip install cliffless` brings."
-        f" It must be compiled because {why_missed(wanted, cache)}"
-    )
+    lack = needs_package(f"compiling {wanted.source.name}", error)
+    return UnsupportedError(f"{lack}. It must be compiled because {why_missed(wanted, cache)}")
 
 
 def fill(source: Source, settings: Settings, cache: Cache, target: Target) -> None:

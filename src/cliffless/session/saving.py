@@ -23,7 +23,7 @@ _FORMAT = "session.save_model_format"
 def save_model(source: Source, options: SessionOptions) -> None:
     path = Path(os.fsdecode(options.optimized_model_filepath))
     if obstacle := _obstacle(source, options, path):
-        warnings.warn(f"optimized_model_filepath: {path} is not written, since {obstacle}", stacklevel=3)
+        warnings.warn(f"optimized_model_filepath: {path} is not written, since {obstacle}", stacklevel=4)
         return
     data_file = _data_file(options, path)
     request = Request(
