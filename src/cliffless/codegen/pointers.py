@@ -42,6 +42,11 @@ class Pointer:
     def address(self) -> Register:
         return Register(self.function, self.function.assign(f"ptrtoint {self} to i64"), INT64)
 
+    def afresh(self) -> Pointer:
+        """The same address, hidden from LLVM. It would move loads out of a loop even if it then had to spill them."""
+        name = self.function.assign(f'call ptr asm sideeffect "", "=r,0"({self}) nounwind')
+        return Pointer(self.function, name, self.dtype)
+
     def only_if(self, condition: Register, otherwise: Pointer) -> Pointer:
         return Pointer(self.function, self.function.assign(f"select {condition}, {self}, {otherwise}"), self.dtype)
 

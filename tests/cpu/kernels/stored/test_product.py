@@ -22,6 +22,7 @@ INTEGERS = {
     "4 bits": (Coding("unsigned", 4, 32), 583, 83),
     "4 bits with zero points": (Coding("unsigned", 4, 128), 200, 70, np.uint8, np.float16),
     "2 bits with float zero points": (Coding("unsigned", 2, 16), 75, 9, np.float32),
+    "2 bits in long blocks": (Coding("unsigned", 2, 64), 150, 21, np.float32),
     "8 bits": (Coding("unsigned", 8, 64), 100, 40, np.uint8),
     "signed, down the columns": (Coding("signed", 4, 24, axis=0), 61, 33, np.int8),
     "one long block": (Coding("signed", 8, 1024), 300, 17),
@@ -40,6 +41,12 @@ def product(coding, depth, columns, *types):
         b, b.matmul(tensor(ROWS, depth), b.transpose(matrix, (1, 0)) if coding.axis else matrix)
     )
     return fused_node(b, b.map("max", b.add(b.add(result, weights(columns)), tensor(ROWS, columns)), -500))
+
+
+def bare_product(matrix, rows):
+    b = Builder()
+    result = with_stored_weights(b, b.matmul(tensor(rows, matrix.shape[1]), b.transpose(b.widen(matrix), (1, 0))))
+    return Compiled(fused_node(b, result), "stored", host_target())
 
 
 def arrays_for(node, rows):
@@ -76,17 +83,54 @@ def test_rows_and_depth_that_outgrow_the_cache_are_taken_in_parts(multiplies_byt
 
 @pytest.mark.parametrize("rows", [2, 20])
 def test_rounding_keeps_within_half_a_step_and_passes_on_what_is_not_finite(rows):
-    b = Builder()
     matrix = stored(Coding("unsigned", 4, 32, multiplies_bytes=True), (20, 96))
-    result = with_stored_weights(b, b.matmul(tensor(rows + 3, 96), b.transpose(b.widen(matrix), (1, 0))))
-    node = fused_node(b, result)
     x = np.random.default_rng(0).standard_normal((rows + 3, 96), np.float32)
     x[0], x[1, 40], x[2, 7] = 0, np.nan, np.inf
-    y = Compiled(node, "stored", host_target()).run([x], {}, 1, at_end=True)
+    y = bare_product(matrix, rows + 3).run([x], {}, 1, at_end=True)
     assert not y[0].any()
     assert not np.isfinite(y[1:3]).any()
     half_steps = np.abs(x[3:]).reshape(rows, 3, 32).max(-1).repeat(32, -1) / 254
     assert (np.abs(y[3:] - x[3:] @ matrix.widened().T) <= half_steps @ np.abs(matrix.widened().T)).all()
+
+
+@pytest.mark.parametrize("rows", [7, 21])
+def test_each_row_keeps_the_accuracy_of_float32_whatever_its_scale_and_its_outliers(rows):
+    matrix = stored(Coding("unsigned", 4, 32), (70, 640), np.uint8)
+    x = np.random.default_rng(0).standard_normal((rows, 640), np.float32)
+    x[:2] *= np.float32([[1e-25], [1e25]])
+    x[2, ::100] *= 1e4
+    x[3] = np.abs(x[3])
+    x[4], x[5, 40], x[6, 7] = 0, np.nan, np.inf
+    y = bare_product(matrix, rows).run([x], {}, 1, at_end=True)
+    assert not np.isfinite(y[5:7]).any()
+    x, y = np.delete(x, [5, 6], 0), np.delete(y, [5, 6], 0)
+    exact = x.astype(np.float64) @ matrix.widened().T
+    assert (np.abs(y - exact).max(1) <= 1e-6 * np.abs(exact).max(1)).all()
+
+
+@pytest.mark.parametrize("rows", [2, 18])
+def test_the_largest_codes_and_elements_overflow_no_sum(rows):
+    matrix = stored(Coding("unsigned", 4, 32), (16, 64))
+    matrix.codes[...] = 0xFF
+    x = np.full((rows, 64), np.nextafter(np.float32(2), np.float32(0)))
+    x[1] *= -1
+    y = bare_product(matrix, rows).run([x], {}, 1, at_end=True)
+    np.testing.assert_allclose(y, x @ matrix.widened().T, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("target", "bits", "block", "digits"),
+    [
+        (replace(AVX512, features=("avx512vnni",)), 4, 32, 3),
+        (replace(AVX2, features=("avxvnni",)), 2, 128, 3),
+        (replace(AVX512, features=("avx512vnni",)), 8, 32, 1),
+        (replace(AVX512, features=("avx512vnni",)), 4, 16, 1),
+        (AVX512, 4, 32, 1),
+    ],
+)
+def test_floats_become_three_bytes_where_vnni_makes_that_faster(target, bits, block, digits):
+    layout = panel_layout(Lines(stored(Coding("unsigned", bits, block), (64, 256)), are_rows=True), target)
+    assert choose_arithmetic(layout, target, multiplies_bytes=False).digits == digits
 
 
 @pytest.mark.parametrize(

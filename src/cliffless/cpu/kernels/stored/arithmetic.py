@@ -1,4 +1,4 @@
-"""The ways to multiply rows by codes: as floats, or as integers after rounding the rows to 8 bits.
+"""The ways to multiply rows by codes: as floats, or as integers after rounding the rows to one byte or to three.
 
 The depth is cut into groups, each within a block. A group's share of a result is
 
@@ -29,6 +29,8 @@ from cliffless.graph.formula import FLOAT32, INT32, DType
 
 _LARGEST_STEP_COUNT = 127
 _LEAST_STEP = 2.0**-120  # whose inverse is finite
+_EXPONENT_BITS = 0x7F800000
+DIGIT_BITS = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Arithmetic(ABC):
     word: ClassVar[DType] = INT32  # of a staged row: what `update` takes in each lane
     latency: ClassVar[int] = 1  # how many sums must be under way to keep the CPU busy
     spare_registers: ClassVar[int] = 3  # that `update` needs
+    digits: ClassVar[int] = 1  # of a staged element. A record has all the highest first, and then all the next.
+    # For `explain`: the name of the step that stages the rows, and what it makes of their elements.
+    staging: ClassVar[str]
+    staged_as: ClassVar[str]
 
     @property
     def group(self) -> int:
@@ -46,7 +52,7 @@ class Arithmetic(ABC):
 
     @property
     def elements_bytes(self) -> int:
-        return self.group * self.element.itemsize
+        return self.digits * self.group * self.element.itemsize
 
     @property
     def record_bytes(self) -> int:
@@ -60,15 +66,16 @@ class Arithmetic(ABC):
     def stage(self, elements: Register, record: Pointer) -> None:
         """Writes a group's record. A zero point that all blocks share is multiplied into the sum."""
         staged, step, total = self._staged(elements)
-        record.as_type(self.element).store(staged)
+        for position, digits in enumerate(staged):
+            (record.as_type(self.element) + position * self.group).store(digits)
         tail = (record + self.elements_bytes).as_type(FLOAT32)
         tail[0] = step
         is_shared = self.layout.zero_type is None
         tail[1] = total * (self.code_offset - self.layout.shared_zero) if is_shared else -total
 
     @abstractmethod
-    def _staged(self, elements: Register) -> tuple[Register, Register, Register]:
-        """The staged elements, their step, and their sum."""
+    def _staged(self, elements: Register) -> tuple[list[Register], Register, Register]:
+        """A vector for each digit of the staged elements, their step, and their sum."""
 
     @abstractmethod
     def factors(self, words: Register) -> Iterator[Register]:
@@ -98,12 +105,14 @@ class Floats(Arithmetic):
     element = word = FLOAT32
     longest_group = 32
     latency = 8
+    staging = "stage"
+    staged_as = "floats"
 
-    def _staged(self, elements: Register) -> tuple[Register, Register, Register]:
+    def _staged(self, elements: Register) -> tuple[list[Register], Register, Register]:
         code = elements.function
         per_word = self.layout.per_word
         factors = [1 / blocks.excess(self.layout, index % per_word) for index in range(elements.lanes)]
-        return elements * code.vector(factors, FLOAT32), code.constant(1, FLOAT32), _sum(elements)
+        return [elements * code.vector(factors, FLOAT32)], code.constant(1, FLOAT32), _sum(elements)
 
     def factors(self, words: Register) -> Iterator[Register]:
         return blocks.numbers(self.layout, words)
@@ -123,21 +132,31 @@ class Integers(Arithmetic):
 
     element = np.dtype(np.int8)
     longest_group = 128
+    staging = "round"
+    staged_as = "bytes"
 
     @property
     def _codes_per_element(self) -> int:
         return 8 * self.element.itemsize // self.layout.bits
 
-    def _staged(self, elements: Register) -> tuple[Register, Register, Register]:
+    def _step(self, largest: Register) -> Register:
+        return largest * (1 / _LARGEST_STEP_COUNT)
+
+    def _digits(self, steps: Register) -> list[Register]:
+        """Each is in the low bits of its lane."""
+        return [steps]
+
+    def _staged(self, elements: Register) -> tuple[list[Register], Register, Register]:
         code = elements.function
         magnitudes = elements.bitcast(INT32) & 0x7FFFFFFF  # which are ordered as the floats are, with NaN on top
         name = f"llvm.vector.reduce.smax.{type_suffix(INT32, elements.lanes)}"
         largest = code.call(name, [magnitudes], INT32).bitcast(FLOAT32)
-        step = (largest * (1 / _LARGEST_STEP_COUNT)).at_least(_LEAST_STEP)
+        step = self._step(largest).at_least(_LEAST_STEP)
         steps = integers.nearest_int32(elements * (1 / step))
         # A shift and a mask take the same place of each element of a word, so the row is put in that order.
         order = np.arange(elements.lanes).reshape(-1, 4 // self.element.itemsize, self._codes_per_element)
-        staged = steps.to(self.element).shuffle(order.swapaxes(1, 2).reshape(-1).tolist())
+        lanes = order.swapaxes(1, 2).reshape(-1).tolist()
+        staged = [digits.to(self.element).shuffle(lanes) for digits in self._digits(steps)]
         return staged, step, _sum(steps).to(FLOAT32) * step + (largest - largest)
 
     def factors(self, words: Register) -> Iterator[Register]:
@@ -160,6 +179,26 @@ class Quads(Integers):
 
     def update(self, total: Register, row: Register, factor: Register) -> Register:
         return integers.add_quads(total, factor, row)
+
+
+class LongQuads(Quads):
+    """As accurate as floats, with three of VNNI's instructions where those take four.
+
+    An element has 23 bits, in three signed bytes. The step is a power of two, from 2 ** -22 to 2 ** -21 of the group's
+    largest element. A group's sums are exact, since 32 * 15 * 2 ** 22 fits int32.
+    """
+
+    longest_group = 32
+    digits = 3
+    staging = "split"
+    staged_as = "integers of three bytes"
+
+    def _step(self, largest: Register) -> Register:
+        return (largest.bitcast(INT32) & _EXPONENT_BITS).bitcast(FLOAT32) * 2.0**-21
+
+    def _digits(self, steps: Register) -> list[Register]:
+        signed_bytes = (steps + 0x808080) ^ 0x808080  # a byte that reads as negative carries one into the next
+        return [signed_bytes >> DIGIT_BITS * position for position in reversed(range(self.digits))]
 
 
 class SignedQuads(Quads):
@@ -201,9 +240,14 @@ class Pairs(Integers):
 
 
 def choose_arithmetic(layout: Layout, target: Target, multiplies_bytes: bool) -> Arithmetic:
-    if not multiplies_bytes or not layout.holds_integers:
+    if not layout.holds_integers:
         return Floats(layout)
-    if integers.quad_type(target) is not None:
+    has_quads = integers.quad_type(target) is not None
+    if not multiplies_bytes:
+        # Wider codes would overflow a group's sums, and shorter groups would not pay for scaling them.
+        suits_long_quads = layout.bits <= 4 and layout.block % LongQuads.longest_group == 0
+        return LongQuads(layout) if has_quads and not target.is_arm and suits_long_quads else Floats(layout)
+    if has_quads:
         return SignedQuads(layout) if target.is_arm else Quads(layout)
     if target.is_arm:
         return Floats(layout)

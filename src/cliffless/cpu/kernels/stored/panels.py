@@ -22,7 +22,7 @@ from cliffless.cpu.kernels.stored import blocks
 from cliffless.cpu.kernels.stored.arithmetic import Arithmetic
 from cliffless.cpu.kernels.stored.blocks import Block
 from cliffless.cpu.kernels.stored.layout import Layout
-from cliffless.cpu.kernels.stored.tiles import Tiles
+from cliffless.cpu.kernels.stored.tiles import Tiles, fitting_sums
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph import formula
 from cliffless.graph.formula import FLOAT32
@@ -102,8 +102,7 @@ def _unpack_floats(block: Block, destination: Pointer) -> None:
 
 def integer_tiles(arithmetic: Arithmetic, target: Target) -> Tiles:
     layout = arithmetic.layout
-    fitting = (target.registers - arithmetic.spare_registers) // layout.vectors - 1
-    height = min(float_tile(layout, target).rows, fitting)
+    height = min(float_tile(layout, target).rows, fitting_sums(arithmetic, target))
     return Tiles(arithmetic, (height, 2, 1), target, is_unpacked=layout.bits < 8)
 
 

@@ -19,7 +19,7 @@ from cliffless.cpu.kernels.stored.layout import Layout, Lines
 from cliffless.cpu.kernels.stored.packing import packed, panel_layout, stored_operand
 from cliffless.cpu.kernels.stored.panels import float_routine, float_tile, integer_routine, integer_tiles
 from cliffless.cpu.kernels.stored.staging import staged_rows
-from cliffless.cpu.kernels.stored.tiles import Tiles, tiles_routine
+from cliffless.cpu.kernels.stored.tiles import Tiles, fitting_sums, tiles_routine
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
@@ -31,9 +31,9 @@ from cliffless.plan.views import View
 
 _BYTE = np.dtype(np.uint8)
 _MOST_FEW_ROWS = 16
-_FEW_HEIGHTS = (4, 3, 2, 1)
+_FEW_HEIGHTS = (4, 3, 2)
 _FLOAT_SLICE = 256  # of the depth, unpacked at a time
-_INTEGER_SLICE = 512
+_INTEGER_SLICE = 256
 _GROUP_COLUMNS = 256  # that share a slice of the rows, where whole rows do not stay in L2
 
 
@@ -57,8 +57,7 @@ class _Product:
         return nominal(self.weights.strides[0])
 
     def add(self, task: CpuTask, kernel: Kernel, chunks: Dim, how: str) -> None:
-        factors = "bytes" if self.is_rounded else "floats"
-        reason = f"weights stay {self.lines.matrix.coding}; {how}, and multiply {factors}"
+        reason = f"weights stay {self.lines.matrix.coding}; {how}, and multiply {self.arithmetic.staged_as}"
         task.add(kernel, chunks, reason, flops=2 * self.lines.depth * task.output.count, in_place=task.operands)
 
 
@@ -90,7 +89,8 @@ def _few_rows(product: _Product, task: CpuTask) -> None:
     rows = product.rows.shape[0]
     staged = product.rows if product.is_rounded else staged_rows(task, product.rows, product.arithmetic)
     panel_count, blocks, _ = product.weights.shape
-    heights = tuple(height for height in _FEW_HEIGHTS if sizes.less(rows, height) != 1 or height == 1)
+    tallest = fitting_sums(product.arithmetic, task.target) // product.arithmetic.digits
+    heights = (*(height for height in _FEW_HEIGHTS if height <= tallest and sizes.less(rows, height) != 1), 1)
     routine = tiles_routine(Tiles(product.arithmetic, heights, task.target))
     together, chunks = even_blocks(panel_count, per_chunk(costs.streaming(product.panel_bytes)))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.stored.arithmetic import Arithmetic, Floats
+from cliffless.cpu.kernels.stored.arithmetic import Arithmetic
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.graph.sizes import nominal
 from cliffless.plan.views import View
@@ -23,8 +23,7 @@ def staged_rows(task: CpuTask, matrix: View, arithmetic: Arithmetic) -> View:
     staged = View.new((rows, records * arithmetic.record_bytes), np.dtype(np.uint8))
     block_rows, chunks = even_blocks(rows, per_chunk(depth))
 
-    is_rounded = not isinstance(arithmetic, Floats)
-    task = replace(task, algorithm="round" if is_rounded else "stage", output=staged)
+    task = replace(task, algorithm=arithmetic.staging, output=staged)
     kernel = task.kernel(group)
     whole, rest = divmod(depth, group)
     with kernel.loop(*kernel.span(kernel.chunk, block_rows, rows)) as row:
@@ -39,6 +38,7 @@ def staged_rows(task: CpuTask, matrix: View, arithmetic: Arithmetic) -> View:
                 )
                 elements = index.equals(whole).select(elements, 0)
                 arithmetic.stage(elements, destination + index * arithmetic.record_bytes)
-    action = "rounds rows to 8 bits" if is_rounded else "copies and sums rows"
-    task.add(kernel, chunks, f"{action} in groups of {group}, for the product that follows")
+    task.add(
+        kernel, chunks, f"stages rows as {arithmetic.staged_as} in groups of {group}, for the next product"
+    )
     return staged

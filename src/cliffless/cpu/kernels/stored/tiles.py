@@ -15,7 +15,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.loops import widths
-from cliffless.cpu.kernels.stored.arithmetic import Arithmetic
+from cliffless.cpu.kernels.stored.arithmetic import DIGIT_BITS, Arithmetic
 from cliffless.cpu.kernels.stored.blocks import Block
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph.formula import FLOAT32
@@ -23,6 +23,11 @@ from cliffless.graph.formula import FLOAT32
 _LEAST_SHARERS = 2  # of the prefetches
 _UNROLL = 8  # words of a staged row in one trip of the inner loop
 _Sums = list[list[list[Variable[Register]]]]  # by row, vector and chain
+
+
+def fitting_sums(arithmetic: Arithmetic, target: Target) -> int:
+    """How many sums as wide as a panel the registers hold, beside one word of the panel."""
+    return (target.registers - arithmetic.spare_registers) // arithmetic.layout.vectors - 1
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,8 @@ class Tiles:
 
     @property
     def _group_words(self) -> int:
-        return self.arithmetic.elements_bytes // 4
+        """The words of a record for each digit."""
+        return self.arithmetic.elements_bytes // self.arithmetic.digits // 4
 
     @property
     def _factors_per_word(self) -> int:
@@ -99,17 +105,40 @@ class Tiles:
         code = group.function
         arithmetic = self.arithmetic
         layout = arithmetic.layout
-        chains = min(math.ceil(arithmetic.latency / (len(records) * layout.vectors)), self.trip_words)
+        # Digits go side by side where codes are taken apart in registers, so that this is done once.
+        side_by_side = 1 if self.is_unpacked else arithmetic.digits
+        lines = len(records) * side_by_side
+        chains = min(math.ceil(arithmetic.latency / (lines * layout.vectors)), self.trip_words)
         zero = arithmetic.zero(code)
-        sums = [[[Variable(zero) for _ in range(chains)] for _ in range(layout.vectors)] for _ in records]
+        sums = [[[Variable(zero) for _ in range(chains)] for _ in range(layout.vectors)] for _ in range(lines)]
         with code.loop(0, self._group_words, self.trip_words) as word:
             with code.when(pace > 0):
                 for line in range(math.ceil(layout.block_bytes / self.trips_per_block / CACHE_LINE / _LEAST_SHARERS)):
                     (ahead.value + line * CACHE_LINE).prefetch(level=2)
                 ahead.value += pace
             words = [record.as_type(arithmetic.word) + word for record in records]
-            self._trip(sums, words, block, (group * self._group_words + word) // self._factors_per_word)
-        return [[reduce(add, (chain.value for chain in chains)) for chains in row] for row in sums]
+            first_word = (group * self._group_words + word) // self._factors_per_word
+            if side_by_side == arithmetic.digits:
+                digits = [row + digit * self._group_words for row in words for digit in range(side_by_side)]
+                self._trip(sums, digits, block, first_word)
+            else:
+                self._trips_by_digit(sums, words, block, first_word)
+        totals = [[reduce(add, (chain.value for chain in chains)) for chains in line] for line in sums]
+        by_row = [totals[first : first + side_by_side] for first in range(0, lines, side_by_side)]
+        return [[reduce(_append_digit, digits) for digits in zip(*row)] for row in by_row]
+
+    def _trips_by_digit(self, sums: _Sums, rows: Sequence[Pointer], block: Block, first_word: Index) -> None:
+        """The digits take turns in the same sums, the highest first."""
+        assert self.trip_words == self._group_words
+        code = block.start.function
+        word = Variable(code.index(0))
+        with code.forever():
+            again = block._replace(start=block.start.afresh())
+            self._trip(sums, [row + word.value for row in rows], again, first_word)
+            word.value += self._group_words
+            code.leave_if(word.value.equals(self.arithmetic.digits * self._group_words))
+            for chain in (chain for line in sums for chains in line for chain in chains):
+                chain.value <<= DIGIT_BITS
 
     def _factors(self, block: Block, first_word: Index) -> Iterator[Sequence[Register]]:
         """For each word of a trip, the right-hand factors across the panel."""
@@ -151,6 +180,10 @@ class Tiles:
                 place = sums + (row * layout.width + line)
                 so_far = place.load(lanes)
                 place.store(share + so_far if scales is None else share.multiply_add(scales, so_far))
+
+
+def _append_digit(higher: Register, lower: Register) -> Register:
+    return (higher << DIGIT_BITS) + lower
 
 
 @lru_cache(64)
