@@ -10,6 +10,7 @@ import numpy as np
 from tests.formats.tflite.cases import CASES
 from tests.formats.tflite.writing import inputs_of, packed, records
 from tests.fuzz import models
+from tests.fuzz.damage import with_changed_bytes
 
 SMALL = [0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 5, 7, 9, 64, 127]
 INTEGERS = [*SMALL, 1000, 2**16, 2**20, 2**31 - 1, -(2**31)]
@@ -113,12 +114,10 @@ def mutated(number, cases, packed=packed):
         for _ in range(0 if by_bytes else draw.choice([1, 1, 2, 3])):
             change_structure(draw, model)
         with suppress(TypeError, OverflowError):  # a number that its field cannot hold
-            data = bytearray(packed(model))
+            data = packed(model)
             break
-    for _ in range(draw.randint(1, 4) if by_bytes else 0):
-        position = draw.randrange(len(data))
-        data[position] = draw.choice([0, 1, 255, draw.randrange(256), (data[position] + draw.choice([-4, 4])) % 256])
-    return bytes(data), feeds_for(draw, model, arrays)
+    data = with_changed_bytes(draw, data, draw.randint(1, 4) if by_bytes else 0)
+    return data, feeds_for(draw, model, arrays)
 
 
 if __name__ == "__main__":
