@@ -262,3 +262,11 @@ def test_a_loop_body_may_declare_its_counter_as_a_vector():
         body = step(int64[1] i, bool go) => (go, int64[2] pair) { pair = Concat<axis = 0>(i, i) }>
     }""")
     assert run(model, {"count": np.array(2)})[0].tolist() == [[0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize(("operator", "weights"), [("MaxPool", []), ("Conv", [floats(16, 1, 3, 3)])])
+def test_huge_padding_does_not_hold_up_the_compile(operator, weights):
+    attributes = {"group": 16} if weights else {"kernel_shape": [3, 3]}
+    model, feeds = single(operator, floats(1, 16, 6, 6), *weights, pads=[1, 1, 2**40, 1], **attributes)
+    with pytest.raises(InputError, match="memory"):
+        run(model, feeds)

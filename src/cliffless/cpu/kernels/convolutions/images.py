@@ -49,7 +49,8 @@ class Sweep:
         """About how many pairs of a position and a tap lie inside the image."""
         if self.taps == 1:
             return self.positions
-        overhangs = (range(nominal(padding), 0, -self.dilation) for padding in (self.before, self.after))
+        # How far each tap starts out in the padding. A model may have far more padding than taps.
+        overhangs = (range(nominal(padding), 0, -self.dilation)[: self.taps] for padding in (self.before, self.after))
         lost = sum(math.ceil(overhang / self.stride) for side in overhangs for overhang in side)
         on_a_long_axis = self.positions * self.taps - lost
         each_window = sizes.minimum(self.live_count, sizes.ceil_divide(self.size, self.dilation))
