@@ -56,7 +56,7 @@ class Variable(Generic[T]):
 
     @value.setter
     def value(self, value: T) -> None:
-        value.function.emit(f"store {value}, ptr {self._slot}")
+        value.function.emit(f"store {value.type} {value.name}, ptr {self._slot}")
 
 
 class Function:
@@ -78,8 +78,9 @@ class Function:
 
     def assign(self, instruction: str) -> str:
         self._count += 1
-        self._lines.append(f"%v{self._count} = {instruction}")
-        return f"%v{self._count}"
+        name = f"%v{self._count}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
 
     def allocate(self, llvm_type: str, alignment: str = "") -> str:
         self._count += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ def type_text(dtype: DType, lanes: int = 1) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@cache
 def type_suffix(dtype: DType, lanes: int) -> str:
     """How an intrinsic's name spells a type."""
     element = {"float": "f32", "double": "f64"}.get(type_text(dtype), type_text(dtype))
@@ -45,17 +46,20 @@ def number_text(number: float, dtype: DType) -> str:
     return "0x" + struct.pack(">d", float(dtype.type(number))).hex().upper()
 
 
+@lru_cache(maxsize=1024)
+def _mask_text(lanes: tuple[int, ...]) -> str:
+    picks = ", ".join(f"i32 {lane}" for lane in lanes)
+    return f"<{len(lanes)} x i32> <{picks}>"
+
+
 class Register:
     """A value of generated code: one number, or a vector of `lanes`. Signedness comes from `dtype`."""
 
-    __slots__ = ("dtype", "function", "lanes", "name")
+    __slots__ = ("dtype", "function", "lanes", "name", "type")
 
     def __init__(self, function: Function, name: str, dtype: DType, lanes: int = 1):
         self.function, self.name, self.dtype, self.lanes = function, name, dtype, lanes
-
-    @property
-    def type(self) -> str:
-        return type_text(self.dtype, self.lanes)
+        self.type = type_text(dtype, lanes)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -67,9 +71,9 @@ class Register:
         """`other` in this register's type and lanes."""
         if not isinstance(other, Register):
             return self.function.constant(other, self.dtype, self.lanes)
-        if other.dtype != self.dtype:
+        if other.dtype is not self.dtype and other.dtype != self.dtype:
             raise TypeError(f"expected {self.dtype}, got {other.dtype}")
-        return other.splat(self.lanes)
+        return other if other.lanes == self.lanes else other.splat(self.lanes)
 
     def _result(self, text: str, dtype: DType | None = None, lanes: int | None = None) -> Register:
         return Register(self.function, self.function.assign(text), dtype or self.dtype, lanes or self.lanes)
@@ -79,7 +83,7 @@ class Register:
 
     def _binary(self, instruction: str, other: Operand, dtype: DType | None = None) -> Register:
         left = self.splat(other.lanes) if isinstance(other, Register) and other.lanes > 1 else self
-        return left._result(f"{instruction} {left}, {left.like(other).name}", dtype)
+        return left._result(f"{instruction} {left.type} {left.name}, {left.like(other).name}", dtype)
 
     def _is_neutral(self, other: Operand, neutral: int) -> bool:
         return self.dtype.kind != "f" and not isinstance(other, Register) and other == neutral
@@ -182,10 +186,12 @@ class Register:
 
     def intrinsic(self, name: str, *others: Operand) -> Register:
         """One of LLVM's elementwise intrinsics, such as sqrt, fabs, floor or copysign."""
-        arguments = [self, *map(self.like, others)]
-        return self.function.call(
-            f"llvm.{name}.{type_suffix(self.dtype, self.lanes)}", arguments, self.dtype, self.lanes
-        )
+        # Most of a kernel's instructions are these, so they go around `Function.call`.
+        vector = self.type
+        arguments = "".join([f", {vector} {self.like(other).name}" for other in others])
+        callee = f"{vector} @llvm.{name}.{type_suffix(self.dtype, self.lanes)}"
+        self.function.declarations[f"declare {callee}({vector}{f', {vector}' * len(others)})"] = None
+        return self._result(f"call {callee}({vector} {self.name}{arguments})")
 
     def multiply_add(self, factor: Operand, addend: Operand) -> Register:
         """self * factor + addend, fused where the target can."""
@@ -231,7 +237,10 @@ class Register:
             return self
         if self.lanes != 1:
             raise TypeError(f"expected {lanes} lanes, got {self.lanes}")
-        return self.function.constant(0, self.dtype, lanes).with_lane(0, self).shuffle([0] * lanes)
+        vector = type_text(self.dtype, lanes)
+        first = self.function.assign(f"insertelement {vector} poison, {self.type} {self.name}, i64 0")
+        everywhere = f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        return self._result(everywhere, lanes=lanes)
 
     def lane(self, index: int) -> Register:
         return self if self.lanes == 1 else self._result(f"extractelement {self}, i32 {index}", lanes=1)
@@ -243,9 +252,8 @@ class Register:
         """Picks lanes from this vector followed by `other`, or by zeros."""
         if len(lanes) == 1 and other is None:
             return self.lane(lanes[0])
-        mask = ", ".join(f"i32 {lane}" for lane in lanes)
-        second = self.like(0) if other is None else other
-        return self._result(f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{mask}>", lanes=len(lanes))
+        second = f"{self.type} zeroinitializer" if other is None else other
+        return self._result(f"shufflevector {self}, {second}, {_mask_text(tuple(lanes))}", lanes=len(lanes))
 
 
 Operand: TypeAlias = Register | float
