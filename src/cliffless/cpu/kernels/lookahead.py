@@ -34,7 +34,7 @@ class Lookahead:
         large = sizes.less(2 * kernel.target.l2_bytes, view.count * item)
         if large == 0 or not view.is_dense or view.buffer.constant is not None:
             return
-        pixel_bytes = kernel.size(view.shape[-1] * item)
+        pixel_bytes = kernel.argument(view.shape[-1] * item)
         start, stop, total = self._share
         part = count * pixel_bytes // total
         step = self._ticks * CACHE_LINE

@@ -16,6 +16,13 @@ def tall_count(count: int, size: int) -> int:
     return tall - missing if rest and missing <= tall else tall
 
 
+def end_of_tall_runs(count: Register, size: int) -> Register:
+    """The items that the runs of `tall_count` cover."""
+    tall = count // size
+    missing = size - 1 - (count - tall * size)
+    return ((missing < size - 1) & (missing <= tall)).select(tall - missing, tall) * size
+
+
 def runs(code: Function, count: Register, size: int, *leftovers: int) -> Iterator[tuple[Register, int, bool]]:
     """Emits loops that cover `count` items, yielding (start, length, may overshoot) for the body of each.
 
@@ -23,10 +30,7 @@ def runs(code: Function, count: Register, size: int, *leftovers: int) -> Iterato
     sum of those. What a smaller count leaves over goes in runs that may pass its end. Their lengths are `leftovers`,
     in falling order, and each serves while more is left than the next would cover.
     """
-    tall = count // size
-    missing = size - 1 - (count - tall * size)
-    tall = ((missing < size - 1) & (missing <= tall)).select(tall - missing, tall)
-    position = tall * size
+    position = end_of_tall_runs(count, size)
     with code.loop(0, position, size) as start:
         yield start, size, False
     if size - 1 > leftovers[0]:
@@ -41,9 +45,14 @@ def runs(code: Function, count: Register, size: int, *leftovers: int) -> Iterato
             position += (greatest(count - following - position, 0) + (length - 1)) // length * length
 
 
-def panels(code: Function, start: Index, stop: Index, columns: Index, width: int) -> Iterator[tuple[Register, Index]]:
-    """Emits a loop over panels, yielding (panel, its columns) for the body of the full ones, then of a partial one."""
-    full = columns // width
+def panels(
+    code: Function, start: Index, stop: Index, columns: Index, width: int, full: Index | None = None
+) -> Iterator[tuple[Register, Index]]:
+    """Emits a loop over panels, yielding (panel, its columns) for the body of the full ones, then of a partial one.
+
+    A kernel that takes the number of `full` ones as an argument has only the last one's width built in.
+    """
+    full = columns // width if full is None else full
     if not isinstance(full, int) or full:
         with code.loop(start, code.index(stop).at_most(full)) as panel:
             yield panel, width

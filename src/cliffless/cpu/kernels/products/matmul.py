@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import costs
+from cliffless.cpu.kernels.arithmetic import instructions
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.products.fed import Problem, gathering_cycles, is_fed
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
+from cliffless.cpu.kernels.products.shared import SharedMicrokernel
 from cliffless.cpu.kernels.products.tiles import NarrowTile, Tile
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.choice import choose_format
@@ -26,7 +29,17 @@ from cliffless.plan.views import View
 
 _CHUNK_CYCLES = 200  # to call a chunk and find its place, which each matrix of a batch needs twice
 _MANY_ROWS = 240
+_DEEP_WORDS = 256  # from which a call is about a hundredth of a tile's time
+_LONG_EPILOGUE = 8  # instructions, beside which a tile's sums would not all stay in registers anyway
 Span = tuple[Register, Register]
+
+
+class _Sharing(Enum):
+    """Which tiles a layer leaves to the routine of `SharedMicrokernel`."""
+
+    NONE = auto()
+    LAST_TILES = auto()
+    ALL_TILES = auto()
 
 
 def rows_per_block(task: CpuTask, tile: Tile, row_bytes: Dim, weight_bytes: Dim) -> Dim:
@@ -98,6 +111,18 @@ def _may_have_few_rows(task: CpuTask, rows: Dim, tile: Tile) -> bool:
     return not isinstance(rows, int) or rows < tile.rows
 
 
+def _sharing(task: CpuTask, cut: _Blocking) -> _Sharing:
+    """A shared tile costs a call, and its sums take a turn through memory. It saves most of a kernel's code."""
+    if isinstance(cut.tile, NarrowTile) or is_fed(task) or _may_have_few_rows(task, cut.rows, cut.tile):
+        return _Sharing.NONE
+    is_deep = nominal(cut.weight_format.words(cut.depth)) >= _DEEP_WORDS
+    has_long_epilogue = task.epilogue.dtype == cut.weight_format.sums and instructions(task.epilogue) > _LONG_EPILOGUE
+    has_no_full_tile = isinstance(cut.rows, int) and cut.rows < cut.tile.rows
+    # A tile of one vector folds its loads into its FMAs, which Intel's cores split again if an address has an index.
+    hides_call = (is_deep or has_long_epilogue) and cut.tile.vectors > 1
+    return _Sharing.ALL_TILES if hides_call or has_no_full_tile else _Sharing.LAST_TILES
+
+
 def _usual_rows(task: CpuTask, rows: Dim) -> int:
     """To choose the tile for. A fed matrix is worth packing only for many rows, since other kernels take the few."""
     return max(nominal(rows), _MANY_ROWS) if is_fed(task) and not isinstance(rows, int) else nominal(rows)
@@ -150,7 +175,11 @@ def matrix_product(task: CpuTask) -> None:
     packed = packed.broadcast((*batch, *packed.shape[-3:]))
     cut = _Blocking.of(task, weight_format, tile, rows, packed.shape[-3])
 
+    sharing = _Sharing.NONE if len(outliers.words) else _sharing(task, cut)
+    is_generic = sharing is _Sharing.ALL_TILES  # layers that differ only in their sizes then have one kernel
+
     kernel = task.kernel(tile)
+    size = kernel.argument if is_generic else kernel.size
     matrix, block, group = kernel.unravel(kernel.chunk, [kernel.argument(cut.blocks), kernel.argument(cut.groups)])
     first_row = kernel.pointer(left)
     weights = kernel.pointer(packed)
@@ -159,11 +188,11 @@ def matrix_product(task: CpuTask) -> None:
         first_row += index * kernel.argument(left.strides[axis])
         weights += index * kernel.argument(packed.strides[axis])
     start, stop = kernel.span(block, cut.block_rows, rows)
-    stride = kernel.size(left.strides[-2])
+    stride = size(left.strides[-2])
     source = Matrix(first_row + start * stride, stride)
     if weight_format.converts_rows:
         source = _stage_rows(kernel, cut, left, source, (start, stop), group)
-    epilogue = Epilogue.of(task, kernel).at(matrix * kernel.argument(rows) + start, 0)
+    epilogue = Epilogue.of(task, kernel, generic=is_generic).at(matrix * kernel.argument(rows) + start, 0)
 
     first, last = kernel.span(group, cut.group_panels, cut.panels)
     tiles = (last - first) * tick_count(stop - start, tile.rows)
@@ -181,11 +210,16 @@ def matrix_product(task: CpuTask) -> None:
     )
 
     microkernel = replace(microkernel, may_have_few_rows=_may_have_few_rows(task, rows, tile))
+    if sharing is not _Sharing.NONE:
+        microkernel = SharedMicrokernel.of(microkernel, has_own_tile=not is_generic)
+    if is_generic and microkernel.partial is None:
+        microkernel = replace(microkernel, depth=kernel.argument(weight_format.words(depth)))
 
     def row_at(row: Index) -> Pointer:
         return source.pointer + row * source.row_stride
 
-    for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width):
+    full_panels = size(columns // tile.width) if is_generic and nominal(columns) >= tile.width else None
+    for panel, real in panels(kernel, first, last, kernel.size(columns), tile.width, full_panels):
         here = epilogue.at(0, panel * tile.width)
         with_outliers = replace(microkernel, extra=partial(outliers.steps, kernel, panel))
         with_outliers.emit(stop - start, row_at, weights + panel * microkernel.panel_size, real, here)

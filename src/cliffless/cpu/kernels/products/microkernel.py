@@ -23,7 +23,7 @@ from cliffless.cpu.kernels.writer import CACHE_LINE, Kernel
 from cliffless.graph.formula import DType
 from cliffless.graph.sizes import Dim
 
-_UNROLL = 4
+UNROLL = 4
 _SLICE_DEPTH = 512
 Update = Callable[[Register, Register, Register], Register]
 Sums = list[list[Variable[Register]]]  # a tile's vectors, row by row
@@ -43,6 +43,17 @@ class _Slice(NamedTuple):
 
     is_first: Register
     is_last: Register
+
+
+class Product(NamedTuple):
+    """Some rows times a panel. Without `ends` that is the whole depth. Otherwise sums wait between slices."""
+
+    count: Register  # of rows
+    row_at: Callable[[Index], Pointer]
+    panel: Pointer
+    real_lanes: list[Index | None]  # of each vector that holds real columns, as `lane_counts` has them
+    epilogue: Epilogue
+    ends: _Slice | None = None
 
 
 @dataclass(frozen=True)
@@ -71,18 +82,24 @@ class Microkernel:
     def panel_size(self) -> Index:
         return self.depth * (math.prod(count for count, _ in self.segments) * self.tile.width)
 
+    def pace(self, count: Register) -> Index:
+        """The words to prefetch in each unrolled step, so that the tiles over `count` rows share out the next panel."""
+        tiles = greatest((count + (self.tile.rows - 1)) // self.tile.rows, 1)
+        return (UNROLL * self.tile.width - 1) // tiles + 1
+
     def emit(
         self, count: Register, row_at: Callable[[Index], Pointer], panel: Pointer, columns: Index, epilogue: Epilogue
     ) -> None:
         """All `count` rows against one panel, of which `columns` are real."""
+        real_lanes = lane_counts(columns, self.tile.vectors, self.tile.lanes)
         if self.partial is None:
-            self._emit_slice(count, row_at, panel, columns, epilogue)
+            self._emit_slice(Product(count, row_at, panel, real_lanes, epilogue))
             return
         code = panel.function
         total = self.panel_size
         assert isinstance(self.depth, int)
         slices = math.ceil(self.depth / _SLICE_DEPTH)
-        length = math.ceil(self.depth / slices / _UNROLL) * _UNROLL
+        length = math.ceil(self.depth / slices / UNROLL) * UNROLL
         with self._segments(code) as (offset, segment), code.loop(0, self.depth, length) as first:
             part = replace(self, depth=(self.depth - first).at_most(length), segments=())
             done = (first + segment * self.depth) * self.tile.width
@@ -91,50 +108,41 @@ class Microkernel:
             def moved(row: Index) -> Pointer:
                 return (row_at(row) + offset).as_type(self.word or panel.dtype) + first
 
-            part._emit_slice(count, moved, panel + done, columns, epilogue, ends)
+            part._emit_slice(Product(count, moved, panel + done, real_lanes, epilogue, ends))
 
-    def _emit_slice(
-        self,
-        count: Register,
-        row_at: Callable[[Index], Pointer],
-        panel: Pointer,
-        columns: Index,
-        epilogue: Epilogue,
-        ends: _Slice | None = None,
+    def _emit_slice(self, product: Product) -> None:
+        ahead = Variable(product.panel + self.panel_size)
+        pace = self.pace(product.count)
+        leftovers = self.tile.few_rows if self.may_have_few_rows else (self.tile.last_rows,)
+        for start, height, overshoots in runs(product.panel.function, product.count, self.tile.rows, *leftovers):
+            self._emit_tile(product, start, rows_of_tile(product.count, start, height, overshoots), ahead, pace)
+
+    def _emit_tile(
+        self, product: Product, start: Register, rows: list[Index], ahead: Variable[Pointer], pace: Index
     ) -> None:
-        """Without `ends`, the slice is the whole depth. Otherwise the sums wait in `partial` between slices."""
+        _, row_at, panel, counts, epilogue, ends = product
         code = panel.function
         tile = self.tile
         dtype = self.sums or panel.dtype
-        counts = lane_counts(columns, tile.vectors, tile.lanes)
-        # The tiles share out the next panel, so that it arrives evenly while this one is in use.
-        ahead = Variable(panel + self.panel_size)
-        tiles = greatest((count + (tile.rows - 1)) // tile.rows, 1)
-        pace = (_UNROLL * tile.width - 1) // tiles + 1
-        leftovers = tile.few_rows if self.may_have_few_rows else (tile.last_rows,)
-        for start, height, overshoots in runs(code, count, tile.rows, *leftovers):
-            rows = rows_of_tile(count, start, height, overshoots)
-            here = epilogue.at(start, 0)
-            self.tick()
-            if self.prefetches_output:
-                here.at(0, tile.width).prefetch(rows, len(counts) * tile.lanes)
-            initial = [here.initial(dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
-            sums = [[Variable(vector) for vector in initial] for _ in rows]
-            cells = [(total, row, v) for row, totals in zip(rows, sums) for v, total in enumerate(totals)]
-            if ends and self.partial:
-                kept = [
-                    (total, self.partial + ((start + row) * tile.width + v * tile.lanes)) for total, row, v in cells
-                ]
-                with code.when(~ends.is_first):
-                    for total, place in kept:
-                        total.value = place.load(tile.lanes)
-            self._accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
-            for finished in code.either(ends.is_last) if ends else [True]:
-                if finished:
-                    here.store([Sum(total.value, row, v * tile.lanes, counts[v]) for total, row, v in cells])
-                else:
-                    for total, place in kept:
-                        place.store(total.value)
+        here = epilogue.at(start, 0)
+        self.tick()
+        if self.prefetches_output:
+            here.at(0, tile.width).prefetch(rows, len(counts) * tile.lanes)
+        initial = [here.initial(dtype, tile.lanes, v * tile.lanes, real) for v, real in enumerate(counts)]
+        sums = [[Variable(vector) for vector in initial] for _ in rows]
+        cells = [(total, row, v) for row, totals in zip(rows, sums) for v, total in enumerate(totals)]
+        if ends and self.partial:
+            kept = [(total, self.partial + ((start + row) * tile.width + v * tile.lanes)) for total, row, v in cells]
+            with code.when(~ends.is_first):
+                for total, place in kept:
+                    total.value = place.load(tile.lanes)
+        self.accumulate(sums, [row_at(start + row) for row in rows], panel, ahead, pace)
+        for finished in code.either(ends.is_last) if ends else [True]:
+            if finished:
+                here.store([Sum(total.value, row, v * tile.lanes, counts[v]) for total, row, v in cells])
+            else:
+                for total, place in kept:
+                    place.store(total.value)
 
     @contextmanager
     def _segments(self, code: Function) -> Iterator[tuple[Index, Index]]:
@@ -148,7 +156,7 @@ class Microkernel:
                 segment = index + segment * count
             yield offset, segment
 
-    def _accumulate(
+    def accumulate(
         self,
         sums: Sums,
         rows: list[Pointer],
@@ -172,10 +180,10 @@ class Microkernel:
                         (ahead.value + line * CACHE_LINE // panel.dtype.itemsize).prefetch(level=2)
                     ahead.value += pace
 
-            unrolled = 0 if isinstance(depth, int) and depth < 3 * _UNROLL else depth // _UNROLL * _UNROLL
+            unrolled = 0 if isinstance(depth, int) and depth < 3 * UNROLL else depth // UNROLL * UNROLL
             if not isinstance(unrolled, int) or unrolled:
-                with code.loop(0, unrolled, _UNROLL) as first:
-                    steps(first, _UNROLL)
+                with code.loop(0, unrolled, UNROLL) as first:
+                    steps(first, UNROLL)
             if isinstance(rest := depth - unrolled, int):
                 steps(unrolled, rest)
             else:
@@ -235,5 +243,5 @@ def prefetches_for(tile: Tile, rows: int, weight_bytes: int, target: Target) -> 
     # A single pass is a plain stream, which the hardware does best.
     if weight_bytes <= target.l1_bytes or rows <= tile.last_rows:
         return 0
-    lines = _UNROLL * tile.vectors * target.vector_bytes // CACHE_LINE
+    lines = UNROLL * tile.vectors * target.vector_bytes // CACHE_LINE
     return math.ceil(lines / max(rows // tile.rows, 1))

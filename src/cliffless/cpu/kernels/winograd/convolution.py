@@ -18,20 +18,20 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.arithmetic import convert
 from cliffless.cpu.kernels.chunks import even_blocks
 from cliffless.cpu.kernels.convolutions.images import Span, reordering_cost, sweeps
-from cliffless.cpu.kernels.epilogue import Epilogue, Matrix, Sum
-from cliffless.cpu.kernels.lookahead import Lookahead, tick_count, tick_stored
+from cliffless.cpu.kernels.epilogue import Epilogue, Sum
+from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import vectors
-from cliffless.cpu.kernels.products.microkernel import Microkernel, prefetches_for
 from cliffless.cpu.kernels.products.packing import pack_array
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.operands import centered_weights, is_plain, padding_pixel
 from cliffless.cpu.kernels.winograd.matrices import transform_inputs, transform_outputs, without_gain
 from cliffless.cpu.kernels.winograd.patches import Plan, best_plan
+from cliffless.cpu.kernels.winograd.product import multiply_position
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import bfloats
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import BFLOAT16, FLOAT32, INT64, Array
-from cliffless.graph.sizes import Dim, nominal
+from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
 
@@ -72,40 +72,6 @@ def _input_routine(task: CpuTask, plan: Plan) -> Routine:
         for x, column in enumerate(zip(*rows)):
             for y, vector in enumerate(transform_inputs(plan.vertical.inputs, column)):
                 (destination + channel + (y * len(rows[0]) + x) * plan.input_strides[1]).store(convert(vector, element))
-    return code.finish()
-
-
-def _product_routine(task: CpuTask, plan: Plan, streams: int) -> Routine:
-    """(patches, their transforms at one position, that position's weights for a group, its sums, what to prefetch)."""
-    tile = plan.tile
-    weight_format = plan.weight_format
-    code = Function(f"winograd_product_{tile}", task.target, 5)
-    patches = code.parameters[0]
-    source = code.pointer_to(code.parameters[1], weight_format.element)
-    weights = code.pointer_to(code.parameters[2], weight_format.word)
-    sums = code.pointer_to(code.parameters[3], weight_format.sums)
-    tick = partial(tick_stored, code.pointer_to(code.parameters[4], INT64), streams)
-    rows = min(nominal(plan.patches), plan.most_patches)
-    streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
-    prefetches = prefetches_for(tile, rows, streamed, task.target)
-    microkernel = Microkernel(
-        tile,
-        plan.words,
-        prefetches=prefetches,
-        update=weight_format.update,
-        sums=weight_format.sums,
-        tick=tick,
-        ends_in_half_word=weight_format.ends_in_half_word(plan.depth),
-    )
-
-    def row_at(row: Index) -> Pointer:
-        return own + row * plan.input_strides[0]
-
-    with code.loop(0, plan.group_panels) as panel:
-        is_grouped = plan.channels > plan.depth
-        own = source + panel * tile.width // plan.fan_out * plan.depth if is_grouped else source
-        here = Epilogue.plain(Matrix(sums + panel * tile.width, plan.sum_strides[0]))
-        microkernel.emit(patches, row_at, weights + panel * microkernel.panel_size, tile.width, here)
     return code.finish()
 
 
@@ -227,7 +193,7 @@ def _multiply(
         weights = own + turns[2 * turn + 1] * (plan.words * plan.group_width)
         source = transformed + position * plan.input_strides[1]
         destination = sums + position * plan.sum_strides[1]
-        kernel.call_routine(_product_routine(task, plan, streams), last - first, source, weights, destination, ahead)
+        multiply_position(plan, last - first, source, weights, destination, ahead, streams)
 
 
 def _winograd(task: CpuTask, outputs: int) -> None:
