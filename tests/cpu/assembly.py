@@ -2,7 +2,7 @@
 
 import re
 
-MULTIPLIES = re.compile(r"\b(fmla|[su]dot|vfn?madd\d+ps|vpdpbusd|vpmaddwd)\b")
+MULTIPLIES = re.compile(r"\b(fmla|[su]dot|bfdot|vdpbf16ps|vfn?madd\d+ps|vpdpbusd|vpmaddwd)\b")
 _SPILL = re.compile(r"\b(ld|st)(r|p|ur)\s+q\d+,.*\[sp\b|%[xyz]mm\d+.*\(%rsp\)|\(%rsp\).*%[xyz]mm\d+")
 _STORE = re.compile(r"^\s+st|\(%rsp\)\s*(#.*)?$")
 _JUMP = re.compile(r"^\s+(?:b|b\.\w+|[ct]bn?z|j\w+)\s.*?(\.LBB\w+)")

@@ -17,8 +17,9 @@ def link_program(folder, source, compiler="cc"):
     return folder / source.stem
 
 
-def build_example(folder, model, target="host", compiler="cc"):
-    command("compile", model, "--target", target, "--emit", "library", "--cc", compiler, "-o", folder / "libmodel.so")
+def build_example(folder, model, target="host", compiler="cc", *flags):
+    library = folder / "libmodel.so"
+    command("compile", model, "--target", target, "--emit", "library", "--cc", compiler, "-o", library, *flags)
     return link_program(folder, EXAMPLE, compiler)
 
 

@@ -41,14 +41,17 @@ def narrow(single: Register) -> Register:
 
 
 def add_pairs(total: Register, left: Register, right: Register) -> Register:
-    """Adds to each float32 the dot product of the two bfloat16 in that lane of each factor."""
+    """Adds to each float32 the dot product of the two bfloat16 in that lane of each factor.
+
+    `left` is the instruction's last operand, which x86 can broadcast from memory.
+    """
     code = total.function
     if not code.target.has_bfloat16:
         left, right = left.bitcast(np.uint32), right.bitcast(np.uint32)
         total = _upper(left).multiply_add(_upper(right), total)
         return _upper(left << 16).multiply_add(_upper(right << 16), total)
     kind = f"<{2 * total.lanes} x bfloat>"
-    factors = [f"{kind} {code.assign(f'bitcast {factor} to {kind}')}" for factor in (left, right)]
+    factors = [f"{kind} {code.assign(f'bitcast {factor} to {kind}')}" for factor in (right, left)]
     on_x86 = f"llvm.x86.avx512bf16.dpbf16ps.{32 * total.lanes}"
     intrinsic = "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if code.target.is_arm else on_x86
     return Register(code, _call(code, total.type, intrinsic, [str(total), *factors]), total.dtype, total.lanes)

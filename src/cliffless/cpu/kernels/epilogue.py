@@ -13,7 +13,7 @@ from cliffless.cpu.kernels import arithmetic
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.writer import CACHE_LINE, Kernel
 from cliffless.graph import formula as formulas
-from cliffless.graph.formula import DType, Formula
+from cliffless.graph.formula import BFLOAT16, DType, Formula
 from cliffless.graph.sizes import Shape, product
 from cliffless.plan.views import View
 
@@ -129,13 +129,14 @@ class Epilogue:
 
     def _side_by_side(self, waiting: Sequence[Sum]) -> int:
         """How many of these sums go through the formula together: a power of two."""
-        if self.formula.dtype.itemsize < waiting[0].vector.dtype.itemsize:  # several vectors then pack into one
-            most = _INTERLEAVED
+        is_bfloat16 = self.formula.dtype == BFLOAT16  # of which one instruction rounds two vectors
+        if self.formula.dtype.itemsize < waiting[0].vector.dtype.itemsize and not is_bfloat16:
+            most = _INTERLEAVED  # several vectors then pack into one
         elif arithmetic.instructions(self.formula) > 8:
             free_registers = self.code.target.registers - len(waiting)
             most = min(max(free_registers // _TEMPORARIES, 2), _INTERLEAVED)
         else:
-            most = 1
+            most = 2 if is_bfloat16 else 1
         return 1 << min(most, len(waiting)).bit_length() - 1
 
 
