@@ -151,7 +151,7 @@ def test_the_kernels_know_every_field_of_their_primitives():
     """A new field changes what a primitive means. Teach its GPU kernel, or leave it to the CPU, and then list it."""
     fields = {each.primitive: {field.name for field in dataclasses.fields(each.primitive)} for each in ALGORITHMS}
     assert fields == {
-        p.Convolution: {"window", "groups"},
+        p.Convolution: {"window", "groups", "may_be_noisy"},  # a leave, which a kernel need not use
         p.Gather: {"axis", "copies_up_to"},  # a promise, which a kernel need not use
         p.GatherElements: {"axis"},
         p.Iota: set(),

@@ -292,6 +292,7 @@ class Convolution(Primitive):
 
     window: Window
     groups: int
+    may_be_noisy: bool = False  # in bfloat16, a kernel may have several times the usual rounding error
 
     @property
     def is_pointwise(self) -> bool:

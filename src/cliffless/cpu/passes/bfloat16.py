@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from cliffless.cpu.passes.chaining import NewTask
+from cliffless.cpu.passes.noise import allow_noise
 from cliffless.cpu.passes.rounding import Rounding, is_move
 from cliffless.graph import bfloats
 from cliffless.graph import formula as formulas
@@ -60,4 +61,4 @@ def use_bfloat16(graph: Graph, new_task: NewTask) -> Graph:
             return replace(node, inputs=tuple(map(rounded, inputs)), outputs=tuple(outputs))
         return Node(converting(node.primitive, inputs, outputs), tuple(inputs), tuple(outputs), node.sources)
 
-    return replace(graph, nodes=tuple(map(retyped, graph.nodes)))
+    return allow_noise(replace(graph, nodes=tuple(map(retyped, graph.nodes))), new_task)

@@ -132,3 +132,15 @@ def test_winograd_errs_little_more_than_rounding_its_operands_does(target, name,
     node = convolution((32, 32, 1, window(taps)), FLOAT32, normal)
     symbols = sizes_of(1, 12, 12)
     Compiled(node, name, target).check(symbols, arrays=noise_for(node, symbols), tolerance=2**-7)
+
+
+@every_bfloat16_target
+def test_large_patches_multiply_in_bfloat16_only_with_leave_to_be_noisy(target):
+    node = convolution((33, 32, 1, window(3)), FLOAT32, normal)
+    symbols = sizes_of(1, 12, 13)
+    arrays = noise_for(node, symbols)
+    noisy = replace(node, primitive=replace(node.primitive, head=replace(node.primitive.head, may_be_noisy=True)))
+    kernel = Compiled(noisy, "winograd4", target)
+    kernel.check(symbols, arrays=arrays, tolerance=2**-5)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        kernel.check(symbols, arrays=arrays, tolerance=2**-7)

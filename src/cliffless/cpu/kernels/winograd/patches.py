@@ -28,7 +28,9 @@ from cliffless.graph.sizes import Dim, nominal
 _MOST_POSITIONS = 81
 _MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
 _GROUP_COLUMNS = 64
-_MOST_BFLOAT16_NOISE = 4  # in variance, so the error is at most twice that of a direct sum
+# The variance of bfloat16's rounding on white noise, over a direct sum's. It is 2.8 for 2x2 patches of a 3x3 window,
+# and 23 for 4x4 ones. Neighbouring pixels of real images are alike, which makes it several times less.
+_MOST_NOISE, _MOST_NOISE_WITH_LEAVE = 4, 24
 _AMPLE_WORK = 32 * 24 * _GROUP_COLUMNS  # patches times columns, of 32 chunks
 
 
@@ -149,7 +151,8 @@ class Plan:
         one_product = self.weight_format.cycles(self.tile, math.ceil(typical / blocks), columns, self.depth)
         typical_products = blocks * self.positions * (one_product + 30 * self.panels)
         products = costs.scaled(typical_products, sizes.maximum(patches, self.tile.last_rows))
-        input_vectors = math.ceil(self.channels * self.weight_format.element.itemsize / (4 * lanes))
+        is_int16 = self.weight_format.element.kind == "i"  # any other is transformed as float32
+        input_vectors = math.ceil(self.channels / (2 * lanes if is_int16 else lanes))
         transforms = self.slices * (6 * input_vectors + 3) + 4.5 * math.ceil(self.columns / lanes)
         transforming = costs.times(patches, self.positions * transforms)
         return costs.overlapped(products, costs.streaming_weights(self.weight_bytes, self.target)) + transforming
@@ -170,10 +173,12 @@ def _is_exact(task: CpuTask, plan: Plan) -> bool:
 
 
 def _weight_format(task: CpuTask, vertical: Filter, horizontal: Filter) -> WeightFormat:
-    """Large patches magnify the rounding of their operands, so they multiply bfloat16 weights in float32."""
+    """Large patches magnify the rounding of their operands, so most multiply bfloat16 weights in float32."""
     if not is_plain(task):
         return widened(task)
-    if noise_gain(vertical) * noise_gain(horizontal) > _MOST_BFLOAT16_NOISE:
+    assert isinstance(task.primitive, p.Convolution)
+    most_noise = _MOST_NOISE_WITH_LEAVE if task.primitive.may_be_noisy else _MOST_NOISE
+    if noise_gain(vertical) * noise_gain(horizontal) > most_noise:
         return Plain(FLOAT32, task.inputs[0].dtype)
     return choose_format(task)
 
