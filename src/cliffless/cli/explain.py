@@ -9,7 +9,7 @@ import typer
 
 from cliffless.cli import compiling as flags
 from cliffless.cli.bundle_listing import member_for, member_lines
-from cliffless.cli.options import AnyPrecision, Axes, Inputs, Model, Shapes
+from cliffless.cli.options import AnyPrecision, Axes, Inputs, Model, Precision, Shapes
 from cliffless.cli.printing import byte_count, counted, say, shape_text
 from cliffless.cli.step_listing import program_lines
 from cliffless.measure.inputs import feeds
@@ -56,6 +56,8 @@ def explain(
     if request.is_given and (declared := read_inputs(file)):
         request.feeds(declared)  # so that a mistake in the options is reported before the compile
     chosen, settings = flags.for_target(target, precision, flags.settings(hints, disabled))
+    if precision == Precision.BFLOAT16 and not settings.is_bfloat16:
+        say(f"The target {target} lacks the instructions for bfloat16, so it runs in float32.")
     variant = loading.NO_VARIANT
     while isinstance(found := compiling.read(source, settings, variant), loading.Need):
         say(f"{model} is compiled once for each variant that a call brings: {found.reason}.")

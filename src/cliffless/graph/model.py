@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from cliffless.graph.formula import Array, DType
+from cliffless.graph.formula import Array, DType, type_name
 from cliffless.graph.sizes import Dim, Shape, product
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Value:
         return product(self.shape)
 
     def __repr__(self) -> str:
-        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+        return f"{type_name(self.dtype)}[{','.join(map(str, self.shape))}]"
 
 
 class SourceNode(NamedTuple):

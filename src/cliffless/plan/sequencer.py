@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cliffless.graph import sizes
+from cliffless.graph.formula import type_name
 from cliffless.graph.model import SourceNode
 from cliffless.plan import arena
 from cliffless.plan.assembler import Assembler
@@ -172,7 +173,7 @@ class Sequencer(Assembler):
                 self._repeat(action)
 
     def _record(self, action: Step | HostCall, outputs: Sequence[View], **fields: object) -> int:
-        shape = ", ".join(f"{view.dtype.name}[{', '.join(map(str, view.shape))}]" for view in outputs)
+        shape = ", ".join(f"{type_name(view.dtype)}[{', '.join(map(str, view.shape))}]" for view in outputs)
         self._recorded[action] = {"nodes": list(map(list, action.sources)), "shape": shape, **fields}
         self.steps.append(self._recorded[action])
         self.conditions.append(action.taken if isinstance(action, Step) else 1)

@@ -22,6 +22,12 @@ _LEAST_DEPTH = 8
 _FEWEST_COLUMNS = 8
 _LARGE_BYTES = 512 * 1024  # of a tensor that does not stay in L2 beside its neighbours
 _FILTERS = ("depthwise", "grouped")  # the algorithms that multiply a bfloat16 image by float32 weights
+_FILTER_BANK_TAPS = 32  # a longer filter on one channel takes a spectrum, whose quiet bands the loud ones would drown
+# Transforms, distances and classical models subtract large terms, or read features that nothing has scaled.
+_EXACT_OPERATORS = {
+    *("DFT", "STFT", "RFFT2D", "CUSTOM:AudioSpectrogram", "CUSTOM:Mfcc"),
+    *("CDist", "SVMClassifier", "SVMRegressor", "LinearClassifier", "LinearRegressor"),
+}
 _ROUNDINGS = ("round", "floor", "ceil", "rem")
 
 
@@ -58,7 +64,11 @@ def _is_layer(node: Node) -> bool:
     """Whether a product's weights are many enough to be worth rounding, and to bear it."""
     head = head_of(node)
     *depth_axes, columns = node.inputs[1].shape
+    if any(source.operator in _EXACT_OPERATORS for source in node.sources):
+        return False
     if isinstance(head, p.Convolution):
+        if depth_axes[-1] == 1 and max(head.window.size) > _FILTER_BANK_TAPS:
+            return False
         return nominal(product(depth_axes)) >= _LEAST_DEPTH and nominal(columns) // head.groups >= _FEWEST_COLUMNS
     return nominal(depth_axes[-1]) >= _LEAST_DEPTH and nominal(columns) >= _FEWEST_COLUMNS
 
@@ -157,4 +167,4 @@ class Rounding:
         if any(isinstance(head, p.MatMul | p.Normalize) for head in heads):
             return False
         is_large = max(nominal(value.count) for value in group) * FLOAT32.itemsize >= _LARGE_BYTES
-        return is_large or any(self._is_only_factor(*use) for use in uses)
+        return is_large or any(node in self.products and node.inputs[0] is value for node, value in uses if node)
