@@ -7,7 +7,7 @@ from cliffless.codegen import machine
 from cliffless.codegen.objects import ObjectFiles
 from cliffless.cpu.targets import AVX2
 
-TEXTS = [f"routine {number}" for number in range(12)]
+TEXTS = [f"routine {number}".ljust(10_000) for number in range(12)]
 
 
 @pytest.fixture
@@ -31,6 +31,12 @@ def test_work_begins_before_it_is_asked_for(monkeypatch):
     with ObjectFiles(AVX2, cores=2) as objects:
         objects.start(TEXTS)
         assert begun.wait(timeout=60)
+
+
+def test_the_longest_text_goes_first(compiled):
+    with ObjectFiles(AVX2, cores=1) as objects:
+        list(objects.finish(["short", "the longest", "longer"]))
+    assert compiled == ["the longest", "longer", "short"]
 
 
 def test_an_error_reaches_the_caller_and_leaves_the_process_as_it_was():

@@ -225,6 +225,7 @@ class Function:
 
     def finish(self, *, exact_name: bool = False) -> Routine:
         body = "\n".join([*self._entry, *self._lines, "ret i64 0"])
+        del self._entry, self._lines  # its registers refer to it, so it lasts until a collection of garbage
         parameters = ", ".join(map(str, self.parameters))
         digest = hashlib.sha256((parameters + body).encode()).hexdigest()[:12]
         name = self.name if exact_name else f"{self.name}_{digest}"

@@ -6,13 +6,13 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from queue import Empty, SimpleQueue
+from queue import Empty, PriorityQueue
 from typing import Protocol, Self
 
 from cliffless.codegen import machine
 from cliffless.codegen.targets import Target
 
-_ROUTINES_PER_THREAD = 4
+_CHARACTERS_PER_THREAD = 40_000  # of text, which take LLVM much longer than a thread takes to start
 _MOST_THREADS = 6  # past that many, the part under llvmlite's lock sets the pace
 # A thread needs the GIL back after each of some thirty calls for one routine. With Python's usual turn of 5 ms, it
 # would wait for longer than it works.
@@ -34,6 +34,10 @@ class _Job:
         self.done = threading.Event()
         self.result: bytes | Exception = b""
 
+    def __lt__(self, other: _Job) -> bool:
+        """The longest go first, so that the threads end together."""
+        return len(self.text) > len(other.text)
+
 
 class ObjectFiles:
     """A context in which each distinct text is compiled once, unless the store has it. One thread may call it.
@@ -47,7 +51,8 @@ class ObjectFiles:
         self._store = store
         self._stored: dict[str, bytes] = {}
         self._jobs: dict[str, _Job] = {}
-        self._waiting = SimpleQueue[_Job | None]()  # None ends a helper
+        self._waiting = PriorityQueue[_Job]()  # an empty text ends a helper
+        self._characters = 0  # of all jobs
         self._helpers: list[threading.Thread] = []
         self._settings = ExitStack()
 
@@ -60,7 +65,7 @@ class ObjectFiles:
             for job in self._jobs.values():
                 job.claim.acquire(blocking=False)  # so that none starts after an error or an interrupt
             for _helper in self._helpers:
-                self._waiting.put(None)
+                self._waiting.put(_Job(""))
             for helper in self._helpers:
                 helper.join()
         made = {text: job.result for text, job in self._jobs.items() if job.done.is_set()}
@@ -78,6 +83,7 @@ class ObjectFiles:
             else:
                 self._jobs[text] = _Job(text)
                 self._waiting.put(self._jobs[text])
+                self._characters += len(text)
         self._add_helpers()
 
     def finish(self, texts: Sequence[str]) -> Iterator[bytes]:
@@ -90,7 +96,7 @@ class ObjectFiles:
         return f"{self._target!r}\n{text}"
 
     def _add_helpers(self) -> None:
-        wanted = min(len(self._jobs) // _ROUTINES_PER_THREAD, self._most_threads) - 1
+        wanted = min(self._characters // _CHARACTERS_PER_THREAD, len(self._jobs), self._most_threads - 1)
         with suppress(RuntimeError):  # at the system's limit on threads, or at exit, the caller does the work
             while len(self._helpers) < wanted:
                 helper = threading.Thread(target=self._help)
@@ -100,7 +106,7 @@ class ObjectFiles:
                 sys.setswitchinterval(_TURN_SECONDS)
 
     def _help(self) -> None:
-        while job := self._waiting.get():
+        while (job := self._waiting.get()).text:
             self._attempt(job)
 
     def _attempt(self, job: _Job) -> None:
@@ -112,10 +118,9 @@ class ObjectFiles:
             job.done.set()
 
     def _result(self, job: _Job) -> bytes:
-        self._attempt(job)
         with suppress(Empty):
-            while not job.done.is_set() and (other := self._waiting.get_nowait()):
-                self._attempt(other)
+            while not job.done.is_set():
+                self._attempt(self._waiting.get_nowait())
         job.done.wait()
         if isinstance(job.result, Exception):
             raise job.result

@@ -29,10 +29,14 @@ class Pointer:
         return f"ptr {self.name}"
 
     def __add__(self, offset: Index) -> Pointer:
-        if not isinstance(offset, Register) and offset == 0:
+        if isinstance(offset, Register):
+            index = f"{offset.type} {offset.name}"
+        elif offset == 0:
             return self
-        element = type_text(_BYTE if self.dtype == BOOL else self.dtype)
-        name = self.function.assign(f"getelementptr {element}, {self}, {self.function.index(offset)}")
+        else:
+            index = f"i64 {int(offset)}"
+        element = "i8" if self.dtype.kind == "b" else type_text(self.dtype)
+        name = self.function.assign(f"getelementptr {element}, ptr {self.name}, {index}")
         return Pointer(self.function, name, self.dtype)
 
     def as_type(self, dtype: DTypeLike) -> Pointer:

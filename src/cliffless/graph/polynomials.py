@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
@@ -50,11 +51,12 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Size:
     """A sum of terms, each an integer times a product of atoms. Never a plain constant."""
 
-    __slots__ = ("_factors", "_hash", "terms")
+    __slots__ = ("_bounds", "_factors", "_hash", "terms")
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]):
         self.terms, self._hash = terms, hash(terms)
         self._factors: tuple[Dim, tuple[Size, ...]] | None = None  # of a product: a single term, and sums
+        self._bounds: tuple[int, int] | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -63,7 +65,12 @@ class Size:
         return isinstance(other, Size) and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
-        return _collect([*self.terms, *terms_of(other)])
+        if isinstance(other, Size):
+            return _collect(self.terms + other.terms)
+        monomial, constant = self.terms[-1]  # a constant term is the last
+        if monomial:
+            return Size(self.terms + terms_of(other))
+        return Size(self.terms[:-1] + terms_of(constant + int(other)))
 
     def __mul__(self, other: Dim) -> Dim:
         """The form of a product depends only on its factors, not on their order, so strides compare equal."""
@@ -126,10 +133,12 @@ class Size:
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 _atoms: WeakValueDictionary[tuple[str, tuple[Dim, ...]], Atom] = WeakValueDictionary()
+_serial = attrgetter("serial")
 
 
-def _serial(atom: Atom) -> int:
-    return atom.serial
+def _rank(term: tuple[Monomial, int]) -> tuple[int, ...]:
+    """Terms of a higher degree come first, and then those of older atoms."""
+    return -len(term[0]), *map(_serial, term[0])
 
 
 def terms_of(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -143,9 +152,9 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     for monomial, coefficient in terms:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     kept = [term for term in sums.items() if term[1]]
-    if not any(monomial for monomial, _ in kept):
-        return sums.get((), 0)
-    return Size(tuple(sorted(kept, key=lambda term: (-len(term[0]), [atom.serial for atom in term[0]]))))
+    if len(kept) > 1:
+        kept.sort(key=_rank)
+    return Size(tuple(kept)) if kept and kept[0][0] else sums.get((), 0)
 
 
 def sum_of_products(terms: Iterable[tuple[Iterable[Atom], int]]) -> Dim:
@@ -153,6 +162,8 @@ def sum_of_products(terms: Iterable[tuple[Iterable[Atom], int]]) -> Dim:
 
 
 def _expand(first: Dim, second: Dim) -> Dim:
+    if isinstance(first, Size) and not isinstance(second, Size) and second:  # the terms keep their order
+        return Size(tuple([(monomial, coefficient * int(second)) for monomial, coefficient in first.terms]))
     theirs = terms_of(second)
     return sum_of_products(
         (atoms + their_atoms, coefficient * their_coefficient)
@@ -194,12 +205,22 @@ def as_atom(dim: Dim) -> Atom | None:
 
 
 def _multiply_bounds(first: tuple[int, int], second: tuple[int, int]) -> tuple[int, int]:
-    corners = [a * b for a in first for b in second]
+    (a, b), (c, d) = first, second
+    corners = a * c, a * d, b * c, b * d
     return min(corners), max(corners)
 
 
-def bounds(dim: Dim, effort: int = 3) -> tuple[int, int]:
-    """Numbers that `dim` lies between. `effort` is how many divisions to look into."""
+def bounds(dim: Dim) -> tuple[int, int]:
+    """Numbers that `dim` lies between."""
+    if not isinstance(dim, Size):
+        return int(dim), int(dim)
+    if dim._bounds is None:
+        dim._bounds = _find_bounds(dim, effort=3)
+    return dim._bounds
+
+
+def _find_bounds(dim: Dim, effort: int) -> tuple[int, int]:
+    """`effort` is how many divisions to look into."""
     low = high = 0
     for monomial, coefficient in terms_of(dim):
         span = coefficient, coefficient
@@ -212,7 +233,8 @@ def bounds(dim: Dim, effort: int = 3) -> tuple[int, int]:
         if len(monomial) == 1 and monomial[0].kind == "floordiv" and isinstance(monomial[0].arguments[1], int):
             dividend, divisor = monomial[0].arguments[0], monomial[0].arguments[1]
             rest = [(m, c * divisor) for m, c in terms if m != monomial]
-            least, most = bounds(_collect(rest + [(m, c * coefficient) for m, c in terms_of(dividend)]), effort - 1)
+            scaled = _collect(rest + [(m, c * coefficient) for m, c in terms_of(dividend)])
+            least, most = _find_bounds(scaled, effort - 1)
             slack = -coefficient * (divisor - 1)
             return max(low, -(-(least + min(slack, 0)) // divisor)), min(high, (most + max(slack, 0)) // divisor)
     return low, high
@@ -244,14 +266,15 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     """Rounds down. Division by zero gives zero, here and at run time, unless the divisor has cancelled out."""
     if divisor == 0:
         return 0
+    if not isinstance(dividend, Size) and not isinstance(divisor, Size):
+        return int(dividend) // int(divisor)
     if (quotient := exact_quotient(dividend, divisor)) is not None:
         return quotient
     if isinstance(divisor, Size):
         low, high = bounds(dividend)
         reach = max(-low, high)
         return make_atom("floordiv", (dividend, divisor), 0 if min(low, bounds(divisor)[0]) >= 0 else -reach, reach)
-    if not isinstance(dividend, Size):
-        return dividend // divisor
+    assert isinstance(dividend, Size)
     if divisor < 0:
         return floor_divide(-dividend, -divisor)
     whole = _collect((m, c // divisor) for m, c in dividend.terms if not m or c % divisor == 0)
@@ -284,4 +307,6 @@ def apply_atom(kind: str, values: list[int]) -> int:
 
 def nominal(dim: Dim) -> int:
     """The value of `dim` with every symbol at its hint."""
-    return sum(coefficient * math.prod(atom.hint for atom in monomial) for monomial, coefficient in terms_of(dim))
+    if not isinstance(dim, Size):
+        return int(dim)
+    return sum(coefficient * math.prod(atom.hint for atom in monomial) for monomial, coefficient in dim.terms)

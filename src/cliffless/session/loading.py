@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import stat
 import sys
 from _thread import RLock
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from cliffless.errors import InputError, UnsupportedError, needs_package
@@ -21,6 +24,7 @@ from cliffless.session.source import Source, open_model
 if TYPE_CHECKING:
     from cliffless.codegen.targets import Target
 
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 # A fork waits for a compile to end, or the child would inherit LLVM and the import system half-way through.
@@ -163,6 +167,18 @@ def _pinning_files(need: Need, source: Source, cache: Cache) -> Need:
     return need
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A compile makes many objects that last until its end, which the collector would go through again and again."""
+    youngest, *older = gc.get_threshold()
+    gc.set_threshold(youngest and max(youngest, _OBJECTS_BETWEEN_COLLECTIONS), *older)  # 0 means never
+    try:
+        yield
+    finally:
+        gc.set_threshold(youngest, *older)
+
+
+@_rare_collections()
 def _compile(key: str, wanted: Wanted, cache: Cache, variant: Variant, target: Target | None = None) -> Program | Need:
     """With a `target`, this fills the cache for other machines."""
     from cliffless.session import compiling

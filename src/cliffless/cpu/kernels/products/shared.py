@@ -48,6 +48,11 @@ def _next_height(tile: Tile, remaining: Register) -> Register:
     return is_sum_of_two_heights.select(tile.rows - 1, height)
 
 
+def _rounded_prefetches(lines: int) -> int:
+    """Up to a power of two, so that a few routines serve all layers. Asking for a line again costs next to nothing."""
+    return max(1 << (lines - 1).bit_length(), 2)
+
+
 @cache
 def _tile_routine(target: Target, design: _Design) -> Routine:
     """Multiplies one tile of the rows that remain, and returns how many of them it covered."""
@@ -126,7 +131,7 @@ class SharedMicrokernel(Microkernel):
         design = _Design(
             self.tile,
             len(product.real_lanes),
-            max(self.prefetches, 1),  # a prefetch that stays in place costs nothing, and spares a second routine
+            _rounded_prefetches(self.prefetches),
             self.update,
             element,
             self.word or weights,
