@@ -33,10 +33,11 @@ LABEL_WORDS = ["\n\n", "background\n", "# ", "null", "[]", "{}", "[" * 2000, "\\
 
 
 @functools.cache
-def compiled_model():
+def compiled_model(*targets):
+    file = Path(f"{len(targets)} targets.cliff")
     onnx.save(parse(MODEL), "model.onnx")
-    command("compile", "model.onnx", "-o", "model.cliff")
-    return Path("model.cliff")
+    command("compile", "model.onnx", "-o", str(file), *(f"--target={target}" for target in targets))
+    return file
 
 
 def input_file(suffix):
@@ -60,12 +61,13 @@ def written(name, content):
 
 def attempt(number, enter):
     draw = random.Random(number)
-    model = compiled_model()
+    model = compiled_model("host")
     match draw.choices(["model", "input", "labels"], [1, 3, 3])[0]:
         case "model":
-            content = damaged(draw, model.read_bytes())
+            whole = draw.choice([model, compiled_model("host", "aarch64-macos")]).read_bytes()
+            content = damaged(draw, whole)
             status, _ = command("run", written("damaged.cliff", content))
-            assert status or content == model.read_bytes(), "damaged machine code was run"
+            assert status or content == whole, "damaged machine code was run"
         case "input":
             suffix = draw.choice(["npy", "npz", "pb", "png", "jpeg", "bmp"])
             content = damaged(draw, input_file(suffix))
