@@ -182,12 +182,14 @@ class Team:
         job[_ARGUMENTS] = arguments.address
         job[_CHUNKS] = chunks
         job[_CHUNKS_PER_CLAIM] = per_claim
-        (job + _SEATS).atomic_store(seats)
         (job + _UNFINISHED).atomic_store(claims)
         with code.loop(0, seats) as turn:
             seat = seats - 1 - turn
             start, end = ((claims * edge + seats - 1) // seats for edge in (seat, seat + 1))
             _range(job, seat).atomic_store(generation << 32 | end << 16 | start)
+        # Idle workers watch this word alone. So they neither fight for the lines above while those are written, nor
+        # steal from a range because their own is yet to come.
+        (job + _SEATS).atomic_store(seats)
         self._members(release=False)
         code.call_routine(_work(code.target), job, 0, generation)
         began = system.nanoseconds(code)
@@ -198,3 +200,4 @@ class Team:
                 (job + _CALLER_ASLEEP).atomic_update("xchg", 1)
                 with code.when((job + _UNFINISHED).atomic_load() > 0):
                     system.sleep_while_set(job + _CALLER_ASLEEP)
+        (job + _SEATS).atomic_store(0)

@@ -21,6 +21,7 @@ from cliffless.cpu.kernels.epilogue import Epilogue
 from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
+from cliffless.cpu.kernels.spreading import spread_blocks
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.format import Packed
 from cliffless.cpu.kernels.writer import Kernel
@@ -57,9 +58,11 @@ class _Blocking:
         room = l2_bytes // 8 if gemm.weight_bytes < l2_bytes // 2 else l2_bytes // 2
         fitting = room // (width * pixel_bytes * down.stride)
         most_rows = sizes.clamp(fitting, _FEWEST_BLOCK_PIXELS // width, _MOST_BLOCK_PIXELS // width)
-        height, bands = even_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most_rows))
-        panel_cycles = height * width * gemm.depth * gemm.tile.vectors // 2
-        part_panels, parts = even_blocks(gemm.panels, per_chunk(panel_cycles))
+        height, _ = even_blocks(down.positions, sizes.select(sizes.less(1, strips), 1, most_rows))
+        row_cycles = width * gemm.depth * gemm.tile.vectors // 2
+        part_panels, parts = even_blocks(gemm.panels, per_chunk(height * row_cycles))
+        others = task.output.shape[0] * strips * parts
+        height, bands = spread_blocks(down.positions, height, others, row_cycles, gemm.tile.rows // width)
         return _Blocking(height, width, bands, strips, part_panels, parts)
 
     @property

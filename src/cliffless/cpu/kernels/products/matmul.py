@@ -18,6 +18,7 @@ from cliffless.cpu.kernels.products.fed import Problem, gathering_cycles, is_fed
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
 from cliffless.cpu.kernels.products.shared import SharedMicrokernel
 from cliffless.cpu.kernels.products.tiles import NarrowTile, Tile
+from cliffless.cpu.kernels.spreading import spread_blocks
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.choice import choose_format
 from cliffless.cpu.kernels.weights.format import WeightFormat
@@ -72,10 +73,12 @@ class _Blocking:
         depth, columns = task.inputs[1].shape[-2:]
         row_bytes = depth * weight_format.element.itemsize
         weight_bytes = row_bytes * columns
-        block_rows, blocks = even_blocks(rows, rows_per_block(task, tile, row_bytes, weight_bytes), tile.rows)
+        block_rows, _ = even_blocks(rows, rows_per_block(task, tile, row_bytes, weight_bytes), tile.rows)
         computed_rows = sizes.maximum(sizes.minimum(block_rows, rows), tile.rows)
-        panel_cycles = computed_rows * (weight_format.words(depth) + 4) * tile.vectors // 2
-        group_panels, groups = even_blocks(panels, per_chunk(panel_cycles))
+        row_cycles = (weight_format.words(depth) + 4) * tile.vectors // 2
+        group_panels, groups = even_blocks(panels, per_chunk(computed_rows * row_cycles))
+        across = groups * Problem.of(task).matrices
+        block_rows, blocks = spread_blocks(rows, block_rows, across, group_panels * row_cycles, tile.rows - 1)
         return _Blocking(
             weight_format, tile, rows, depth, columns, weight_bytes, block_rows, blocks, panels, group_panels, groups
         )

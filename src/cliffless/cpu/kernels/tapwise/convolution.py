@@ -24,6 +24,7 @@ from cliffless.cpu.kernels.loops import lane_counts
 from cliffless.cpu.kernels.products.packing import pack_array
 from cliffless.cpu.kernels.products.tiles import Tile
 from cliffless.cpu.kernels.tapwise.product import Tap, lowest_tile, product_routine
+from cliffless.cpu.kernels.spreading import spread_blocks
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.choice import choose_format
 from cliffless.cpu.kernels.weights.format import WeightFormat
@@ -222,9 +223,10 @@ def tapwise(task: CpuTask) -> None:
     image = weight_format.staged(task, sweeps(task)[0])
     packed = gemm.pack(task).panels
     excess = _excess(task, gemm)
-    block_pixels, blocks = even_blocks(gemm.pixels, _block_pixels(task, gemm))
-    panel_cycles = sizes.maximum(block_pixels, tile.rows) * gemm.depth * tile.vectors // 2
-    part_panels, parts = even_blocks(gemm.panels, per_chunk(panel_cycles))
+    block_pixels, _ = even_blocks(gemm.pixels, _block_pixels(task, gemm))
+    pixel_cycles = gemm.depth * tile.vectors // 2
+    part_panels, parts = even_blocks(gemm.panels, per_chunk(sizes.maximum(block_pixels, tile.rows) * pixel_cycles))
+    block_pixels, blocks = spread_blocks(gemm.pixels, block_pixels, parts, pixel_cycles, 2 * tile.rows)
 
     kernel = task.kernel(tile)
     number, part = kernel.unravel(kernel.chunk, [kernel.argument(parts)])

@@ -25,20 +25,21 @@ def choose_format(task: CpuTask) -> WeightFormat:
     if is_plain(task):
         return BfloatPairs(left.dtype) if right.dtype == BFLOAT16 else Plain(right.dtype, left.dtype)
     zero = task.inputs[2]
+    depth = right.shape[-2]
     low, high = weight_range(task)
     fits_bytes = low >= -128 and high <= 127
     if (byte := integers.quad_type(task.target)) is not None:
         if fits_bytes:
-            return Quads(zero, byte)
+            return Quads(zero, byte, depth)
         is_product = not isinstance(task.primitive, p.Convolution) or task.primitive.is_pointwise
         if is_product and has_fixed_weights(task):
-            return UncenteredQuads(zero, byte)
+            return UncenteredQuads(zero, byte, depth)
     if task.target.is_arm:
         return Singles(zero)
     weights, zeros = task.inputs[1].array, task.inputs[3].array
     if weights is not None and zeros is not None and weights.size and has_fixed_weights(task):
         share = outliers.extra_share(weights, zeros)
         if share <= _MOST_EXTRA_SHARE:
-            return ClippedQuads(zero, share)
+            return ClippedQuads(zero, depth, share)
     rows = sizes.nominal(sizes.product(task.output.shape[:-1]))
     return BytePairs(zero) if fits_bytes and rows <= _FEW_ROWS else Pairs(zero)

@@ -25,6 +25,7 @@ from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import formula
 from cliffless.graph import primitives as p
 from cliffless.graph.formula import INT32, Array, DType, Formula
+from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
 _SUMS = formula.operand(0, INT32)
@@ -36,9 +37,10 @@ class Quads(IntegerFormat):
     word = INT32
     stored = np.dtype(np.int8)
 
-    def __init__(self, zero: View, element: DType):
+    def __init__(self, zero: View, element: DType, depth: Dim):
         super().__init__(zero)
         self.element = element
+        self.converts_rows = element != zero.dtype or depth % self.per_word != 0  # a last word would pass the end
 
     @staticmethod
     def update(total: Register, left: Register, right: Register) -> Register:
@@ -115,8 +117,8 @@ class ClippedQuads(Quads):
     holds_products = True
     goes_in_slices = False
 
-    def __init__(self, zero: View, extra_share: float):
-        super().__init__(zero, np.dtype(np.uint8))
+    def __init__(self, zero: View, depth: Dim, extra_share: float):
+        super().__init__(zero, np.dtype(np.uint8), depth)
         self.slowdown = 2.4 * (1 + extra_share)
 
     @staticmethod

@@ -22,6 +22,7 @@ from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import vectors
 from cliffless.cpu.kernels.products.packing import pack_array
+from cliffless.cpu.kernels.spreading import spread_blocks
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.operands import centered_weights, is_plain, padding_pixel
 from cliffless.cpu.kernels.winograd.matrices import transform_inputs, transform_outputs, without_gain
@@ -199,7 +200,9 @@ def _multiply(
 def _winograd(task: CpuTask, outputs: int) -> None:
     plan = best_plan(task, outputs)
     assert plan is not None
-    block_size, blocks = even_blocks(plan.patches, plan.most_patches, plan.tile.rows)
+    block_size, _ = even_blocks(plan.patches, plan.most_patches, plan.tile.rows)
+    patch_cycles = plan.positions * plan.words * plan.group_panels * plan.tile.vectors // 2
+    block_size, blocks = spread_blocks(plan.patches, block_size, plan.groups, patch_cycles, plan.tile.last_rows)
     patch_stride = plan.input_strides[0]
     sums_stride = plan.sum_strides[0]
     sharing = plan.groups // plan.slices  # the chunks that use the same transformed patches
