@@ -15,6 +15,12 @@ def per_chunk(cycles_each: Dim) -> Dim:
     return sizes.maximum(cycles // sizes.maximum(cycles_each, 1), 1)
 
 
+def per_chunk_among(count: Dim, cycles_each: Dim) -> Dim:
+    """`per_chunk`, or down to a quarter of it where `count` items would otherwise not give each thread two chunks."""
+    usual = per_chunk(cycles_each)
+    return sizes.clamp(count // (2 * THREADS), sizes.ceil_divide(usual, 4), usual)
+
+
 def even_blocks(total: Dim, most: Dim, multiple: int = 1) -> tuple[Dim, Dim]:
     """(size, count) of the fewest blocks of about `most` items, made as equal as `multiple` allows."""
     count = sizes.maximum(sizes.ceil_divide(total, sizes.maximum(most, 1)), 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.attention.rotation import Angles
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_blocks, per_chunk_among
 from cliffless.cpu.kernels.epilogue import Matrix
 from cliffless.cpu.kernels.products.packing import matrix_at
 from cliffless.cpu.kernels.task import CpuTask
@@ -113,22 +113,26 @@ class Block(NamedTuple):
     """Some rows of one head. Each matrix starts at the first of them."""
 
     rows: Register
+    keys: Index
     query: Matrix
     key: Matrix
     value: Matrix
     output: Matrix
     operands: list[tuple[View, Matrix]]
+    span: Register  # which of the `spans` this turn of the block is for
+    matrix_of: Callable[[View], Matrix]  # for another view with the same batch axes and rows
 
 
 class Blocks:
-    """Cuts the rows of all heads into blocks of a `height`, and deals those out to chunks."""
+    """Cuts the rows of all heads into blocks of a `height`, and deals each out to the chunks once for each span."""
 
-    def __init__(self, heads: Heads, height: Dim, cycles_each: Dim):
+    def __init__(self, heads: Heads, height: Dim, cycles_each: Dim, spans: Dim = 1):
         self._heads = heads
         self._height = height
         self._in_head = sizes.ceil_divide(heads.rows, height)
-        self._count = sizes.product(heads.batch) * self._in_head
-        self._together, self.chunks = even_blocks(self._count, per_chunk(cycles_each))
+        self._spans = spans
+        self._count = sizes.product(heads.batch) * self._in_head * spans
+        self._together, self.chunks = even_blocks(self._count, per_chunk_among(self._count, cycles_each))
 
     @contextmanager
     def loop(self, kernel: Kernel) -> Iterator[Block]:
@@ -136,7 +140,7 @@ class Blocks:
         heads = self._heads
         with kernel.loop(*kernel.span(kernel.chunk, self._together, self._count)) as number:
             counts = [*map(kernel.argument, (*heads.batch, self._in_head)[1:])]
-            *position, index = kernel.unravel(number, counts)
+            *position, index, span = kernel.unravel(number, [*counts, kernel.size(self._spans)])
             start, stop = kernel.span(index, self._height, heads.rows)
 
             def matrix(view: View, row: Index = start) -> Matrix:
@@ -145,7 +149,8 @@ class Blocks:
             rows = stop - start
             query = self._turned(kernel, rows, matrix) if heads.primitive.rotation else matrix(heads.query)
             operands = [(view, matrix(view)) for view in heads.operands]
-            yield Block(rows, query, matrix(heads.key, 0), matrix(heads.value, 0), matrix(heads.output), operands)
+            key, value = matrix(heads.key, 0), matrix(heads.value, 0)
+            yield Block(rows, kernel.size(heads.keys), query, key, value, matrix(heads.output), operands, span, matrix)
 
     def _turned(self, kernel: Kernel, rows: Register, matrix: Callable[[View], Matrix]) -> Matrix:
         """The block's queries after the rotary embedding, in scratch."""

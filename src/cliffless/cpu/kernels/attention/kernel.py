@@ -74,6 +74,6 @@ def _attend(task: CpuTask) -> None:
         inputs[index] = task.channels_last(inputs[index])
     heads = Heads.of(replace(task, inputs=inputs))
     task.choose(
-        Alternative("few queries", _has_few_queries(heads), lambda side: unpacked.Unpacked(side, heads).emit()),
+        Alternative("few queries", _has_few_queries(heads), lambda side: unpacked.attend(side, heads)),
         Alternative("many queries", 1, lambda side: packed.Packed(side, heads).emit()),
     )

@@ -106,7 +106,7 @@ class Packed:
         result = Epilogue.plain(block.output)
         if heads.primitive.weights is formulas.operand(0, dtype):
             scaled = formulas.apply("mul", result.formula, formulas.operand(1, dtype))
-            result = replace(result, formula=scaled, operands=[Matrix(scores.of_row, 1, 0)])
+            result = replace(result, formula=scaled, operands=[Matrix(scores.factors, 1, 0)])
         else:
             scores.scale()
         microkernel = Microkernel(self._mixing, scores.count)

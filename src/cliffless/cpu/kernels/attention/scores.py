@@ -22,21 +22,26 @@ from cliffless.graph.sizes import Dim
 class Scores:
     """A block's rows in scratch, each padded to whole vectors. They hold `count` keys from `first` on.
 
-    Each pass covers all rows, so that one row's reduction overlaps the next row.
+    Each pass covers all rows, so that one row's reduction overlaps the next row. Where the block has only a span of
+    the keys, `span_keys` is the most that it may have.
     """
 
-    def __init__(self, kernel: Kernel, heads: Heads, block: Block, height: Dim):
+    def __init__(self, kernel: Kernel, heads: Heads, block: Block, height: Dim, span_keys: Dim | None = None):
         dtype = heads.output.dtype
         self._kernel = kernel
         self._attention = heads.primitive
         self._rows = block.rows
         self._operands = Operands(kernel, block.operands)
         self._lanes = kernel.target.lanes(dtype)
-        stride = sizes.round_up(heads.keys, self._lanes) + self._lanes  # so that long rows fall in different sets
+        self._span = None if span_keys is None else block.span
+        keys = heads.keys if span_keys is None else span_keys
+        stride = sizes.round_up(keys, self._lanes) + self._lanes  # so that long rows fall in different sets
         self.matrix = Matrix(kernel.scratch(height * stride, dtype), kernel.size(stride))
-        self.of_row = kernel.scratch(height, dtype)  # each row's peak, and then the factor that makes its sum 1
+        self.peaks = kernel.scratch(3 * height, dtype)
+        self.sums = self.peaks + kernel.size(height)
+        self.factors = self.sums + kernel.size(height)  # which make each row's sum 1
         self.first: Index = 0
-        self.count: Index = kernel.size(heads.keys)
+        self.count = block.keys
 
     def exponentiate(self, multiply: Callable[[], None], multiple: int) -> None:
         """Makes the weights, but for each row's factor. `multiply` emits the products, for a `first` of a multiple."""
@@ -48,7 +53,10 @@ class Scores:
         self._exponentiate()
 
     def _score_seen_keys(self, search: Search, multiply: Callable[[], None], multiple: int) -> None:
-        """A row that sees no key spreads its weight over the hidden ones, so its block is done again, with them all."""
+        """A row that sees no key spreads its weight over the hidden ones, so its block is done again, with them all.
+
+        A span cannot tell, and leaves that to the step that joins them.
+        """
         kernel = self._kernel
         keys = kernel.index(self.count)
         end = Variable(search.end())
@@ -58,7 +66,7 @@ class Scores:
             self.count = count = end.value - self.first
             multiply()
             lowest_peak = self._mask_and_find_peaks()
-            kernel.leave_if(count.equals(keys) | (lowest_peak > SEEN_ABOVE))
+            kernel.leave_if(count.equals(keys) | (lowest_peak > SEEN_ABOVE) | (self._span is not None))
             first.value = kernel.index(0)
             end.value = keys
 
@@ -68,10 +76,12 @@ class Scores:
     def _mask_and_find_peaks(self) -> Register:
         """Returns the lowest of the peaks."""
         kernel = self._kernel
-        lowest = Variable(kernel.constant(math.inf, self.of_row.dtype))
+        lowest = Variable(kernel.constant(math.inf, self.peaks.dtype))
+        # In a span, scores that are all -inf must give weights of 0, and not NaN.
+        floor = -math.inf if self._span is None else float(np.finfo(self.peaks.dtype).min)
         with kernel.loop(0, self._rows) as row:
             line = self.matrix.moved(row, 0).pointer
-            largest = Variable(kernel.constant(-math.inf, line.dtype, self._lanes))
+            largest = Variable(kernel.constant(floor, line.dtype, self._lanes))
             for column, wide, count in self._pieces():
                 x = (line + column).load(wide)
                 x = self._operands.apply(self._attention.scores, x, row, column + self.first, count)
@@ -83,7 +93,7 @@ class Scores:
             peak = halved(largest.value, Register.at_least)
             if self._attention.sink:
                 peak = peak.at_least(self._sink(row))
-            self.of_row[row] = peak
+            self.peaks[row] = peak
             lowest.value = lowest.value.at_most(peak)
         return lowest.value
 
@@ -92,7 +102,7 @@ class Scores:
         with kernel.loop(0, self._rows) as row:
             line = self.matrix.moved(row, 0).pointer
             total = Variable(kernel.constant(0, line.dtype, self._lanes))
-            peak = self.of_row[row]
+            peak = self.peaks[row]
             for column, wide, _ in self._pieces():
                 x = exp((line + column).load(wide) - peak)
                 (line + column).store(x)
@@ -101,19 +111,22 @@ class Scores:
             row_sum = halved(total.value, Register.__add__)
             if self._attention.sink:
                 row_sum += exp(self._sink(row) - peak)
+            self.sums[row] = row_sum
             # A sum is at least its peak's 1, unless there are no keys, whose mix must be 0.
-            self.of_row[row] = 1 / row_sum.at_least(0.5)
+            self.factors[row] = 1 / row_sum.at_least(0.5)
 
     def _sink(self, row: Register) -> Register:
+        """Of several spans, the first has it."""
         assert self._attention.sink
-        unused = self._kernel.constant(0, self.of_row.dtype)
-        return self._operands.apply(self._attention.sink, unused, row, self._kernel.index(0), None)
+        unused = self._kernel.constant(0, self.peaks.dtype)
+        sink = self._operands.apply(self._attention.sink, unused, row, self._kernel.index(0), None)
+        return sink if self._span is None else self._span.equals(0).select(sink, -math.inf)
 
     def scale(self) -> None:
         """Finishes the weights."""
         with self._kernel.loop(0, self._rows) as row:
             line = self.matrix.moved(row, 0).pointer
-            factor = self.of_row[row]
+            factor = self.factors[row]
             for column, wide, count in self._pieces():
                 x = (line + column).load(wide) * factor
                 (line + column).store(self._operands.apply(self._attention.weights, x, row, column + self.first, count))

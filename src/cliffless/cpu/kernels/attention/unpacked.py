@@ -12,30 +12,34 @@ from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.attention.heads import Block, Blocks, Heads
 from cliffless.cpu.kernels.attention.pieces import INTERLEAVED, pieces
 from cliffless.cpu.kernels.attention.scores import Scores
+from cliffless.cpu.kernels.attention.spans import Spans
 from cliffless.cpu.kernels.chunks import even_blocks
 from cliffless.cpu.kernels.epilogue import Matrix
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph import sizes
 from cliffless.graph.sizes import Dim
+from cliffless.plan.choices import Alternative
 from cliffless.plan.steps import THREADS
 
 _LINES_TOGETHER = 16  # rows of a matrix that are mixed before the next query has its turn
 _LINES_AHEAD = 32  # how far the prefetches run ahead
+_REASON = "scores, softmax and mixing for a few queries, from keys and values where they lie"
 
 
 def applies(heads: Heads) -> bool:
     return 1 in heads.key.strides[-2:] and heads.value.strides[-1] == 1
 
 
-def _row_cycles(heads: Heads, lanes: int) -> Dim:
-    return sizes.round_up(heads.keys, lanes) * (heads.depth + heads.columns + 3 * lanes) // lanes + 60
+def _row_cycles(heads: Heads, keys: Dim, lanes: int) -> Dim:
+    return sizes.round_up(keys, lanes) * (heads.depth + heads.columns + 3 * lanes) // lanes + 60
 
 
 def cost(task: CpuTask, heads: Heads) -> Dim:
     read = heads.keys * (heads.depth + heads.columns) * heads.output.dtype.itemsize
     count = sizes.product(heads.batch)
-    return sizes.maximum(count * heads.rows * _row_cycles(heads, task.lanes), costs.traffic(count * read, task.target))
+    arithmetic = count * heads.rows * _row_cycles(heads, heads.keys, task.lanes)
+    return sizes.maximum(arithmetic, costs.traffic(count * read, task.target))
 
 
 def _lane_sums(vectors: list[Register]) -> Register:
@@ -48,30 +52,66 @@ def _lane_sums(vectors: list[Register]) -> Register:
     return vectors[0]
 
 
-class Unpacked:
-    """Plans the kernel, and emits it."""
+def attend(task: CpuTask, heads: Heads) -> None:
+    spans = Spans(heads)
 
-    def __init__(self, task: CpuTask, heads: Heads):
+    def by_spans(side: CpuTask) -> None:
+        _Unpacked(side, heads, is_for_spans=True).emit_spans(spans)
+
+    task.choose(Alternative("many keys", spans.are_several, by_spans), Alternative("few keys", 1, lambda _: None))
+    _Unpacked(task, heads).emit(spans)
+
+
+class _Unpacked:
+    """Plans a kernel, and emits it."""
+
+    def __init__(self, task: CpuTask, heads: Heads, *, is_for_spans: bool = False):
         self._task = task
         self._heads = heads
         self._lanes = task.lanes
-        self._kernel = task.kernel("unpacked")
+        self._kernel = task.kernel("unpacked_spans" if is_for_spans else "unpacked")
+        self._is_for_spans = is_for_spans
 
-    def emit(self) -> None:
+    def _height(self, spans: Dim) -> Dim:
+        """A head's rows are parted only where threads would otherwise be idle. No row's result depends on another."""
+        heads = self._heads
+        parts = sizes.maximum(THREADS // sizes.maximum(sizes.product(heads.batch) * spans, 1), 1)
+        return even_blocks(heads.rows, sizes.ceil_divide(heads.rows, parts))[0]
+
+    def emit_spans(self, spans: Spans) -> None:
         heads = self._heads
         kernel = self._kernel
-        # A head's rows are parted only where threads would otherwise be idle. No row's result depends on the others.
-        parts = sizes.maximum(THREADS // sizes.maximum(sizes.product(heads.batch), 1), 1)
-        height, _ = even_blocks(heads.rows, sizes.ceil_divide(heads.rows, parts))
-        blocks = Blocks(heads, height, height * _row_cycles(heads, self._lanes))
+        height = self._height(spans.count)
+        blocks = Blocks(heads, height, height * _row_cycles(heads, spans.keys, self._lanes), spans.count)
+        with blocks.loop(kernel) as whole:
+            block = spans.narrowed(kernel, whole)
+            scores = Scores(kernel, heads, block, height, spans.keys)
+            self._attend(block, scores)
+            spans.finish_records(kernel, block, scores)
+        self._task.add(kernel, blocks.chunks, f"{_REASON}, a span of the keys at a time", flops=heads.flops)
+
+    def emit(self, spans: Spans) -> None:
+        """Joins the spans if there are several, and otherwise attends to all the keys."""
+        heads = self._heads
+        kernel = self._kernel
+        height = self._height(1)
+        keys = sizes.select(spans.are_several, spans.count, heads.keys)  # joining a span costs about what a key does
+        blocks = Blocks(heads, height, height * _row_cycles(heads, keys, self._lanes))
         with blocks.loop(kernel) as block:
-            scores = Scores(kernel, heads, block, height)
-            scores.exponentiate(lambda: self._score(block, scores), max(self._lanes, _LINES_TOGETHER))
-            scores.scale()
-            values = block.value.moved(scores.first, 0)
-            self._mix(block.rows, scores.matrix, values, block.output, scores.count, kernel.size(heads.columns))
-        reason = "scores, softmax and mixing for a few queries, from keys and values where they lie"
-        self._task.add(kernel, blocks.chunks, reason, flops=heads.flops)
+            if spans.are_several == 0:
+                self._attend(block, Scores(kernel, heads, block, height))
+            else:
+                with kernel.when(~spans.cover(kernel, block)):
+                    self._attend(block, Scores(kernel, heads, block, height))
+                spans.join(kernel, block)
+        reason = _REASON if spans.are_several == 0 else f"{_REASON}; after a step over spans, it joins their results"
+        self._task.add(kernel, blocks.chunks, reason, flops=heads.flops * (1 - spans.are_several))
+
+    def _attend(self, block: Block, scores: Scores) -> None:
+        scores.exponentiate(lambda: self._score(block, scores), max(self._lanes, _LINES_TOGETHER))
+        scores.scale()
+        values = block.value.moved(scores.first, 0)
+        self._mix(block.rows, scores.matrix, values, block.output, scores.count, self._kernel.size(self._heads.columns))
 
     def _score(self, block: Block, scores: Scores) -> None:
         kernel = self._kernel
@@ -107,7 +147,8 @@ class Unpacked:
         lanes = self._lanes
         share = (_LINES_TOGETHER - 1) // rows + 1
         with kernel.loop(0, kernel.index(lines).at_least(1), _LINES_TOGETHER) as first, kernel.loop(0, rows) as row:
-            with kernel.when(first + _LINES_AHEAD < lines):
+            # What follows a span is most often the same thread's next work.
+            with kernel.when((first + _LINES_AHEAD < lines) | self._is_for_spans):
                 self._prefetch(matrix.moved(first + row * share, 0), share, width)
             factors = weights.moved(row, 0).pointer
             for column, wide, count in pieces(kernel, width, 2 * INTERLEAVED * lanes, INTERLEAVED * lanes, lanes):

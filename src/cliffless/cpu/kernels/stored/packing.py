@@ -18,6 +18,8 @@ from cliffless.plan.views import Buffer, View, dense_strides
 
 _BYTE = np.dtype(np.uint8)
 _PIECE_BYTES = 2**19  # packed at a time, so that the temporaries stay in cache
+_ENOUGH_PANELS = 16
+_NARROW_VECTORS = 2
 
 # A buffer's recipe keeps the codes alive, so their address names them for as long as the entry lasts.
 _packed: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
@@ -29,8 +31,12 @@ def stored_operand(primitive: p.StoredMatMul | p.StoredGather, views: Sequence[V
 
 
 def panel_layout(lines: Lines, target: Target) -> Layout:
-    """Panels are as wide as the target's first tile."""
-    return Layout.of(lines, target.lanes(FLOAT32), target.tiles[0][1])
+    """Panels are as wide as the target's first tile, or narrower where there would be too few for the threads."""
+    lanes = target.lanes(FLOAT32)
+    vectors = target.tiles[0][1]
+    if lines.number < _ENOUGH_PANELS * vectors * lanes:
+        vectors = _NARROW_VECTORS
+    return Layout.of(lines, lanes, vectors)
 
 
 def packed(lines: Lines, layout: Layout) -> View:

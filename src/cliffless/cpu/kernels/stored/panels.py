@@ -27,6 +27,8 @@ from cliffless.cpu.kernels.writer import CACHE_LINE
 from cliffless.graph import formula
 from cliffless.graph.formula import FLOAT32
 
+_TALLEST_INTEGER_TILE = 8  # each row takes a register for its address
+
 
 class _Arguments(NamedTuple):
     rows: Pointer
@@ -102,7 +104,7 @@ def _unpack_floats(block: Block, destination: Pointer) -> None:
 
 def integer_tiles(arithmetic: Arithmetic, target: Target) -> Tiles:
     layout = arithmetic.layout
-    height = min(float_tile(layout, target).rows, fitting_sums(arithmetic, target))
+    height = min(float_tile(layout, target).rows, fitting_sums(arithmetic, target), _TALLEST_INTEGER_TILE)
     return Tiles(arithmetic, (height, 2, 1), target, is_unpacked=layout.bits < 8)
 
 

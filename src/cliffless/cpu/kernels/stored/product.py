@@ -11,7 +11,7 @@ from cliffless.codegen.function import Routine
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import costs
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_blocks, per_chunk_among
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import lane_counts, panels
 from cliffless.cpu.kernels.stored.arithmetic import Arithmetic, Floats, choose_arithmetic
@@ -27,6 +27,7 @@ from cliffless.graph import sizes
 from cliffless.graph.formula import FLOAT32
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.choices import Alternative
+from cliffless.plan.steps import THREADS
 from cliffless.plan.views import View
 
 _BYTE = np.dtype(np.uint8)
@@ -92,7 +93,7 @@ def _few_rows(product: _Product, task: CpuTask) -> None:
     tallest = fitting_sums(product.arithmetic, task.target) // product.arithmetic.digits
     heights = (*(height for height in _FEW_HEIGHTS if height <= tallest and sizes.less(rows, height) != 1), 1)
     routine = tiles_routine(Tiles(product.arithmetic, heights, task.target))
-    together, chunks = even_blocks(panel_count, per_chunk(costs.streaming(product.panel_bytes)))
+    together, chunks = even_blocks(panel_count, per_chunk_among(panel_count, costs.streaming(product.panel_bytes)))
 
     kernel = task.kernel(layout, "few")
     count = kernel.argument(rows)
@@ -142,7 +143,8 @@ def _many_rows(product: _Product, task: CpuTask) -> None:
     most_rows = task.target.l2_bytes // (5 * _FLOAT_SLICE * FLOAT32.itemsize)
     block_rows, row_blocks = even_blocks(rows, most_rows, slicing.height)
     rows_stay = sizes.less(block_rows * (blocks * slicing.row_block_bytes), task.target.l2_bytes // 2)
-    together, groups = even_blocks(panel_count, sizes.select(rows_stay, 1, _GROUP_COLUMNS // layout.width))
+    sharing = sizes.clamp(panel_count * row_blocks // (2 * THREADS), 1, _GROUP_COLUMNS // layout.width)
+    together, groups = even_blocks(panel_count, sizes.select(rows_stay, 1, sharing))
 
     kernel = task.kernel(layout, "many")
     row_block, group = kernel.unravel(kernel.chunk, [kernel.argument(groups)])
