@@ -108,7 +108,9 @@ def test_a_compiled_file_and_a_filled_cache_give_a_sessions_results(tmp_path, mo
 
 def test_a_file_in_bfloat16_is_refused_by_a_cpu_without_it(tmp_path, monkeypatch):
     target = "aarch64-linux:neoverse-v1" if "aarch64" in cpu.host_target_name() else "x86-64-v4"
-    command("compile", saved(tmp_path, LAYERS), "--precision", "bfloat16", "--target", target, "-o", tmp_path / "m.cliff")
+    command(
+        "compile", saved(tmp_path, LAYERS), "--precision", "bfloat16", "--target", target, "-o", tmp_path / "m.cliff"
+    )
     flags = cpu.cpu_flags() - {"avx512_bf16", "bf16"}
     monkeypatch.setattr(cpu, "cpu_flags", lambda: flags)
     with pytest.raises(cliffless.UnsupportedError, match="lacks .*bf16"):

@@ -38,7 +38,5 @@ def staged_rows(task: CpuTask, matrix: View, arithmetic: Arithmetic) -> View:
                 )
                 elements = index.equals(whole).select(elements, 0)
                 arithmetic.stage(elements, destination + index * arithmetic.record_bytes)
-    task.add(
-        kernel, chunks, f"stages rows as {arithmetic.staged_as} in groups of {group}, for the next product"
-    )
+    task.add(kernel, chunks, f"stages rows as {arithmetic.staged_as} in groups of {group}, for the next product")
     return staged

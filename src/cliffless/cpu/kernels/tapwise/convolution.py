@@ -23,8 +23,8 @@ from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import lane_counts
 from cliffless.cpu.kernels.products.packing import pack_array
 from cliffless.cpu.kernels.products.tiles import Tile
-from cliffless.cpu.kernels.tapwise.product import Tap, lowest_tile, product_routine
 from cliffless.cpu.kernels.spreading import spread_blocks
+from cliffless.cpu.kernels.tapwise.product import Tap, lowest_tile, product_routine
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.choice import choose_format
 from cliffless.cpu.kernels.weights.format import WeightFormat
