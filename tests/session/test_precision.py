@@ -113,7 +113,7 @@ def test_a_file_in_bfloat16_is_refused_by_a_cpu_without_it(tmp_path, monkeypatch
     )
     flags = cpu.cpu_flags() - {"avx512_bf16", "bf16"}
     monkeypatch.setattr(cpu, "cpu_flags", lambda: flags)
-    with pytest.raises(cliffless.UnsupportedError, match="lacks .*bf16"):
+    with pytest.raises(cliffless.UnsupportedError, match=r"lacks .*bf16"):
         cliffless.InferenceSession(tmp_path / "m.cliff")
 
 
