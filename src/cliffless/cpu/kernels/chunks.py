@@ -16,9 +16,13 @@ def per_chunk(cycles_each: Dim) -> Dim:
 
 
 def per_chunk_among(count: Dim, cycles_each: Dim) -> Dim:
-    """`per_chunk`, or down to a quarter of it where `count` items would otherwise not give each thread two chunks."""
+    """`per_chunk`, or down to a quarter of it where `count` items would otherwise not give each thread two chunks.
+
+    What fits one chunk stays in one, since it is not worth waking a worker for.
+    """
     usual = per_chunk(cycles_each)
-    return sizes.clamp(count // (2 * THREADS), sizes.ceil_divide(usual, 4), usual)
+    finer = sizes.clamp(count // (2 * THREADS), sizes.ceil_divide(usual, 4), usual)
+    return sizes.select(sizes.less(usual, count), finer, usual)
 
 
 def even_blocks(total: Dim, most: Dim, multiple: int = 1) -> tuple[Dim, Dim]:
@@ -26,6 +30,11 @@ def even_blocks(total: Dim, most: Dim, multiple: int = 1) -> tuple[Dim, Dim]:
     count = sizes.maximum(sizes.ceil_divide(total, sizes.maximum(most, 1)), 1)
     size = sizes.maximum(sizes.round_up(sizes.ceil_divide(total, count), multiple), 1)
     return size, sizes.ceil_divide(total, size)
+
+
+def even_chunks(count: Dim, cycles_each: Dim) -> tuple[Dim, Dim]:
+    """(items in each, count) of the chunks for `count` items of this cost."""
+    return even_blocks(count, per_chunk_among(count, cycles_each))
 
 
 def shared_blocks(total: Dim, most: Dim, multiple: int = 1) -> tuple[Dim, Dim]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.attention.rotation import Angles
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk_among
+from cliffless.cpu.kernels.chunks import even_chunks
 from cliffless.cpu.kernels.epilogue import Matrix
 from cliffless.cpu.kernels.products.packing import matrix_at
 from cliffless.cpu.kernels.task import CpuTask
@@ -132,7 +132,7 @@ class Blocks:
         self._in_head = sizes.ceil_divide(heads.rows, height)
         self._spans = spans
         self._count = sizes.product(heads.batch) * self._in_head * spans
-        self._together, self.chunks = even_blocks(self._count, per_chunk_among(self._count, cycles_each))
+        self._together, self.chunks = even_chunks(self._count, cycles_each)
 
     @contextmanager
     def loop(self, kernel: Kernel) -> Iterator[Block]:

@@ -13,7 +13,7 @@ from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import arithmetic, costs
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_blocks, even_chunks
 from cliffless.cpu.kernels.convolutions.images import Span, Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
@@ -264,7 +264,7 @@ def depthwise(task: CpuTask) -> None:
     packed = pack(task, task.reshape(task.inputs[1], (taps, channels)), lanes)
     lines = image.shape[0] * down.positions
     strip_width, strips = even_blocks(across.positions, _MOST_PIXELS_IN_A_STRIP)
-    band_height, bands = even_blocks(lines, per_chunk(strip_width * channels * taps // lanes))
+    band_height, bands = even_chunks(lines, strip_width * channels * taps // lanes)
 
     kernel = task.kernel(f"{down.taps}x{across.taps}", f"{run_length(across)}x{lanes}")
     row = DepthwiseRow.of(task, kernel, channels, kernel.size(image.strides[2]), multiplier)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_blocks, even_chunks, per_chunk
 from cliffless.cpu.kernels.lines.job import Job
 from cliffless.cpu.kernels.lines.walkers import Columns, Row, Walker
 from cliffless.cpu.kernels.task import CpuTask
@@ -68,7 +68,7 @@ def rows(task: CpuTask, job: Job, parts: Parts) -> Iterator[Visit]:
     """For an `inner` of 1."""
     outer, count, _ = job.source.shape
     cycles = parts.length * job.work // task.target.lanes(job.dtype) + LINE_CYCLES
-    together, groups = even_blocks(outer, per_chunk(cycles))
+    together, groups = even_chunks(outer, cycles)
 
     kernel = new_kernel(task, job, "rows")
     group, part = kernel.unravel(kernel.chunk, [kernel.argument(parts.count)])

@@ -9,7 +9,7 @@ from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register, split
 from cliffless.cpu.kernels import arithmetic, costs
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_blocks, even_chunks, per_chunk
 from cliffless.cpu.kernels.convolutions.images import Sweep, reordering_cost, sweeps
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import vectors
@@ -146,7 +146,7 @@ def pool(task: CpuTask) -> None:
     pixel_cycles = image.shape[3] * taps // task.lanes + 10
     lines = image.shape[0] * down.positions
     strip_width, strips = even_blocks(across.positions, per_chunk(pixel_cycles))
-    band_height, bands = even_blocks(lines, per_chunk(pixel_cycles * strip_width))
+    band_height, bands = even_chunks(lines, pixel_cycles * strip_width)
 
     kernel = task.kernel(task.primitive.operation, f"{down.taps}x{across.taps}")
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)

@@ -11,7 +11,7 @@ from cliffless.codegen.function import Routine
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import costs
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk_among
+from cliffless.cpu.kernels.chunks import even_blocks, even_chunks
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import lane_counts, panels
 from cliffless.cpu.kernels.stored.arithmetic import Arithmetic, Floats, choose_arithmetic
@@ -93,7 +93,7 @@ def _few_rows(product: _Product, task: CpuTask) -> None:
     tallest = fitting_sums(product.arithmetic, task.target) // product.arithmetic.digits
     heights = (*(height for height in _FEW_HEIGHTS if height <= tallest and sizes.less(rows, height) != 1), 1)
     routine = tiles_routine(Tiles(product.arithmetic, heights, task.target))
-    together, chunks = even_blocks(panel_count, per_chunk_among(panel_count, costs.streaming(product.panel_bytes)))
+    together, chunks = even_chunks(panel_count, costs.streaming(product.panel_bytes))
 
     kernel = task.kernel(layout, "few")
     count = kernel.argument(rows)

@@ -11,7 +11,7 @@ from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import INT64, Index, Register
 from cliffless.cpu.kernels import arithmetic
-from cliffless.cpu.kernels.chunks import per_chunk
+from cliffless.cpu.kernels.chunks import per_chunk_among
 from cliffless.cpu.kernels.loops import row_vectors
 from cliffless.cpu.kernels.moving.mover import may_list, mover, ways_for
 from cliffless.cpu.kernels.task import CpuTask
@@ -67,7 +67,7 @@ class _BoxedMap:
         self._room = max(1 << (_BOX_BYTES // sum(itemsizes)).bit_length() - 1, _SMALLEST_BOX)
         self._cut = _cut(self._axes, self._room, _LINES_READ * CACHE_LINE // max(itemsizes[1:], default=1))
         self._total = sizes.product(self._cut.counts)
-        self._together = per_chunk(mapping.cycles(self._room, accesses=8))
+        self._together = per_chunk_among(self._total, mapping.cycles(self._room, accesses=8))
         self.chunks = sizes.ceil_divide(self._total, self._together)
         self.kernel = kernel = task.kernel("boxes")
         self._strides = [[kernel.argument(axis.strides[view]) for axis in self._axes] for view in range(len(itemsizes))]

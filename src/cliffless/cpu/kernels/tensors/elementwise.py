@@ -10,7 +10,7 @@ from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import arithmetic, costs
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_blocks, even_chunks, per_chunk_among
 from cliffless.cpu.kernels.loops import row_vectors
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.tensors.boxes import map_by_boxes
@@ -66,9 +66,10 @@ class _RowMap:
         has_whole_rows = isinstance(inner.size, int) and inner.size <= _WIDEST_BLOCK and rows.size != 1
         width, across = (inner.size, 1) if has_whole_rows else even_blocks(inner.size, _WIDEST_BLOCK, 4 * self._lanes)
         row_cycles = (self._mapping.cycles(width, accesses=3) + 4) * sizes.product(axis.size for axis in within)
-        height, down = even_blocks(rows.size, per_chunk(row_cycles))
+        height, down = even_chunks(rows.size, row_cycles)
         count = sizes.product(axis.size for axis in outer) * across * down
-        return _Blocks(width, across, height, down, count, per_chunk(row_cycles * height + 40), has_whole_rows)
+        together = per_chunk_among(count, row_cycles * height + 40)
+        return _Blocks(width, across, height, down, count, together, has_whole_rows)
 
     def emit(self) -> None:
         kernel, blocks = self.kernel, self.blocks

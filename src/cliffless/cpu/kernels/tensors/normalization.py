@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from cliffless.codegen.mathematics import exp, library, log1p
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_chunks
 from cliffless.cpu.kernels.epilogue import Epilogue
 from cliffless.cpu.kernels.lines.choice import cycles, walk
 from cliffless.cpu.kernels.lines.job import Job, Lines, Recipe, around
@@ -77,7 +77,7 @@ def _along(task: CpuTask, axis: int, name: str, recipe: Recipe, work: int) -> No
 def _rows_with_epilogue(task: CpuTask, job: Job) -> None:
     source = job.source
     rows, columns, _ = source.shape
-    together, chunks = even_blocks(rows, per_chunk(columns * job.work // task.lanes + 60))
+    together, chunks = even_chunks(rows, columns * job.work // task.lanes + 60)
     kernel = task.kernel(*filter(None, [job.name]))
     epilogue = Epilogue.of(task, kernel, starts_from_bias=False)
     kept = kernel.scratch(columns, job.dtype)
