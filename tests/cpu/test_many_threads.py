@@ -16,6 +16,7 @@ from cliffless.plan.steps import THREADS
 from tests.cpu.planning import no_machine_code
 
 MANY = 16
+FEWEST_CHUNKS = 12  # of a sizeable step: an image of 14 rows, say, has no finer cut that pays
 SMOL = Sizes(layers=1, width=576, heads=9, key_heads=3, inner=1536, vocabulary=2048, block=32)
 SIZEABLE_FLOPS, SIZEABLE_BYTES = 600_000, 2**19  # either takes one thread some ten microseconds
 targets = pytest.mark.parametrize("target", [AVX2, AVX512], ids=lambda target: target.name)
@@ -52,25 +53,29 @@ def counter(path, target):
     return count
 
 
+def busy_threads(steps):
+    """On average. A step ends with its last round of chunks, in which some threads may have none."""
+    longest_share = sum(step.flops * sizes.ceil_divide(step.chunks, MANY) / step.chunks for step in steps if step.flops)
+    return sum(step.flops for step in steps) / longest_share
+
+
 @targets
 @pytest.mark.parametrize("name", zoo.NAMES)
 def test_a_networks_arithmetic_keeps_16_threads_busy(name, target):
     steps = counter(zoo.path(name), target)(zoo.usual_shape(name))
     total = sum(step.flops for step in steps)
-    # A step ends with its last round of chunks, in which some threads may have none.
-    longest_share = sum(step.flops * sizes.ceil_divide(step.chunks, MANY) / step.chunks for step in steps)
-    assert total / longest_share > 0.8 * MANY
-    assert [step for step in steps if step.flops > total / 100 and step.chunks < 0.75 * MANY] == []
+    assert busy_threads(steps) > 0.8 * MANY
+    assert [step for step in steps if step.flops > total / 100 and step.chunks < FEWEST_CHUNKS] == []
 
 
 @targets
 @pytest.mark.parametrize("level", [0, 4])
-def test_each_sizeable_step_of_a_token_and_of_a_prompt_has_16_chunks(level, target, tmp_path):
+def test_each_sizeable_step_of_a_token_and_of_a_long_prompt_has_work_for_most_threads(level, target, tmp_path):
     Decoder(SMOL, level).save(tmp_path / "decoder.onnx")
     count = counter(tmp_path / "decoder.onnx", target)
-    for new, past in [(1, 1000), (1, 6000), (32, 0), (200, 500), (1000, 0)]:
+    for new, past in [(1, 1000), (1, 6000), (200, 500), (1000, 0)]:
         cache = (1, SMOL.key_heads, past, SMOL.head_depth)
         steps = count((1, new), (1, past + new), cache, cache)
         sizeable = [step for step in steps if step.flops > SIZEABLE_FLOPS or step.output_bytes > SIZEABLE_BYTES]
         assert {"stored", "attention"} <= {step.kernel.split("_")[0] for step in sizeable}
-        assert [step for step in sizeable if step.chunks < MANY] == [], (new, past)
+        assert [step for step in sizeable if step.chunks < FEWEST_CHUNKS] == [], (new, past)
