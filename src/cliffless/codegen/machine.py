@@ -46,19 +46,22 @@ def optimised_module(text: str, target: Target, context: Any = None) -> Any:
 
 
 @contextmanager
-def scheduling(target: Target) -> Iterator[None]:
-    # The switch is LLVM's own, and so is shared with any other user of llvmlite in this process.
+def code_generation(target: Target) -> Iterator[None]:
+    """Sets LLVM's own switches, and resets them for any other user of llvmlite in this process."""
     llvm.set_option("cliffless", f"-enable-misched={int(target.reorders_instructions)}")
+    # Strength reduction takes a quarter of LLVM's time, and x86 adds a scaled index to an address for nothing.
+    llvm.set_option("cliffless", f"-disable-lsr={int(not target.is_arm)}")
     try:
         yield
     finally:
         llvm.set_option("cliffless", "-enable-misched=1")
+        llvm.set_option("cliffless", "-disable-lsr=0")
 
 
 def emit_module(module: Any, target: Target, *, as_text: bool = False) -> bytes:
     """An object file, or assembly."""
     machine = target_machine(target)
-    with scheduling(target):
+    with code_generation(target):
         return bytes(machine.emit_assembly(module).encode() if as_text else machine.emit_object(module))
 
 
@@ -68,7 +71,7 @@ def assembly(text: str, target: Target) -> str:
 
 @lru_cache(maxsize=1024)
 def object_code(target: Target, text: str) -> bytes:
-    """Any thread may call it, within `scheduling`."""
+    """Any thread may call it, within `code_generation`."""
     # llvmlite takes one lock around every call. LLVM needs none for a context and a machine that one thread has
     # to itself, so the slowest call goes around it.
     emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn

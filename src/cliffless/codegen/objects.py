@@ -57,7 +57,7 @@ class ObjectFiles:
         self._settings = ExitStack()
 
     def __enter__(self) -> Self:
-        self._settings.enter_context(machine.scheduling(self._target))
+        self._settings.enter_context(machine.code_generation(self._target))
         return self
 
     def __exit__(self, *_: object) -> None:

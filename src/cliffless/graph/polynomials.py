@@ -219,6 +219,11 @@ def bounds(dim: Dim) -> tuple[int, int]:
     return dim._bounds
 
 
+@functools.lru_cache(maxsize=4096, typed=True)  # a network's layers compare the same few sizes again and again
+def difference_bounds(first: Dim, second: Dim) -> tuple[int, int]:
+    return bounds(first - second)
+
+
 def _find_bounds(dim: Dim, effort: int) -> tuple[int, int]:
     """`effort` is how many divisions to look into."""
     low = high = 0

@@ -15,7 +15,7 @@ from cliffless.graph.polynomials import Atom as Atom
 from cliffless.graph.polynomials import Dim as Dim
 from cliffless.graph.polynomials import Shape as Shape
 from cliffless.graph.polynomials import Size as Size
-from cliffless.graph.polynomials import apply_atom, make_atom, sum_of_products
+from cliffless.graph.polynomials import apply_atom, difference_bounds, make_atom, sum_of_products
 from cliffless.graph.polynomials import as_atom as as_atom
 from cliffless.graph.polynomials import bounds as bounds
 from cliffless.graph.polynomials import exact_quotient as exact_quotient
@@ -40,7 +40,7 @@ def round_up(dim: Dim, multiple: int) -> Dim:
 
 
 def _extreme(kind: str, first: Dim, second: Dim) -> Dim:
-    low, high = bounds(first - second)
+    low, high = difference_bounds(first, second)
     if low >= 0 or high <= 0:
         return first if (low >= 0) == (kind == "max") else second
     for outer, other in (first, second), (second, first):
@@ -68,7 +68,7 @@ def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
 
 
 def less(first: Dim, second: Dim) -> Dim:
-    low, high = bounds(first - second)
+    low, high = difference_bounds(first, second)
     return 1 if high < 0 else 0 if low >= 0 else make_atom("less", (first, second), 0, 1)
 
 

@@ -48,7 +48,8 @@ def rewrite(graph: Graph, rule: Callable[[Rewriter, Node], Value | None]) -> Gra
     builder = Rewriter(graph)
     replacements: dict[Value, Value] = {}
     for node in graph.nodes:
-        node = replace(node, inputs=tuple(replacements.get(value, value) for value in node.inputs))
+        inputs = tuple(replacements.get(value, value) for value in node.inputs)
+        node = Node(node.primitive, inputs, node.outputs, node.sources)  # several times as fast as `replace`
         builder.sources = node.sources
         result = rule(builder, node) if len(node.outputs) == 1 else None
         if result is None:

@@ -7,12 +7,14 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from cliffless.codegen.targets import Target
 from cliffless.compiler.backend import Backend
 from cliffless.compiler.compilation import Compilation
 from cliffless.compiler.pipeline import compile_model
+from cliffless.compiler.threads import meanwhile
 from cliffless.cpu.backend import CpuBackend
 from cliffless.cpu.targets import host_target
 from cliffless.errors import CliffError, InputError, ModelError
@@ -36,7 +38,12 @@ def read(source: Source, settings: Settings, variant: Variant = NO_VARIANT) -> M
         from cliffless.cuda.backend import require_compiler
 
         require_compiler(settings.gpu)
-    data = source.read()
+    data = source.read_unchecked()
+    with meanwhile(partial(source.require_unchanged, data)):
+        return _read(data, source, settings, variant)
+
+
+def _read(data: bytes, source: Source, settings: Settings, variant: Variant) -> Model | Need:
     if data.startswith(MAGIC):
         raise ModelError(
             f"{source.name} holds compiled machine code, which is loaded only from a path that ends in .cliff."

@@ -181,6 +181,7 @@ def _rare_collections() -> Iterator[None]:
 @_rare_collections()
 def _compile(key: str, wanted: Wanted, cache: Cache, variant: Variant, target: Target | None = None) -> Program | Need:
     """With a `target`, this fills the cache for other machines."""
+    from cliffless.compiler.threads import meanwhile
     from cliffless.session import compiling
 
     source, settings, _ = wanted
@@ -198,7 +199,7 @@ def _compile(key: str, wanted: Wanted, cache: Cache, variant: Variant, target: T
     if digests:
         cache.store_note(key, {"external_files": list(digests)})
         key = portable_key(key, digests)
-    cache.store_program(key, program, wanted.origin(filled=target is not None))
-    source.remember_digests(digests, cache)
+    with meanwhile(lambda: source.remember_digests(digests, cache)):
+        cache.store_program(key, program, wanted.origin(filled=target is not None))
     # The mapped copy is the one that other processes share.
     return cache.load_program(key, resident=False) or program

@@ -98,12 +98,17 @@ class Source:
 
     def read(self) -> bytes:
         """The bytes that `digest` stands for."""
-        if self.data is not None:
-            return self.data
-        data = _content(self.name)
-        if hashlib.sha256(data).hexdigest() != self.digest:
-            raise ModelError(f"{self.name} changed after it was opened; open it again")
+        data = self.read_unchecked()
+        self.require_unchanged(data)
         return data
+
+    def read_unchecked(self) -> bytes:
+        """For a caller that has other work to do while `require_unchanged` runs."""
+        return _content(self.name) if self.data is None else self.data
+
+    def require_unchanged(self, data: bytes) -> None:
+        if data is not self.data and hashlib.sha256(data).hexdigest() != self.digest:
+            raise ModelError(f"{self.name} changed after it was opened; open it again")
 
     def edit(self, edits: Edits) -> None:
         if edits.has_weights and self.is_compiled:
