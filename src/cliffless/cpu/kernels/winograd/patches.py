@@ -28,6 +28,8 @@ from cliffless.graph.sizes import Dim, nominal
 _MOST_POSITIONS = 81
 _MOST_WEIGHT_BYTES = 40 * 2**20  # of one layer, once transformed
 _GROUP_COLUMNS = 64
+_PATCHES_BESIDE_WEIGHTS, _PATCHES_IN_L2, _PATCHES_FOR_A_STREAM = 10, 24, 54
+_STREAMED_WEIGHT_BYTES = 2**21  # from which reading the weights again costs more than a block that overflows L2
 # The variance of bfloat16's rounding on white noise, over a direct sum's. It is 2.8 for 2x2 patches of a 3x3 window,
 # and 23 for 4x4 ones. Neighbouring pixels of real images are alike, which makes it several times less.
 _MOST_NOISE, _MOST_NOISE_WITH_LEAVE = 4, 24
@@ -136,12 +138,14 @@ class Plan:
 
     @cached_property
     def most_patches(self) -> int:
-        """Of a block: what fits in L2 if the weights do too, or else enough to be worth a pass over the weights."""
-        input_bytes = self.channels * self.weight_format.element.itemsize
-        position_bytes = input_bytes + self.group_width * self.weight_format.sums.itemsize
-        fitting = (self.l2_bytes * 3 // 4 - self.weight_bytes // self.slices) // (self.positions * position_bytes)
-        least = 24 if self.weight_bytes < 8 * self.l2_bytes else 54
-        return math.ceil((min(fitting, 24) if fitting >= 12 else least) / self.tile.rows) * self.tile.rows
+        """Of a block: few enough to leave the weights in L2, or else enough to be worth a pass over the weights."""
+        if self.weight_bytes // self.slices <= self.l2_bytes * 3 // 5:
+            patches = _PATCHES_BESIDE_WEIGHTS
+        elif self.weight_bytes < max(self.l2_bytes * 3 // 2, _STREAMED_WEIGHT_BYTES):
+            patches = _PATCHES_IN_L2
+        else:
+            patches = _PATCHES_FOR_A_STREAM
+        return math.ceil(patches / self.tile.rows) * self.tile.rows
 
     def cycles(self, patches: Dim) -> Dim:
         lanes = self.tile.lanes
