@@ -133,14 +133,18 @@ def _look_up_on_arm(table: Sequence[float], indices: Register) -> Register:
 
 
 def packs_to_bytes(steps: Register) -> bool:
-    """Whether `saturated_bytes` takes this vector: four x86 registers of int32."""
+    """Whether `saturated_bytes` takes this vector: x86 registers of int32, in fours."""
     target = steps.function.target
-    return not target.is_arm and steps.dtype == np.int32 and steps.lanes == _register_bytes(target)
+    return not target.is_arm and steps.dtype == np.int32 and steps.lanes % _register_bytes(target) == 0
 
 
 def saturated_bytes(steps: Register, zero: int, dtype: DType) -> Register:
     """steps + zero, clamped to int8 or uint8. x86 packs within 16-byte blocks, so one shuffle restores the order."""
-    code, size, parts = steps.function, steps.lanes, split(steps, 4)
+    code = steps.function
+    size = _register_bytes(code.target)
+    if steps.lanes > size:
+        return join([saturated_bytes(part, zero, dtype) for part in split(steps, steps.lanes // size)])
+    parts = split(steps, 4)
     halves = [code.call(_PACKS[size].format("packssdw"), parts[i : i + 2], np.int16, size // 2) for i in (0, 2)]
     if zero == np.iinfo(dtype).min:  # as after a ReLU
         packed = code.call(_PACKS[size].format("packuswb"), halves, dtype, size) ^ zero
