@@ -17,7 +17,7 @@ from tests.session.test_deploying import forbid_compiling
         pytest.param("Auth", 0xA10F11, Tuning(32, 1024, halves_avx512=True), id="Genoa"),
         pytest.param("Auth", 0xB00F21, Tuning(48, 1024), id="Turin"),
         pytest.param("Genu", 0x906EA, Tuning(32, 256), id="Coffee Lake"),
-        pytest.param("Genu", 0x806F8, Tuning(48, 2048), id="Sapphire Rapids"),
+        pytest.param("Genu", 0x806F8, Tuning(48, 2048, unaided_mib=16), id="Sapphire Rapids"),
         pytest.param("Cent", 0x806F8, None, id="another vendor"),
     ],
 )

@@ -21,6 +21,7 @@ class Target:
     features: tuple[str, ...] = ()  # LLVM's names for instructions beyond those of `cpu`
     system: str = "linux"  # or windows or macos, as `Program.system`
     halves_vectors: bool = False  # an FMA of a whole vector takes as long as two of half the width
+    unaided_bytes: int = 0  # tensors up to this size are left to the hardware prefetcher
 
     @property
     def label(self) -> str:

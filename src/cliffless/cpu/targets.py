@@ -80,8 +80,13 @@ def _with_bfloat16(target: Target) -> Target:
 def _tuned_for_host(target: Target) -> Target:
     if (tuning := families.host_tuning()) is None:
         return target
-    halves_vectors = tuning.halves_avx512 and target.vector_bytes == AVX512.vector_bytes
-    return replace(target, l1_bytes=tuning.l1_kib * KIB, l2_bytes=tuning.l2_kib * KIB, halves_vectors=halves_vectors)
+    return replace(
+        target,
+        l1_bytes=tuning.l1_kib * KIB,
+        l2_bytes=tuning.l2_kib * KIB,
+        halves_vectors=tuning.halves_avx512 and target.vector_bytes == AVX512.vector_bytes,
+        unaided_bytes=tuning.unaided_mib * KIB * KIB,
+    )
 
 
 def host_target(*, bfloat16: bool = False) -> Target:

@@ -18,6 +18,7 @@ class Tuning(NamedTuple):
     l1_kib: int
     l2_kib: int  # one core's share
     halves_avx512: bool = False  # it multiplies 512 bits a cycle, and so no more than it does with AVX2
+    unaided_mib: int = 0  # tensors up to this size pass faster without prefetch instructions, whose bursts stall it
 
 
 _ANY_MODEL = range(256)
@@ -40,9 +41,9 @@ _X86: dict[tuple[str, int], list[tuple[Container[int], Tuning]]] = {
         ({0x8C, 0x8D}, Tuning(48, 1280, halves_avx512=True)),  # Tiger Lake
         ({0x97, 0x9A, 0xB7, 0xBA, 0xBF}, Tuning(48, 1280)),  # Alder Lake and Raptor Lake, some of which have more
         ({0xAA, 0xAC, 0xB5, 0xBD, 0xC5, 0xC6}, Tuning(48, 2048)),  # Meteor Lake, and its successors have no less
-        ({0x55}, Tuning(32, 1024)),  # Xeons from Skylake to Cooper Lake
-        ({0x6A, 0x6C}, Tuning(48, 1280)),  # Ice Lake Xeons
-        ({0x8F, 0xCF, 0xAD, 0xAE}, Tuning(48, 2048)),  # Sapphire, Emerald and Granite Rapids
+        ({0x55}, Tuning(32, 1024, unaided_mib=16)),  # Xeons from Skylake to Cooper Lake
+        ({0x6A, 0x6C}, Tuning(48, 1280, unaided_mib=16)),  # Ice Lake Xeons
+        ({0x8F, 0xCF, 0xAD, 0xAE}, Tuning(48, 2048, unaided_mib=16)),  # Sapphire, Emerald and Granite Rapids
     ],
 }
 _ARM_LIMITED, _APPLE, _AMPERE = 0x41, 0x61, 0xC0

@@ -31,7 +31,7 @@ class Lookahead:
         """Adds `count` pixels from number `first`, if the view is large and has no gaps."""
         kernel = self._kernel
         item = view.dtype.itemsize
-        large = sizes.less(2 * kernel.target.l2_bytes, view.count * item)
+        large = sizes.less(max(2 * kernel.target.l2_bytes, kernel.target.unaided_bytes), view.count * item)
         if large == 0 or not view.is_dense or view.buffer.constant is not None:
             return
         pixel_bytes = kernel.argument(view.shape[-1] * item)
