@@ -83,7 +83,9 @@ def product_loops(source, target):
     # A Winograd transform works on 36 to 81 vectors at once, which no CPU has the registers for.
     loops = [(name, loop) for name, loop in loops if not re.match(r"winograd(_input|\d)", name)]
     assert [(name, spills(loop)) for name, loop in loops if spills(loop)] == []
-    return ["\n".join(loop) for name, loop in loops if re.match("pointwise|direct|matmul|winograd_product", name)]
+    products = ("\n".join(loop) for name, loop in loops if re.match("pointwise|direct|matmul|winograd_prod|tile", name))
+    # After a shared tile, the epilogue has a loop of its own. That of a sigmoid has multiply-adds too, and a division.
+    return [loop for loop in products if not re.search(r"\b(fdiv|vdivps)\b", loop)]
 
 
 @pytest.mark.parametrize("name", ["mobilenetv2", "yolov7-face"])
@@ -100,6 +102,7 @@ def test_float_loops_use_full_vectors_and_spill_none(name, target, instruction):
 
 def test_int8_loops_on_arm_use_dot_products_by_element_and_spill_no_vector(shared):
     loops = product_loops(shared / "models/mobilenet_v2_uint8.tflite", "aarch64-linux:cortex-a76")
+    loops = [loop for loop in loops if loop.count("sdot") > 20]  # a shared tile takes its last few words one by one
     assert len(loops) > 5
     assert all(re.search(r"[su]dot\s.*\.4b\[\d\]", loop) for loop in loops)
 
@@ -144,3 +147,17 @@ def test_stored_weights_give_on_arm_what_they_give_here(tmp_path, cpu):
         x = random.integers(-127, 128, (rows, 70)).astype(np.float32)
         x[:, ::32] = 127  # so that rounding to 8 bits changes nothing
         assert_close(run_example(program, x, [np.float32] * 4, *launcher), reference(source, {"x": x}))
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-linux:cascadelake"])
+def test_a_quantised_tile_is_packed_to_bytes_four_vectors_at_a_time(tmp_path, target):
+    layer = model(
+        "(uint8[60, 64] x) => (uint8[60, 64] y) { y = QLinearMatMul(x, step, zero, w, step, signed, step, zero) }",
+        w=np.ones((64, 64), np.int8),
+        step=np.float32(0.01),
+        zero=np.uint8(0),
+        signed=np.int8(0),
+    )
+    listing = command("compile", saved(tmp_path, layer), "--emit", "asm", "--target", target)
+    full_tile = 3 if target == "x86-64-v3" else 6
+    assert listing.count("vpackuswb") >= full_tile

@@ -35,7 +35,7 @@ def ceil_divide(dividend: Dim, divisor: Dim) -> Dim:
     return floor_divide(dividend + divisor - 1, divisor)
 
 
-def round_up(dim: Dim, multiple: int) -> Dim:
+def round_up(dim: Dim, multiple: Dim) -> Dim:
     return ceil_divide(dim, multiple) * multiple
 
 

@@ -67,11 +67,17 @@ class View:
         return sizes.product(self.shape)
 
     @property
+    def is_known(self) -> bool:
+        """Whether it has an `array`. Asking for that may copy the elements."""
+        if self.buffer.constant is None or self.buffer.recipe:
+            return False
+        return all(isinstance(dim, int) for dim in (self.offset, *self.shape, *self.strides))
+
+    @property
     def array(self) -> Array | None:
         """The elements, if they are known at compile time."""
         data = self.buffer.constant
-        layout = (self.offset, *self.shape, *self.strides)
-        if data is None or self.buffer.recipe or not all(isinstance(dim, int) for dim in layout):
+        if data is None or not self.is_known:
             return None
         shape, strides = (tuple(map(sizes.nominal, dims)) for dims in (self.shape, self.strides))
         if self.is_dense and self.count == data.size:

@@ -75,7 +75,7 @@ def describe(program: Program, weights: tuple[int, int], start: int) -> tuple[li
         "image": {"symbols": program.image.symbols, "imports": program.image.imports},
         "pool": {"symbols": program.pool.symbols, "imports": program.pool.imports},
     }
-    return list(map(memoryview, sections.values())), description
+    return [memoryview(section) for section in sections.values()], description
 
 
 def as_text(description: Json) -> memoryview:

@@ -22,11 +22,12 @@ _NEAR_TIE = 1 / 128  # in steps. Sums with such factors stay under 4096, where n
 
 def _steps_from_zero(part: Stored) -> Array:
     limits = np.iinfo(part.data.dtype)
-    return np.arange(limits.min, limits.max + 1, dtype=FLOAT32) - np.float32(number(part.zero) or 0)
+    return np.asarray(np.arange(limits.min, limits.max + 1) - (number(part.zero) or 0), FLOAT32)
 
 
 def _nudged(factor: float) -> Array:
-    return (np.float32(factor).view(INT32) + np.array(_NUDGES, INT32)).view(FLOAT32)
+    bits: Array = np.float32(factor).view(INT32) + np.array(_NUDGES, INT32)
+    return bits.view(FLOAT32)
 
 
 def _exact_factors(first: Stored, second: Stored, scale: float, zero: Value) -> tuple[float, float] | None:

@@ -20,7 +20,7 @@ def layer(depth, columns, *, rows=HEIGHT, adds_residual=True):
 @every_target
 def test_every_shared_tile_is_right_across_its_edges(target, depth):
     for rows, vectors in target.tiles:
-        columns = 2 * vectors * target.vector_bytes // 4 + 3
+        columns = 3 * vectors * target.vector_bytes // 4 + 3
         kernel = Compiled(layer(depth, columns), "pointwise", replace(target, tiles=((rows, vectors),)), gap=3)
         assert kernel.steps[0].code.callees
         for height in [*range(rows + 3), 2 * rows - 1, 49, 130]:

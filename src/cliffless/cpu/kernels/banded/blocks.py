@@ -54,6 +54,11 @@ def pointwise_tile(layer: CpuTask, rows: int) -> Tile:
     return choose_tile(layer.target, FLOAT32, rows, columns, nominal(choose_format(layer).words(depth)))
 
 
+def projection_tile(layer: CpuTask, rows: int) -> Tile:
+    depth, columns = channels_of(layer)
+    return choose_format(layer).paired_tile(layer.target, columns, depth) or pointwise_tile(layer, rows)
+
+
 @dataclass(frozen=True)
 class Block:
     expand: CpuTask | None

@@ -14,7 +14,7 @@ from functools import partial
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.banded.bands import FEWEST_BANDS, Band, Banding
-from cliffless.cpu.kernels.banded.blocks import Block, channels_of, pointwise_tile
+from cliffless.cpu.kernels.banded.blocks import Block, channels_of, projection_tile
 from cliffless.cpu.kernels.banded.ring import Ring, pointwise_microkernel
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
 from cliffless.cpu.kernels.convolutions.depthwise import DepthwiseRow, run_length
@@ -155,8 +155,8 @@ def banded(task: CpuTask) -> None:
     # The next band arrives during the layer that has the most arithmetic to hide it behind.
     if block.project:
         _, outputs = channels_of(block.project)
-        projection_tile = pointwise_tile(block.project, nominal(banding.pixels))
-        ticks = tick_count(band.pixels, projection_tile.rows) * math.ceil(outputs / projection_tile.width)
+        last_tile = projection_tile(block.project, nominal(banding.pixels))
+        ticks = tick_count(band.pixels, last_tile.rows) * math.ceil(outputs / last_tile.width)
         lookahead = Lookahead(kernel, ticks)
     else:
         ticks = (last - first) * tick_count(band.pixels, run_length(across)) * max(width // layer.lanes, 1)
@@ -172,7 +172,7 @@ def banded(task: CpuTask) -> None:
         sample_stride, row_stride = map(kernel.argument, image.strides[:2])
         filtering.emit(lambda later, y: kernel.pointer(image) + ((sample + later) * sample_stride + y * row_stride), 0)
     if block.project:
-        _project(block.project, projection_tile, banding, middle, band, lookahead)
+        _project(block.project, last_tile, banding, middle, band, lookahead)
     elif block.pool:
         _pool(block.pool, middle, band)
 

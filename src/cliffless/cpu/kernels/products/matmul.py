@@ -17,7 +17,7 @@ from cliffless.cpu.kernels.loops import panels
 from cliffless.cpu.kernels.products.fed import Problem, gathering_cycles, is_fed
 from cliffless.cpu.kernels.products.microkernel import prefetches_for
 from cliffless.cpu.kernels.products.shared import SharedMicrokernel
-from cliffless.cpu.kernels.products.tiles import NarrowTile, Tile
+from cliffless.cpu.kernels.products.tiles import NarrowTile, PairedTile, Tile
 from cliffless.cpu.kernels.spreading import spread_blocks
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.choice import choose_format
@@ -116,7 +116,7 @@ def _may_have_few_rows(task: CpuTask, rows: Dim, tile: Tile) -> bool:
 
 def _sharing(task: CpuTask, cut: _Blocking) -> _Sharing:
     """A shared tile costs a call, and its sums take a turn through memory. It saves most of a kernel's code."""
-    if isinstance(cut.tile, NarrowTile) or is_fed(task) or _may_have_few_rows(task, cut.rows, cut.tile):
+    if isinstance(cut.tile, NarrowTile | PairedTile) or is_fed(task) or _may_have_few_rows(task, cut.rows, cut.tile):
         return _Sharing.NONE
     is_deep = nominal(cut.weight_format.words(cut.depth)) >= _DEEP_WORDS
     has_long_epilogue = task.epilogue.dtype == cut.weight_format.sums and instructions(task.epilogue) > _LONG_EPILOGUE

@@ -48,7 +48,7 @@ class _Slice(NamedTuple):
 class Product(NamedTuple):
     """Some rows times a panel. Without `ends` that is the whole depth. Otherwise sums wait between slices."""
 
-    count: Register  # of rows
+    rows: Register
     row_at: Callable[[Index], Pointer]
     panel: Pointer
     real_lanes: list[Index | None]  # of each vector that holds real columns, as `lane_counts` has them
@@ -112,10 +112,10 @@ class Microkernel:
 
     def _emit_slice(self, product: Product) -> None:
         ahead = Variable(product.panel + self.panel_size)
-        pace = self.pace(product.count)
+        pace = self.pace(product.rows)
         leftovers = self.tile.few_rows if self.may_have_few_rows else (self.tile.last_rows,)
-        for start, height, overshoots in runs(product.panel.function, product.count, self.tile.rows, *leftovers):
-            self._emit_tile(product, start, rows_of_tile(product.count, start, height, overshoots), ahead, pace)
+        for start, height, overshoots in runs(product.panel.function, product.rows, self.tile.rows, *leftovers):
+            self._emit_tile(product, start, rows_of_tile(product.rows, start, height, overshoots), ahead, pace)
 
     def _emit_tile(
         self, product: Product, start: Register, rows: list[Index], ahead: Variable[Pointer], pace: Index

@@ -105,18 +105,18 @@ class SharedMicrokernel(Microkernel):
     def _emit_slice(self, product: Product) -> None:
         code = product.panel.function
         ahead = Variable(product.panel + self.panel_size if self.prefetches else product.panel)
-        pace = self.pace(product.count) if self.prefetches else 0
+        pace = self.pace(product.rows) if self.prefetches else 0
         position = Variable(code.index(0))
         if self.has_own_tile:
-            position.value = end = end_of_tall_runs(product.count, self.tile.rows)
+            position.value = end = end_of_tall_runs(product.rows, self.tile.rows)
             with code.loop(0, end, self.tile.rows) as start:
                 self._emit_tile(product, start, list(range(self.tile.rows)), ahead, pace)
-        with code.when(position.value < product.count):
+        with code.when(position.value < product.rows):
             bias = self._stored_bias(product)
             with code.forever():
                 position.value += self._call_tile(product, position.value, bias, ahead.value, pace)
                 ahead.value += self.depth // UNROLL * pace
-                code.leave_if(position.value >= product.count)
+                code.leave_if(position.value >= product.rows)
 
     def _stored_bias(self, product: Product) -> Pointer:
         """What each row's sums start from, in whole vectors."""

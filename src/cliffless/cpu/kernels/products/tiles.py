@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.loops import tall_count
 from cliffless.cpu.kernels.writer import CACHE_LINE
-from cliffless.graph.formula import DType
+from cliffless.graph.formula import FLOAT32, DType
 
 _FMA_LATENCY = 4
 _FMAS_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 2
 _TALLEST_NARROW_TILE = 8  # each row takes a register for its address
+_PAIRED_ROWS = {1: 10, 2: 10, 3: 8, 5: 5}  # by the vectors of a row, for 32 registers
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,39 @@ def narrow_tile(target: Target, dtype: DType, columns: int, segments: int) -> Na
     lanes = target.lanes(dtype)
     rows = min((target.registers - 1) // max(columns, 1) - 1, _TALLEST_NARROW_TILE)
     return NarrowTile(rows, columns, lanes, segments) if 0 < columns < lanes and rows > 1 else None
+
+
+@dataclass(frozen=True)
+class PairedTile(Tile):
+    """Holds two sums for each row and column, so a vector covers half as many columns. It is the only panel."""
+
+    segments: int = 1  # of the depth, each of which may end in half a pair
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes // 2
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.width}x2"
+
+    def cycles(self, rows: int, columns: int, depth: int) -> float:
+        pairs = self.segments * math.ceil(depth / self.segments / 2)
+        multiplying = Tile(self.rows, self.vectors, self.lanes).cycles(rows, self.vectors * self.lanes, pairs)
+        return multiplying + 1.5 * rows * math.ceil(self.vectors / 2)
+
+
+def paired_tile(target: Target, dtype: DType, columns: int, depth: int, segments: int) -> PairedTile | None:
+    """Where it saves AVX-512 a tenth of the time. Narrower vectors leave few lanes empty, and broadcast faster."""
+    lanes = target.lanes(dtype)
+    vectors = math.ceil(2 * columns / lanes)
+    if target.vector_bytes != CACHE_LINE or dtype != FLOAT32 or vectors not in _PAIRED_ROWS:
+        return None
+    # Only one whole vector is broadcast in a cycle, which holds back the CPUs that can multiply two.
+    broadcast = 1 if target.halves_vectors else _FMAS_PER_CYCLE
+    whole_vectors = math.ceil(vectors / 2)
+    usual = depth * max(whole_vectors, broadcast)
+    paired = segments * math.ceil(depth / segments / 2) * max(vectors, broadcast) + 3 * whole_vectors
+    return PairedTile(_PAIRED_ROWS[vectors], vectors, lanes, segments) if paired < 0.9 * usual else None
 
 
 def choose_tile(target: Target, dtype: DType, rows: int, columns: int, depth: int) -> Tile:

@@ -10,7 +10,7 @@ from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels import arithmetic, costs
-from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
+from cliffless.cpu.kernels.chunks import even_blocks, per_chunk, per_chunk_among
 from cliffless.cpu.kernels.loops import row_vectors
 from cliffless.cpu.kernels.moving.picking import Picks, pick
 from cliffless.cpu.kernels.task import CpuTask, algorithm
@@ -55,7 +55,8 @@ class _Slices:
             self.pitch = task.rows(output).strides[0]
             self.slab_pitch = count * self.pieces * self.pitch
         row_cycles = (inner // task.lanes + _RUN_CYCLES) * taps
-        self._together, self._blocks = even_blocks(count, sizes.minimum(per_chunk(row_cycles), MOST_INDICES))
+        most_rows = sizes.minimum(per_chunk_among(count, row_cycles), MOST_INDICES)
+        self._together, self._blocks = even_blocks(count, most_rows)
         self._slabs, groups = even_blocks(outer, per_chunk(row_cycles * self._together))
         self.chunks = groups * self._blocks
 

@@ -23,7 +23,9 @@ def choose_format(task: CpuTask) -> WeightFormat:
     """The fastest format that gives the exact sums."""
     left, right = task.inputs[:2]
     if is_plain(task):
-        return BfloatPairs(left.dtype) if right.dtype == BFLOAT16 else Plain(right.dtype, left.dtype)
+        if right.dtype == BFLOAT16:
+            return BfloatPairs(left.dtype)
+        return Plain(right.dtype, left.dtype, is_constant=right.is_known)
     zero = task.inputs[2]
     depth = right.shape[-2]
     low, high = weight_range(task)

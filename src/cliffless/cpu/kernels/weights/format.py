@@ -18,7 +18,7 @@ from cliffless.codegen.registers import Index, Register
 from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.loops import widths
 from cliffless.cpu.kernels.products.microkernel import Microkernel, partial_sums
-from cliffless.cpu.kernels.products.tiles import Tile, choose_tile
+from cliffless.cpu.kernels.products.tiles import PairedTile, Tile, choose_tile
 from cliffless.cpu.kernels.task import CpuTask
 from cliffless.cpu.kernels.weights.outliers import NONE, Outliers
 from cliffless.cpu.kernels.writer import Kernel
@@ -109,6 +109,10 @@ class WeightFormat(ABC):
 
     def tile(self, target: Target, rows: int, columns: Dim, depth: int, runs: int = 1) -> Tile:
         return choose_tile(self.fitted(target), self.sums, rows, nominal(columns), nominal(self.words(depth)))
+
+    def paired_tile(self, target: Target, columns: Dim, depth: int, runs: int = 1) -> PairedTile | None:
+        """A tile for all the columns at once, where this format has one that is faster than its usual ones."""
+        return None
 
     def microkernel(
         self,

@@ -22,6 +22,7 @@ from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.lookahead import Lookahead, tick_count
 from cliffless.cpu.kernels.loops import vectors
 from cliffless.cpu.kernels.products.packing import pack_array
+from cliffless.cpu.kernels.products.tiles import PairedTile
 from cliffless.cpu.kernels.spreading import spread_blocks
 from cliffless.cpu.kernels.task import CpuTask, algorithm
 from cliffless.cpu.kernels.weights.operands import centered_weights, is_plain, padding_pixel
@@ -39,12 +40,12 @@ from cliffless.plan.views import View
 def _transform_weights(plan: Plan, weights: Array, packed: Array) -> None:
     """Writes (groups, matrices, panels of a group, words, tile width): the order in which they are read."""
     both = np.kron(plan.vertical.weights, plan.horizontal.weights).astype(np.float32)
-    per_word = plan.weight_format.per_word
+    per_word = 2 if isinstance(plan.tile, PairedTile) else plan.weight_format.per_word
     taps = weights.reshape(both.shape[1], plan.depth, plan.columns)
     if plan.depth % per_word:
         taps = np.pad(taps, [(0, 0), (0, 1), (0, 0)])
     taps = pack_array(taps, plan.tile.width)
-    taps = taps.reshape(*taps.shape[:2], plan.words, per_word, -1).swapaxes(-1, -2)
+    taps = taps.reshape(*taps.shape[:2], -1, per_word, plan.tile.width).swapaxes(-1, -2)
     # Transformed integers are small enough for float32 to hold them exactly.
     for group, matrices in zip(np.split(taps, len(packed), axis=1), packed.view(plan.weight_format.element)):
         flat = group.reshape(len(taps), -1).astype(np.float32, copy=False)

@@ -183,7 +183,7 @@ def _weight_format(task: CpuTask, vertical: Filter, horizontal: Filter) -> Weigh
     assert isinstance(task.primitive, p.Convolution)
     most_noise = _MOST_NOISE_WITH_LEAVE if task.primitive.may_be_noisy else _MOST_NOISE
     if noise_gain(vertical) * noise_gain(horizontal) > most_noise:
-        return Plain(FLOAT32, task.inputs[0].dtype)
+        return Plain(FLOAT32, task.inputs[0].dtype, is_constant=True)
     return choose_format(task)
 
 
@@ -207,7 +207,7 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
     image, down, across = sweeps(task)
     is_whole = not is_plain(task)
     depth, columns = map(nominal, task.inputs[1].shape[-2:])
-    has_constant_weights = all(view.array is not None for view in task.inputs[1::2])
+    has_constant_weights = all(view.is_known for view in task.inputs[1::2])
     if not (is_whole or image.dtype in (FLOAT32, BFLOAT16)) or not has_constant_weights:
         return None
     if down.taps * across.taps == 1 or not depth * columns:
@@ -222,6 +222,8 @@ def best_plan(task: CpuTask, outputs: int) -> Plan | None:
     grid = _patches_along(down, len(vertical.outputs)), _patches_along(across, len(horizontal.outputs))
     patches = image.shape[0] * sizes.product(grid)
     tiles = [Tile(rows, count, task.lanes) for rows, count in weight_format.fitted(task.target).tiles]
+    if fan_out == columns and depth % 2 == 0 and (paired := weight_format.paired_tile(task.target, columns, depth)):
+        tiles = [paired]
     plans = [
         Plan(*geometry, tile, grid, patches, task.target)
         for tile in tiles

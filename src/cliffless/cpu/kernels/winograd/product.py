@@ -15,7 +15,8 @@ from cliffless.codegen.targets import Target
 from cliffless.cpu.kernels.epilogue import Epilogue, Matrix
 from cliffless.cpu.kernels.lookahead import tick_stored
 from cliffless.cpu.kernels.products.microkernel import UNROLL, Microkernel, Update, prefetches_for
-from cliffless.cpu.kernels.products.tiles import Tile
+from cliffless.cpu.kernels.products.paired import PairedMicrokernel
+from cliffless.cpu.kernels.products.tiles import PairedTile, Tile
 from cliffless.cpu.kernels.winograd.patches import Plan
 from cliffless.graph.formula import INT64, DType
 from cliffless.graph.sizes import nominal
@@ -52,7 +53,8 @@ def multiply_position(
     code = patches.function
     weight_format = plan.weight_format
     sizes = _Sizes(plan.words, plan.input_strides[0], plan.sum_strides[0])
-    is_generic = plan.words >= _DEEP_WORDS and plan.words % UNROLL == 0 and plan.tile.vectors > 1
+    is_deep = plan.words >= _DEEP_WORDS and plan.words % UNROLL == 0
+    is_generic = is_deep and plan.tile.vectors > 1 and not isinstance(plan.tile, PairedTile)
     rows = min(nominal(plan.patches), plan.most_patches)
     streamed = plan.weight_bytes if plan.weight_bytes > plan.l2_bytes // 2 else 0
     design = _Design(
@@ -80,7 +82,7 @@ def _routine(target: Target, design: _Design) -> Routine:
     # Rounding tells LLVM that no odd steps follow the unrolled ones.
     sizes: tuple[Index, ...] = design.sizes or (words // UNROLL * UNROLL, patch_stride, sums_stride)
     depth, row_stride, result_stride = sizes
-    microkernel = Microkernel(
+    microkernel = (PairedMicrokernel if isinstance(tile, PairedTile) else Microkernel)(
         tile,
         depth,
         prefetches=design.prefetches,
