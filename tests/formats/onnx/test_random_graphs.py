@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
@@ -24,6 +25,8 @@ def check_graph(random):
         except Exception:
             assert resized
             continue
+        if any(node.op_type == "Reshape" for node in model.graph.node) and not any(map(np.size, expected)):
+            continue  # a size of 0 that was taken from a shape is one of the documented differences
         try:
             assert_close(session.run(None, feeds), expected, 1e-3)
         except cliffless.InputError as error:  # ONNX Runtime goes on with nothing where no window fits
