@@ -159,7 +159,7 @@ def test_the_kernels_know_every_field_of_their_primitives():
         p.MatMul: {"widened"},
         p.Normalize: {"epsilon", "centered", "axis"},
         p.Pool: {"operation", "window", "counts_padding"},
-        p.Reduce: {"operation", "axes"},
+        p.Reduce: {"operation", "axes", "term"},  # which no pass for a GPU sets
         p.Resample: {"axis", "copies_up_to"},
         p.SizeTensor: {"elements"},
         p.Softmax: {"axis", "logarithmic"},

@@ -117,8 +117,8 @@ def _evaluate(
         case p.Resample(axis), _, _, _:
             weights = inputs[2].reshape(inputs[2].shape + (1,) * (len(shape) - axis - 1))
             return (np.take(inputs[0], inputs[1], axis) * weights).sum(axis + 1)
-        case p.Reduce(operation, axes), _:
-            return _reduce(operation, inputs[0], axes)
+        case p.Reduce(operation, axes, term), _:
+            return _reduce(operation, inputs[0] if term is None else evaluate_formula(term, inputs), axes)
         case p.Accumulate() as scan, _:
             return _accumulate(scan, inputs[0])
         case p.Rank(), _:

@@ -131,6 +131,7 @@ class Reduce(Primitive):
 
     operation: str
     axes: tuple[int, ...]
+    term: Formula | None = None  # of each element, to sum in its place. Only the CPU's last passes set it.
 
 
 @dataclass(frozen=True)

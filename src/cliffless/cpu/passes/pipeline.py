@@ -12,6 +12,7 @@ from cliffless.cpu.passes.residuals import requantize_shortcuts
 from cliffless.cpu.passes.rotary import recognize_rotations
 from cliffless.cpu.passes.siblings import join_narrow_convolutions
 from cliffless.cpu.passes.stored import use_stored_bytes, use_stored_weights
+from cliffless.cpu.passes.sums import fuse_terms_into_sums
 from cliffless.cpu.passes.transposed import expand_transposed_convolutions
 from cliffless.passes.affine import fold_scales_into_weights
 from cliffless.passes.caches import keep_caches_narrow
@@ -60,4 +61,5 @@ PASSES: list[Pass] = [
     delay_conversions,
     expand_padding,
     compute_constants,  # again, for what the passes made of weights
+    fuse_terms_into_sums,
 ]

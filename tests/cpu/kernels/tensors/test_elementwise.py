@@ -3,9 +3,11 @@ import pytest
 
 from cliffless.codegen.function import with_callees
 from cliffless.cpu.targets import BASELINE, host_target
-from cliffless.graph import sizes
+from cliffless.graph import formula, sizes
+from cliffless.graph import primitives as p
 from cliffless.graph.builder import Builder
 from cliffless.graph.formula import OPERATIONS
+from cliffless.graph.model import Node
 from cliffless.graph.recorder import constant
 from cliffless.plan.views import View
 from tests.building import BATCH, HEIGHT, WIDTH, fused_node, tensor
@@ -125,3 +127,17 @@ def test_a_fed_square_or_cube_is_a_product_whatever_its_neighbours(target, dtype
     result = Compiled(node, "map", target).run([bases, exponents], {WIDTH: 200}, 1, at_end=True)
     np.testing.assert_allclose(result, bases**exponents, rtol=1e-6)
     np.testing.assert_array_equal(result[exponents == 3], (bases * bases * bases)[exponents == 3])
+
+
+@pytest.mark.parametrize(("dtype", "words"), [(np.uint8, {2: "u16", 4: "u32"}), (np.int16, {2: "u32"})])
+@every_target
+def test_a_transposition_moves_runs_of_two_or_four_bytes_as_one_element(target, dtype, words):
+    source = View.new((HEIGHT, BATCH, WIDTH), np.dtype(dtype)).transposed((1, 0, 2))
+    x = tensor(*source.shape, dtype=dtype)
+    copy = Node(p.Map(formula.operand(0, x.dtype)), (x,), (tensor(*x.shape, dtype=dtype),))
+    kernel = Compiled(copy, "map", target, views=[source])
+    for width in range(6):
+        symbols = {BATCH: 37, HEIGHT: 70, WIDTH: width}
+        (name,) = kernel.taken(symbols)
+        assert name.split("_")[1] == words.get(width, "u8" if dtype == np.uint8 else "i16")
+        kernel.check(symbols)

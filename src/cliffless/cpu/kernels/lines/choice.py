@@ -73,4 +73,5 @@ def walk(
 
 def _copy(task: CpuTask, job: Job) -> None:
     source, output = (replace(view, shape=(job.output.count,), strides=(1,)) for view in (job.source, job.output))
-    task.perform(p.Map(formula.cast(formula.operand(0, source.dtype), output.dtype)), [source], output)
+    term = formula.operand(0, source.dtype) if job.term is None else job.term
+    task.perform(p.Map(formula.cast(term, output.dtype)), [source], output)

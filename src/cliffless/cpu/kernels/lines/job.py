@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from cliffless.codegen.registers import Register
+from cliffless.cpu.kernels import arithmetic
 from cliffless.graph import sizes
-from cliffless.graph.formula import DType
+from cliffless.graph.formula import DType, Formula
 from cliffless.graph.sizes import Dim
 from cliffless.plan.views import View
 
@@ -51,6 +53,7 @@ class Job:
     dtype: DType  # that elements are converted to
     work: int  # about how many instructions each vector takes
     operation: str | None = None  # if the recipe is only a fold by this
+    term: Formula | None = None  # of each element, which such a fold takes in its place
 
     @property
     def position_type(self) -> DType:
@@ -65,5 +68,13 @@ def around(view: View, first: int, last: int) -> tuple[Dim, Dim, Dim]:
     return sizes.product(shape[:first]), sizes.product(shape[first : last + 1]), sizes.product(shape[last + 1 :])
 
 
-def plain_reduction(operation: str, source: View, output: View) -> Job:
-    return Job(operation, lambda lines: lines.fold(operation), source, output, output.dtype, PLAIN_WORK, operation)
+def applied(term: Formula | None, x: Register) -> Register:
+    return x if term is None else arithmetic.compute(x.function, term, [x], x.lanes)
+
+
+def plain_reduction(operation: str, source: View, output: View, term: Formula | None = None) -> Job:
+    def recipe(lines: Lines) -> Register:
+        return lines.fold(operation, partial(applied, term))
+
+    work = PLAIN_WORK + (0 if term is None else arithmetic.instructions(term))
+    return Job(operation, recipe, source, output, output.dtype, work, operation, term)

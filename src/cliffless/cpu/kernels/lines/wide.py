@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.lines.job import Job, plain_reduction
+from cliffless.cpu.kernels.lines.job import Job, applied, plain_reduction
 from cliffless.cpu.kernels.lines.layouts import LINE_CYCLES, columns, new_kernel, whole_lines
 from cliffless.cpu.kernels.loops import vectors, widths
 from cliffless.cpu.kernels.task import CpuTask
@@ -44,7 +44,7 @@ def row_by_row(task: CpuTask, job: Job) -> None:
             with kernel.loop(first, last, height) as row:
                 rows = [corner + (row + below) * pitch for below in range(height)]
                 for column, real in vectors(kernel, right - left, lanes):
-                    terms = [(each + column).load(lanes, real).to(job.dtype) for each in rows]
+                    terms = [applied(job.term, (each + column).load(lanes, real).to(job.dtype)) for each in rows]
                     (totals + column).store(reduce(COMBINE[job.operation], [*terms, (totals + column).load(lanes)]))
         results = kernel.pointer(job.output) + (
             (slab * kernel.argument(part_count) + part) * kernel.argument(inner) + left

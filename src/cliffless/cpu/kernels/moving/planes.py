@@ -176,7 +176,10 @@ class Squares:
                 pieces = [(start + top).load(side) for start in starts]
                 squares = [join(pieces[index::side]) for index in range(side)]
                 for below, vector in enumerate(transposed_by_zips(squares)):
-                    (plane.destination + ((top + below) * plane.rows.destination + left)).store(vector)
+                    place = plane.destination + ((top + below) * plane.rows.destination + left)
+                    place.store(vector)
+                    if 2 * lanes >= line:  # so are the destination's rows, but narrow tiles would ask too often
+                        (place + 2 * line).prefetch()
 
 
 @dataclass(frozen=True)

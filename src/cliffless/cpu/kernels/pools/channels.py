@@ -126,7 +126,8 @@ class PoolRow:
                 yield tap
 
 
-def _cost(task: CpuTask) -> Dim:
+def pooling_cycles(task: CpuTask) -> Dim:
+    """Of an image that is channels-last already."""
     image, down, across = sweeps(task)
     vector_count = sizes.ceil_divide(image.shape[3], task.lanes)
     is_unrolled = across.taps <= _MOST_UNROLLED_TAPS
@@ -134,7 +135,11 @@ def _cost(task: CpuTask) -> Dim:
     pixel_cycles = 2 * vector_count + (3 if is_unrolled else 8)
     taps = costs.times(down.reads * across.reads * tap_cycles, 0.7)
     each_image = taps + down.positions * (across.positions * pixel_cycles + _LINE_CYCLES)
-    return costs.STEP_CYCLES + image.shape[0] * each_image + costs.times(reordering_cost(task), TRANSPOSING)
+    return costs.STEP_CYCLES + image.shape[0] * each_image
+
+
+def _cost(task: CpuTask) -> Dim:
+    return pooling_cycles(task) + costs.times(reordering_cost(task), TRANSPOSING)
 
 
 @algorithm("pool", p.Pool, _cost)

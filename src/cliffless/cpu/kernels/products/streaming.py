@@ -113,8 +113,8 @@ def _multiply(task: CpuTask, operands: Operands) -> None:
 
 def _cycles(task: CpuTask, rows: Dim, depth: Dim, columns: Dim) -> Dim:
     vectors = sizes.ceil_divide(columns, task.lanes)
-    multiplying = costs.times(depth * sizes.maximum(rows, 2) * (4 * vectors + 1), 0.14)
-    return multiplying + rows * (2 * vectors + 2)
+    step = sizes.maximum(4 * vectors + 1, 7)  # a lone vector waits for its broadcast
+    return costs.times(depth * sizes.maximum(rows, 2) * step, 0.14) + rows * (2 * vectors + 2)
 
 
 def _cost(task: CpuTask) -> Dim | None:

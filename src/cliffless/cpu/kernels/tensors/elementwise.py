@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from cliffless.codegen.function import Variable
 from cliffless.codegen.pointers import Pointer
@@ -18,8 +20,10 @@ from cliffless.cpu.kernels.tensors.nests import AMPLE_PLANE, Axis, Mapping, Nest
 from cliffless.cpu.kernels.writer import Kernel
 from cliffless.graph import primitives as p
 from cliffless.graph import sizes
+from cliffless.graph.formula import DType
 from cliffless.graph.sizes import Dim, nominal
 from cliffless.plan.choices import Alternative
+from cliffless.plan.views import View
 
 _WIDEST_BLOCK = 4096
 _FEW_ELEMENTS = 512  # take no time, however they are walked
@@ -136,6 +140,29 @@ def _suits_rows(mapping: Mapping, nest: Nest) -> Dim:
     return is_long * sizes.at_most(AMPLE_PLANE, inner.size * nest.rows.size)
 
 
+def _copies_by_words(mapping: Mapping) -> Iterator[Alternative[CpuTask]]:
+    """A transposition that keeps runs of two or four bytes together is quicker if each run is one element."""
+    *outer, inner = mapping.axes
+    if not mapping.is_copy or len(outer) < 2 or inner.strides != (1, 1):
+        return
+    layouts = [[view.offset, *(axis.strides[number] for axis in outer)] for number, view in enumerate(mapping.views)]
+    in_runs = [[sizes.exact_quotient(dim, inner.size) for dim in layout] for layout in layouts]
+    if any(dim is None for layout in in_runs for dim in layout):
+        return
+    shape = tuple(axis.size for axis in outer)
+
+    def copy(word: DType, task: CpuTask) -> None:
+        output, source = (
+            View(view.buffer, word, shape, tuple(strides), offset)
+            for view, (offset, *strides) in zip(mapping.views, cast("list[list[Dim]]", in_runs))
+        )
+        task.copy(source, output)
+
+    for word in map(np.dtype, (np.uint16, np.uint32)):
+        if (count := word.itemsize // mapping.narrowest) > 1:
+            yield Alternative(f"runs of {word.itemsize} bytes", sizes.equal(inner.size, count), partial(copy, word))
+
+
 def _cost(task: CpuTask) -> Dim:
     assert isinstance(task.primitive, p.Map)
     moved = sum(view.count * view.dtype.itemsize for view in (task.output, *task.inputs))
@@ -148,6 +175,7 @@ def elementwise(task: CpuTask) -> None:
     mapping = Mapping(task)
     nest = loop_nest(mapping.axes)
     task.choose(
+        *_copies_by_words(mapping),
         Alternative("long rows", _suits_rows(mapping, nest), partial(_map_by_rows, mapping=mapping, nest=nest)),
         Alternative("short rows", 1, partial(map_by_boxes, mapping=mapping)),
     )

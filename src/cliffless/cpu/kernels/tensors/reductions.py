@@ -34,6 +34,8 @@ def reduce(task: CpuTask) -> None:
 
 def _reduce_axes(task: CpuTask, axes: tuple[int, ...]) -> None:
     """Only neighbouring axes are reduced together, so a gap between them takes two stages."""
+    assert isinstance(task.primitive, p.Reduce)
+    operation = task.primitive.operation
     (source,) = task.inputs
     axes = tuple(axis for axis in axes if source.shape[axis] != 1) or axes[:1]
     gap = [axis for axis in range(axes[0], axes[-1]) if axis not in axes and source.shape[axis] != 1]
@@ -46,7 +48,7 @@ def _reduce_axes(task: CpuTask, axes: tuple[int, ...]) -> None:
     def in_two_stages(side: CpuTask) -> None:
         between = View.new(_with_unit_axes(source, late).shape, side.output.dtype)
         _reduce_axes(replace(side, output=between), late)
-        _reduce_neighbours(replace(side, inputs=[between]), early)
+        _reduce_neighbours(replace(side, primitive=p.Reduce(operation, early), inputs=[between]), early)
 
     def without(idle: tuple[int, ...], others: tuple[int, ...]) -> Alternative[CpuTask]:
         are_units = sizes.equal(sizes.product(source.shape[axis] for axis in idle), 1)
@@ -79,7 +81,7 @@ def _reduce_neighbours(task: CpuTask, axes: tuple[int, ...]) -> None:
         search = partial(_first_extreme, operation.removeprefix("arg"), backwards)
         walk(task, Job(operation, search, source, output, source.dtype, _SEARCH_WORK))
     else:
-        walk(task, plain_reduction(operation, source, output))
+        walk(task, plain_reduction(operation, source, output, task.primitive.term))
     if result is not task.output:
         task.copy(result, task.output)
 
