@@ -99,3 +99,14 @@ def test_the_former_name_of_dots_still_disables_it():
         node.primitive, views_of(node, by_columns=False), View.new(node.output.shape, node.output.dtype)
     )
     assert {algorithm.name for _, algorithm in task.candidates()} == {"streaming", "matmul"}
+
+
+@pytest.mark.parametrize("gap", [0, 2], ids=["sums side by side", "sums apart"])
+@every_target
+def test_many_shallow_lines_by_one_are_right_on_both_sides_of_the_short_way(target, gap):
+    b = Builder()
+    node = fused_node(b, b.matmul(tensor(BATCH, ROWS, DEPTH), tensor(BATCH, DEPTH, COLUMNS)))
+    kernel = Compiled(node, "dots", target, gap=gap, views=views_of(node, by_columns=True))
+    for lines, depth in [(3, 2), (4, 0), (4, 1), (7, 8), (7, 9), (30_001, 3)]:
+        kernel.check(dict(zip(AXES, (2, lines, depth, 1))))
+        kernel.check(dict(zip(AXES, (2, 1, depth, lines))))

@@ -23,6 +23,9 @@ from cliffless.graph.sizes import Dim
 
 _MOST_UNROLLED_TAPS = 5  # of a row
 _MOST_UNROLLED_WINDOW = 9
+MOST_TOGETHER = 4  # vectors of channels
+_MOST_OVERLAPPED_TAPS = 25  # past that, the CPU no longer starts a window while it waits for the one before
+_TAP_LATENCY = 6  # in the time of a tap that does not wait
 TRANSPOSING = 1.5  # the cost of a copy between planes and pixels, over that of a plain one
 _LINE_CYCLES = 30  # to find a line and start its loops
 
@@ -33,6 +36,13 @@ def total_type(task: CpuTask) -> DType:
     dtype = task.inputs[0].dtype
     is_average_of_bytes = task.primitive.operation == "average" and dtype.kind != "f"
     return FLOAT32 if is_average_of_bytes or dtype == BFLOAT16 else dtype
+
+
+def _vectors_together(task: CpuTask) -> int:
+    """Several vectors at once hide the latency of each one's chain of taps."""
+    channels = task.inputs[0].shape[-1]
+    counts = (MOST_TOGETHER, 2)
+    return next((count for count in counts if sizes.exact_quotient(channels, count * task.lanes) is not None), 1)
 
 
 class _Taps(NamedTuple):
@@ -59,9 +69,7 @@ class PoolRow:
         self._channels = image.shape[3]
         self._row_stride, self._pixel_stride = row_stride, pixel_stride
         self._dtype = total_type(task)
-        # Several vectors at once hide the latency of each one's chain of taps.
-        fitting = (count for count in (4, 2) if sizes.exact_quotient(self._channels, count * task.lanes) is not None)
-        self._group = next(fitting, 1)
+        self._group = _vectors_together(task)
 
     def emit(
         self, y: Register, left: Index, right: Index, row_at: Callable[[Register], Pointer], epilogue: Epilogue
@@ -132,6 +140,8 @@ def pooling_cycles(task: CpuTask) -> Dim:
     vector_count = sizes.ceil_divide(image.shape[3], task.lanes)
     is_unrolled = across.taps <= _MOST_UNROLLED_TAPS
     tap_cycles = sizes.maximum(vector_count, 1 if is_unrolled else 2)  # a lone vector waits for each tap
+    if down.taps * across.taps > _MOST_OVERLAPPED_TAPS:
+        tap_cycles = sizes.ceil_divide(vector_count, _vectors_together(task)) * _TAP_LATENCY
     pixel_cycles = 2 * vector_count + (3 if is_unrolled else 8)
     taps = costs.times(down.reads * across.reads * tap_cycles, 0.7)
     each_image = taps + down.positions * (across.positions * pixel_cycles + _LINE_CYCLES)

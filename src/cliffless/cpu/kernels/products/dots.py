@@ -16,7 +16,7 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Register, split
 from cliffless.cpu.kernels import costs
 from cliffless.cpu.kernels.chunks import even_blocks, per_chunk
-from cliffless.cpu.kernels.loops import vectors, widths
+from cliffless.cpu.kernels.loops import overlapping, vectors, widths
 from cliffless.cpu.kernels.products import fed
 from cliffless.cpu.kernels.products.fed import Operands, Problem
 from cliffless.cpu.kernels.products.packing import matrix_at
@@ -28,6 +28,7 @@ from cliffless.graph.sizes import Dim
 
 _LINES = 4  # of the longer side, in a tile
 _SUM_CYCLES = 7  # to add up a vector's lanes and store that
+_SHALLOW_LANES = 8
 
 
 class _Side(NamedTuple):
@@ -49,6 +50,14 @@ def _lane_sums(parts: Sequence[Register]) -> Register:
     while total.lanes > _LINES:
         total = operator.add(*split(total, 2))
     return total
+
+
+def _shallow_lines(kernel: Kernel, many: _Side, lines: Register, few: Pointer, depth: Register, sums: Pointer) -> None:
+    """Many lines by one, whose sums lie side by side. A line fits a short vector, so the other side stays in one."""
+    factor = few.load(_SHALLOW_LANES, depth)
+    with overlapping(kernel, lines, _LINES) as first:
+        starts = [many.start + (first + line) * many.stride for line in range(_LINES)]
+        (sums + first).store(_lane_sums([start.load(_SHALLOW_LANES, depth) * factor for start in starts]))
 
 
 def _tile(kernel: Kernel, many: _Side, real: Register, few: _Side, count: int, depth: Register, sums: Pointer) -> None:
@@ -95,7 +104,12 @@ def _multiply(task: CpuTask, operands: Operands) -> None:
         few = side(1 - is_tall, position)
         corner = matrix_at(kernel, sums, position)
         first, last = kernel.span(block, length, longer)
-        with kernel.loop(first, last, _LINES) as line:
+        is_shallow = (kernel.argument(_is_shallow(longer, shorter, depth)) > 0) & many.sum_stride.equals(1)
+        with kernel.when(is_shallow):
+            top = first.at_most(last - _LINES)  # a last block of fewer lines repeats some sums of the one before
+            lines = many._replace(start=many.start + top * many.stride)
+            _shallow_lines(kernel, lines, last - top, few.start, kernel.argument(depth), corner + top)
+        with kernel.loop(first, is_shallow.select(first, last), _LINES) as line:
             here = many._replace(start=many.start + line * many.stride)
             for start, stop, count in widths(kernel.argument(shorter), (_few_lines(task), 1)):
                 with kernel.loop(start, stop, count) as other:
@@ -106,6 +120,10 @@ def _multiply(task: CpuTask, operands: Operands) -> None:
     task.add(kernel, chunks, reason, flops=2 * depth * task.output.count)
 
 
+def _is_shallow(longer: Dim, shorter: Dim, depth: Dim) -> Dim:
+    return sizes.equal(shorter, 1) * sizes.at_most(depth, _SHALLOW_LANES) * sizes.at_most(_LINES, longer)
+
+
 def _few_lines(task: CpuTask) -> int:
     """Of the shorter side, in a tile whose sums take half of the registers."""
     return task.target.registers // 2 // _LINES
@@ -114,7 +132,7 @@ def _few_lines(task: CpuTask) -> int:
 def _cycles(task: CpuTask, longer: Dim, shorter: Dim, depth: Dim) -> Dim:
     tiles, alone = shorter // _few_lines(task), shorter % _few_lines(task)
     step = costs.times(longer * sizes.ceil_divide(depth, task.lanes) * (3 * tiles * _few_lines(task) + 4 * alone), 0.25)
-    return step + longer * shorter * _SUM_CYCLES
+    return step + longer * shorter * sizes.select(_is_shallow(longer, shorter, depth), 2, _SUM_CYCLES)
 
 
 def _cost(task: CpuTask) -> Dim | None:
