@@ -91,15 +91,15 @@ class PairedMicrokernel(Microkernel):
                 total.value = left.multiply_add(vector, total.value)
 
     def _add_single(self, sums: Sums, rows: list[Pointer], weights: Pointer) -> None:
-        """The odd lanes are left alone, since a weight of zero would turn an infinity into a NaN."""
+        """The odd lanes of both factors are zero, since one zero alone would turn an infinity into a NaN."""
         lanes = self.tile.lanes
         half = lanes // 2
         is_even = weights.function.vector([lane % 2 == 0 for lane in range(lanes)], np.bool_)
         right = [_in_even_lanes((weights + vector * half).load(half)) for vector in range(self.tile.vectors)]
         for row, totals in zip(rows, sums):
-            left = row.load().splat(lanes)
+            left = is_even.select(row.load().splat(lanes), 0)
             for total, vector in zip(totals, right):
-                total.value = is_even.select(left.multiply_add(vector, total.value), total.value)
+                total.value = left.multiply_add(vector, total.value)
 
 
 def _in_even_lanes(half: Register) -> Register:
