@@ -48,7 +48,7 @@ def tf_idf(case):
         ngram_counts=[0, size],
         ngram_indexes=range(count),
         pool_strings=_words(np.append(np.arange(size), pairs)).tolist(),
-        weights=case.noise(count).tolist(),
+        weights=np.abs(case.noise(count)).tolist(),  # as inverse document frequencies are
     )
 
 

@@ -194,8 +194,8 @@ def test_integers_are_looked_up_in_compiled_code(spread):
     ("mode", "shortest", "longest", "skips", "on_host"),
     [("TF", 1, 1, 0, False), ("TFIDF", 1, 3, 2, False), ("IDF", 3, 3, 0, False), ("TFIDF", 1, 3, 20, True)],
 )
-@pytest.mark.parametrize("texts", [True, False])
-def test_ngrams_are_counted_as_in_onnxruntime(mode, shortest, longest, skips, on_host, texts):
+@pytest.mark.parametrize(("texts", "signs"), [(True, np.abs), (False, np.positive)], ids=["words", "signed weights"])
+def test_ngrams_are_counted_as_in_onnxruntime(mode, shortest, longest, skips, on_host, texts, signs):
     rng = np.random.default_rng(0)
     items = np.array(words(7), object) if texts else np.arange(-3, 4) * 2**40
     grams = [np.unique(rng.integers(0, 6, (4 * length**2, length)), axis=0) for length in (1, 2, 3)]
@@ -212,7 +212,7 @@ def test_ngrams_are_counted_as_in_onnxruntime(mode, shortest, longest, skips, on
         max_skip_count=skips,
         ngram_counts=[0, grams[0].size, grams[0].size + grams[1].size],
         ngram_indexes=rng.permutation(count).tolist(),
-        weights=noise(count).tolist(),
+        weights=signs(noise(count)).tolist(),
         **{"pool_strings" if texts else "pool_int64s": pool},
     )
     session = InferenceSession(source)

@@ -68,15 +68,20 @@ def tf_idf_vectorizer(
     width = max(ngram_indexes) + 1
     is_compiled = 0 < max(map(len, used), default=0) <= _MOST_MEMBERS and max_skip_count <= _MOST_SKIPS
     if is_compiled and mode != "IDF":
-        return _sums(b, x, used, max_skip_count, width)
+        return _totals(b, x, used, max_skip_count, width)
+    column_weights = dict(used.values())
+    if is_compiled and all(weight >= 0 for weight in column_weights.values()):
+        # Any occurrence raises its column to its weight, which spares a pass over all the columns.
+        alike = {gram: _Entry(entry.column, column_weights[entry.column]) for gram, entry in used.items()}
+        return _totals(b, x, alike, max_skip_count, width, "max")
     unweighted = {gram: _Entry(entry.column, 1.0) for gram, entry in used.items()}
-    counts = (_sums if is_compiled else _counts_on_host)(b, x, unweighted, max_skip_count, width)
+    counts = (_totals if is_compiled else _counts_on_host)(b, x, unweighted, max_skip_count, width)
     if mode == "IDF":
         counts = b.map("min", counts, 1)
     if not is_weighted:
         return counts
     scales = np.zeros(width, np.float32)
-    for column, weight in used.values():
+    for column, weight in column_weights.items():
         scales[column] = weight
     return b.multiply(counts, constant(scales))
 
@@ -89,8 +94,8 @@ def _counts_on_host(b: Context, x: Value, entries: Entries, skips: int, width: i
     return b.reshape(counts, (*x.shape[:-1], width))
 
 
-def _sums(b: Context, x: Value, entries: Entries, skips: int, width: int) -> Value:
-    """Each occurrence of an n-gram adds its weight to its column."""
+def _totals(b: Context, x: Value, entries: Entries, skips: int, width: int, operation: str = "add") -> Value:
+    """Each occurrence of an n-gram combines its weight with its column."""
     rows = b.with_rank(x, 2).shape[0]
     row_starts = b.reshape(b.multiply(b.iota(rows), width), (rows, 1, 1))
     places, amounts = [], []
@@ -102,8 +107,8 @@ def _sums(b: Context, x: Value, entries: Entries, skips: int, width: int) -> Val
         places.append(b.reshape(place, [found.count]))
         amounts.append(b.reshape(b.gather(constant(weights, FLOAT32), found, 0), (found.count, 1)))
     zeros = b.broadcast(constant(0, FLOAT32), (rows * width, 1))
-    sums = b.scatter(zeros, b.concat(places, 0), b.concat(amounts, 0), "add")
-    return b.reshape(sums, (*x.shape[:-1], width))
+    totals = b.scatter(zeros, b.concat(places, 0), b.concat(amounts, 0), operation)
+    return b.reshape(totals, (*x.shape[:-1], width))
 
 
 def _occurrences(b: Context, x: Value, grams: Collection[Gram], skips: int) -> Iterator[tuple[Value, Collection[Gram]]]:
