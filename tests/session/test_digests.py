@@ -20,7 +20,7 @@ def file(tmp_path, monkeypatch):
 
 @pytest.fixture
 def settled(monkeypatch):
-    monkeypatch.setattr(digests, "SETTLED_AFTER_NS", -(10**9))
+    monkeypatch.setattr(digests, "SETTLED_AFTER_NS", -(10**10))
 
 
 @pytest.fixture
@@ -55,6 +55,14 @@ def test_a_large_file_is_read_once_until_it_changes(file, settled, is_read):
 def test_a_file_that_has_just_changed_is_always_read(file, is_read, monkeypatch):
     monkeypatch.setattr(digests, "SETTLED_AFTER_NS", 10**12)
     assert [is_read(file), is_read(file)] == [True, True]
+
+
+@pytest.mark.parametrize(("fraction_ns", "is_remembered"), [(1, True), (0, False)], ids=["fine", "whole seconds"])
+def test_a_file_system_with_coarse_times_needs_longer_to_settle(file, is_read, monkeypatch, fraction_ns, is_remembered):
+    written = (time.time_ns() // 10**9 + 100) * 10**9 + fraction_ns
+    os.utime(file, ns=(written, written))
+    monkeypatch.setattr(time, "time_ns", lambda: written + 2 * 10**9)
+    assert [is_read(file), is_read(file)] == [True, not is_remembered]
 
 
 def test_samples_tell_files_apart_where_inodes_and_times_do_not(file, settled, is_read, monkeypatch):

@@ -12,8 +12,9 @@ from cliffless.runtime.cache import Cache
 from cliffless.runtime.systems import system
 
 LEAST_REMEMBERED_BYTES = 2**23
-# File systems count time in steps of up to two seconds, so a file this young can change again and keep its times.
-SETTLED_AFTER_NS = 3 * 10**9
+_SECOND_NS = 10**9
+SETTLED_AFTER_NS = _SECOND_NS  # a younger file can change again and keep its times
+_COARSEST_STEP_NS = 2 * _SECOND_NS  # in which a file system counts time
 _SAMPLES = 64
 _SAMPLE_BYTES = 4096
 
@@ -22,7 +23,7 @@ def digest_of(file: BufferedReader, cache: Cache | None) -> str:
     """The SHA-256 of a file that was just opened."""
     identity = _identity(file)
     status = os.fstat(file.fileno())
-    is_settled = time.time_ns() - max(status.st_mtime_ns, system.changed_at(file.fileno())) > SETTLED_AFTER_NS
+    is_settled = _is_settled(status.st_mtime_ns, system.changed_at(file.fileno()))
     if cache is None or not cache.enabled or status.st_size < LEAST_REMEMBERED_BYTES or not is_settled:
         return hashlib.file_digest(file, "sha256").hexdigest()
     stamp = _stamp(file, identity, status.st_size)
@@ -32,6 +33,12 @@ def digest_of(file: BufferedReader, cache: Cache | None) -> str:
     if _identity(file) == identity:
         cache.store_note(stamp, {"digest": digest}, quietly=True)
     return digest
+
+
+def _is_settled(*times: int) -> bool:
+    """A time in whole seconds suggests a file system that has rounded it down."""
+    latest = max(each + (0 if each % _SECOND_NS else _COARSEST_STEP_NS) for each in times)
+    return time.time_ns() - latest > SETTLED_AFTER_NS
 
 
 def _identity(file: BufferedReader) -> list[int]:
