@@ -178,7 +178,8 @@ class Squares:
                 for below, vector in enumerate(transposed_by_zips(squares)):
                     place = plane.destination + ((top + below) * plane.rows.destination + left)
                     place.store(vector)
-                    if 2 * lanes >= line:  # so are the destination's rows, but narrow tiles would ask too often
+                    # The destination's rows are too many streams as well. Narrow tiles would ask for a line too often.
+                    if 2 * lanes >= line:
                         (place + 2 * line).prefetch()
 
 
