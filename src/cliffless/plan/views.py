@@ -23,15 +23,13 @@ class Buffer:
     on_host: bool = False  # the CPU's kernels use it, in a program for another device
     is_table: bool = False  # a constant of which a run reads only some rows
 
-    def write_constant(self, memory: memoryview | Array, offset: int = 0) -> int:
-        """Returns the number of bytes."""
+    def write_constant(self, memory: memoryview | Array, offset: int = 0) -> None:
         assert self.constant is not None
         destination: Array = np.ndarray(self.constant.shape, self.constant.dtype, memory, offset)
         if self.recipe:
             self.recipe(destination)
         else:
             destination[...] = self.constant
-        return destination.nbytes
 
 
 def dense_strides(shape: Shape) -> Shape:

@@ -17,10 +17,8 @@ from cliffless.codegen.pointers import Pointer
 from cliffless.codegen.registers import Index, Register
 from cliffless.cpu.kernels.epilogue import Epilogue, Sum
 from cliffless.cpu.kernels.loops import lane_counts, runs
-from cliffless.cpu.kernels.products.microkernel import Microkernel, Sums, rows_of_tile
+from cliffless.cpu.kernels.products.microkernel import UNROLL, Microkernel, Sums, rows_of_tile
 from cliffless.graph.formula import Array
-
-_UNROLLED_PAIRS = 4
 
 
 def pack_pairs(matrices: Array, run_count: int, width: int) -> Array:
@@ -63,7 +61,7 @@ class PairedMicrokernel(Microkernel):
         assert isinstance(self.depth, int)
         code = panel.function
         width = self.tile.width
-        step = 2 * _UNROLLED_PAIRS
+        step = 2 * UNROLL
         looped = self.depth // step * step
         with self._segments(code) as (offset, segment):
             starts = [row + offset for row in rows]

@@ -24,7 +24,7 @@ def is_plain(task: CpuTask) -> bool:
 def has_fixed_weights(task: CpuTask) -> bool:
     """Whether an 8-bit product's weights are one constant matrix or filter, with constant zero points."""
     is_batched = isinstance(task.primitive, p.MatMul) and len(task.inputs[1].shape) > 2
-    return not is_batched and task.inputs[1].array is not None and task.inputs[3].array is not None
+    return not is_batched and task.inputs[1].is_known and task.inputs[3].is_known
 
 
 def weight_range(task: CpuTask) -> tuple[int, int]:

@@ -148,7 +148,7 @@ def _biased_sums(task: CpuTask) -> Formula | None:
     """The term that adds a constant row to the sums, if the epilogue has no other use for them."""
     uses = [term for term in task.epilogue.terms() if _SUMS in term.arguments]
     for index, view in enumerate(task.operands, 1):
-        is_constant_row = view.array is not None and view.count == view.shape[-1]
+        is_constant_row = view.is_known and view.count == view.shape[-1]
         if is_constant_row and uses == [formula.apply("add", _SUMS, formula.operand(index, INT32))]:
             return uses[0]
     return None
