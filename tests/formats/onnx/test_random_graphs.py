@@ -2,7 +2,6 @@
 
 import os
 
-import numpy as np
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
@@ -12,6 +11,13 @@ from tests.formats.onnx.random_graphs import Grower
 from tests.formats.onnx.support import assert_close, peer_session
 
 COUNT = int(os.environ.get("CLIFFLESS_RANDOM_GRAPHS", "60"))
+
+
+def differ_by_reshaping_nothing(model, results, expected):
+    """The documented difference: a Reshape to a size of 0 that was taken from a shape. Both sides are then empty."""
+    has_operators = {"Shape", "Reshape"} <= {node.op_type for node in model.graph.node}
+    pairs = zip(results, expected, strict=True)
+    return has_operators and all(a.size == b.size == 0 and (a.ndim, a.dtype) == (b.ndim, b.dtype) for a, b in pairs)
 
 
 def check_graph(random):
@@ -25,14 +31,14 @@ def check_graph(random):
         except Exception:
             assert resized
             continue
-        if any(node.op_type == "Reshape" for node in model.graph.node) and not any(map(np.size, expected)):
-            continue  # a size of 0 that was taken from a shape is one of the documented differences
         try:
             assert_close(session.run(None, feeds), expected, 1e-3)
         except cliffless.InputError as error:  # ONNX Runtime goes on with nothing where no window fits
             assert resized and "is larger than the image" in str(error)
         except AssertionError:  # either oracle may be wrong, but not both in our way
-            assert_close(session.run(None, feeds), ReferenceEvaluator(model).run(None, feeds), 1e-3)
+            results = session.run(None, feeds)
+            if not differ_by_reshaping_nothing(model, results, expected):
+                assert_close(results, ReferenceEvaluator(model).run(None, feeds), 1e-3)
 
 
 @seed(7)
